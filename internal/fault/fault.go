@@ -1,0 +1,99 @@
+// Package fault defines the errors that callers can act on. Each has a Code that
+// survives the network, and that every protocol maps to its own form.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Code names a kind of failure. It is an error itself, so that
+// errors.Is(err, fault.UnknownTopic) works. The names are public API.
+type Code string
+
+func (c Code) Error() string { return string(c) }
+
+// Class returns the broad kind of c, which decides its HTTP and gRPC status.
+func (c Code) Class() Class { return table[c].class }
+
+// Kafka returns the Kafka error code for c.
+func (c Code) Kafka() int16 {
+	if row, ok := table[c]; ok {
+		return row.kafka
+	}
+	return table[Internal].kafka
+}
+
+// Class groups codes by what a caller should do next.
+type Class uint8
+
+// The classes. Only ClassUnavailable is worth retrying unchanged at once.
+const (
+	ClassInternal Class = iota
+	ClassInvalid
+	ClassNotFound
+	ClassExists
+	ClassConflict
+	ClassOutOfRange
+	ClassTooLarge
+	ClassExhausted
+	ClassUnavailable
+	ClassUnauthenticated
+	ClassDenied
+	ClassDataLoss
+)
+
+// Error is a failure with a code and a message that names its cause.
+type Error struct {
+	Code    Code   `cbor:"1,keyasint"`
+	Message string `cbor:"2,keyasint"`
+}
+
+// New returns an Error with a formatted message.
+func New(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func (e *Error) Unwrap() error { return e.Code }
+
+// CodeOf returns the code in err's chain: Timeout for an ended context, and
+// Internal if there is none. It returns "" for nil.
+func CodeOf(err error) Code {
+	if err == nil {
+		return ""
+	}
+	if code, ok := errors.AsType[Code](err); ok {
+		return code
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return Timeout
+	}
+	return Internal
+}
+
+// From returns err in the form that can be stored or sent, or nil for nil.
+func From(err error) *Error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Code: CodeOf(err), Message: err.Error()}
+}
+
+// Retriable reports whether the same call may succeed a moment later.
+func Retriable(err error) bool { return err != nil && CodeOf(err).Class() == ClassUnavailable }
+
+// CorruptionError reports damage to data that had been synced.
+type CorruptionError struct {
+	Path string
+	Pos  int64
+	Err  error
+}
+
+func (e *CorruptionError) Error() string {
+	return fmt.Sprintf("%s is damaged at byte %d: %v", e.Path, e.Pos, e.Err)
+}
+
+func (e *CorruptionError) Unwrap() []error { return []error{Damaged, e.Err} }
