@@ -1,0 +1,16 @@
+version: "2"
+run:
+  tests: true
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - misspell
+    - unconvert
+  exclusions:
+    generated: lax
+    presets:
+      - std-error-handling
+formatters:
+  enable:
+    - gofmt
