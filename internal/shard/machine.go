@@ -103,9 +103,19 @@ type Checkpoint struct {
 	// returns the state, which should start with a format version. The journal has been
 	// synced through the checkpoint's index by then. An error stops the shard.
 	Sync func() (state []byte, err error)
+	// Files, if set, lists every file that Restore needs beside the state. It is called after
+	// Sync, and only for a backup or snapshot, which hard-links them before Done. So until
+	// Done each keeps its name, and the listed bytes are never rewritten in place.
+	Files func() []File
 	// Done, if set, runs last. Once durable is true the state is the one that a restart
 	// will load, so files that only older states listed may be deleted.
 	Done func(durable bool)
+}
+
+// File is the first Size bytes of a file in a shard's directory.
+type File struct {
+	Name string `cbor:"1,keyasint"` // slash-separated, relative to Env.Dir
+	Size int64  `cbor:"2,keyasint"`
 }
 
 // Env is what a Machine is given.
