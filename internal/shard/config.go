@@ -1,0 +1,72 @@
+package shard
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/vfs"
+)
+
+// Config is what a driver is opened with. Only Dir and Factory are required.
+type Config struct {
+	FS vfs.FS // the default is vfs.OS()
+	// Dir is the data directory, which the caller has created and locked.
+	// The driver keeps its own files in Dir/journal.
+	Dir     string
+	Factory Factory
+	NodeID  NodeID // the default is 1
+	// SyncNever acknowledges an entry once it is written. The journal is still synced
+	// within MarkAfter of going idle, and before any checkpoint or deletion.
+	SyncNever bool
+	Log       *slog.Logger // the default discards
+	Clock     Clock        // the default is the system's
+	// Rules is the version of the rules that this build applies. The default is 1.
+	Rules uint16
+
+	// JournalBytesMax caps the journal; proposals wait at the cap, and checkpoints
+	// begin at half of it. The default is 512 MiB and the least is 64 KiB.
+	JournalBytesMax int64
+	// GroupBytesMax is the size at which a group commit takes no more proposals.
+	// The default is 4 MiB, or an eighth of the journal if that is less.
+	GroupBytesMax int
+	// CheckpointEvery is how often shards with new entries are checkpointed. The default is a minute.
+	CheckpointEvery time.Duration
+	// ScrubEvery is how long an applied entry may stay in the journal's files. The default is an hour.
+	ScrubEvery time.Duration
+	// MarkAfter is how often an idle journal records that its last write was synced, so
+	// that damage to that write is not taken for a torn tail. The default is 200 ms.
+	MarkAfter time.Duration
+	// StuckAfter is how long a shard's checkpoint may take before the others go on
+	// without it. The default is 30 s.
+	StuckAfter time.Duration
+}
+
+// EntryBytesMax is the size of the largest command.
+const EntryBytesMax = 256 << 20
+
+// WithDefaults returns c with its empty fields filled in.
+func (c Config) WithDefaults() (Config, error) {
+	if c.Dir == "" || c.Factory == nil {
+		return c, errors.New("shard: Config needs a Dir and a Factory")
+	}
+	if c.FS == nil {
+		c.FS = vfs.OS()
+	}
+	if c.Log == nil {
+		c.Log = slog.New(slog.DiscardHandler)
+	}
+	if c.Clock == nil {
+		c.Clock = SystemClock()
+	}
+	c.NodeID = cmp.Or(c.NodeID, 1)
+	c.Rules = cmp.Or(c.Rules, 1)
+	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
+	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(4<<20, c.JournalBytesMax/8)))
+	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
+	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
+	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)
+	c.StuckAfter = cmp.Or(c.StuckAfter, 30*time.Second)
+	return c, nil
+}
