@@ -1,0 +1,107 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strings"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	"github.com/oncelog/oncelog/internal/remote"
+)
+
+// connection holds the flags that say which server to use, and the connection made from them.
+type connection struct {
+	server, user, passwordFile, caFile string
+	conn                               *remote.Conn
+}
+
+// clientCommand gives cmd the flags of a command that talks to a server, and returns it.
+func (a *app) clientCommand(cmd *cobra.Command) *cobra.Command {
+	c, flags := &a.connection, cmd.Flags()
+	flags.StringVar(&c.server, "server", "http://127.0.0.1:9080", "the server's `URL`, or several with commas between")
+	flags.StringVar(&c.user, "user", "", "log in under this `NAME`")
+	flags.StringVar(&c.passwordFile, "password-file", "", "read the user's password from `FILE`")
+	flags.StringVar(&c.caFile, "tls-ca", "", "trust the certificates in this PEM `FILE` for https")
+	fromEnvironment(flags, "server", "user", "password-file", "tls-ca")
+	return a.jsonCommand(cmd)
+}
+
+// jsonCommand gives cmd the --json flag, and returns it.
+func (a *app) jsonCommand(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+	return cmd
+}
+
+// stub returns a generated client for the server that the flags name:
+//
+//	topics, err := stub(a, oncelogv1connect.NewTopicServiceClient)
+func stub[T any](a *app, newClient func(connect.HTTPClient, string, ...connect.ClientOption) T) (T, error) {
+	conn, err := a.connect()
+	if err != nil {
+		var none T
+		return none, err
+	}
+	return remote.Stub(conn, newClient), nil
+}
+
+// connect returns the connection that the flags describe. It is closed when the command ends.
+func (a *app) connect() (*remote.Conn, error) {
+	c := &a.connection
+	if c.conn != nil {
+		return c.conn, nil
+	}
+	config, err := c.config()
+	if err != nil {
+		return nil, err
+	}
+	if c.conn, err = remote.New(config); err != nil {
+		return nil, usagef("--server: %w", err)
+	}
+	return c.conn, nil
+}
+
+func (c *connection) config() (config remote.Config, err error) {
+	config = remote.Config{Addresses: c.server, User: c.user}
+	if (c.user == "") != (c.passwordFile == "") {
+		return config, usagef("--user and --password-file go together")
+	}
+	if c.passwordFile != "" {
+		if config.Password, err = readPassword(c.passwordFile); err != nil {
+			return config, err
+		}
+	}
+	if c.caFile != "" {
+		pem, err := os.ReadFile(c.caFile)
+		if err != nil {
+			return config, fmt.Errorf("--tls-ca: %w", err)
+		}
+		config.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !config.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return config, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.caFile)
+		}
+	}
+	return config, nil
+}
+
+func (c *connection) close() {
+	if c.conn != nil {
+		c.conn.Close()
+	}
+}
+
+// readPassword returns a file's text, without the byte-order mark and line ending that editors add.
+func readPassword(path string) (string, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("read the password: %w", err)
+	}
+	password := strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n")
+	if password == "" {
+		return "", fmt.Errorf("the password file %s is empty", path)
+	}
+	return password, nil
+}

@@ -1,0 +1,144 @@
+// Oncelog is a durable event log that speaks Kafka's protocol. This program is both
+// the server and its command-line client.
+//
+// Each command lives in its own file and registers itself from init. Results go to
+// standard output; progress and summaries go to standard error.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	os.Exit(run(ctx, &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv}, os.Args[1:]))
+}
+
+// app is what one run of the program shares among its commands.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	getenv         func(string) string
+	json           bool // --json was given
+	connection     connection
+}
+
+type registration struct {
+	parent string
+	build  func(*app) *cobra.Command
+}
+
+var registrations []registration
+
+// register adds a command under the top-level command named parent, or at the top
+// level if parent is "". A command without RunE is a group of subcommands.
+func register(parent string, build func(*app) *cobra.Command) {
+	registrations = append(registrations, registration{parent, build})
+}
+
+// usageError is a mistake in how the program was called, which exits with status 2.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// errSilent exits with status 1, for a command that has already said why.
+var errSilent = errors.New("failed")
+
+// run executes one command line and returns the exit status.
+func run(ctx context.Context, a *app, args []string) int {
+	defer a.connection.close()
+	root := newRoot(a)
+	started := false // Whatever cobra refuses before a command starts is wrong usage.
+	walk(root, func(cmd *cobra.Command) {
+		work := cmd.RunE
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			started = true
+			return work(cmd, args)
+		}
+	})
+	root.SetArgs(append([]string{}, args...)) // never nil, which cobra takes for os.Args
+	cmd, err := root.ExecuteContextC(ctx)
+	_, misused := errors.AsType[usageError](err)
+	switch {
+	case err == nil:
+		return 0
+	case misused || !started:
+		fmt.Fprintf(a.stderr, "oncelog: %v\nUsage: %s\nRun '%s --help' for more.\n", err, cmd.UseLine(), cmd.CommandPath())
+		return exitUsage
+	case errors.Is(err, errSilent):
+	case err == ctx.Err(): //nolint:errorlint // A wrapped error has more to say.
+		fmt.Fprintln(a.stderr, "oncelog: interrupted")
+	default:
+		fmt.Fprintf(a.stderr, "oncelog: %v\n", err)
+	}
+	return exitFailure
+}
+
+func newRoot(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "oncelog",
+		Short: "A durable event log that speaks Kafka's protocol and stores each event once",
+		Example: `  oncelog serve &
+  oncelog produce events events.jsonl
+  oncelog consume events --last 10`,
+		Version:           buildVersion(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.applyEnvironment(cmd.Flags()) },
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	parents := map[string]*cobra.Command{"": root}
+	for _, topLevel := range []bool{true, false} {
+		for _, r := range registrations {
+			if (r.parent == "") != topLevel {
+				continue
+			}
+			cmd := r.build(a)
+			parents[r.parent].AddCommand(cmd)
+			if topLevel {
+				parents[cmd.Name()] = cmd
+			}
+		}
+	}
+	root.InitDefaultCompletionCmd()
+	walk(root, func(cmd *cobra.Command) {
+		if cmd.RunE == nil {
+			cmd.Args, cmd.RunE, cmd.SuggestionsMinimumDistance = cobra.ArbitraryArgs, runGroup, 2
+		}
+	})
+	return root
+}
+
+// runGroup answers a command that is only a name for its subcommands.
+func runGroup(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return usagef("unknown command %q: did you mean %q?", args[0], near[0])
+	}
+	return usagef("unknown command %q", args[0])
+}
+
+func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		walk(child, visit)
+	}
+}
