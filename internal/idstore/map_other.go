@@ -1,0 +1,10 @@
+//go:build !unix
+
+package idstore
+
+import "os"
+
+// mapFile returns nil: here a mapped file could not be deleted, so runs are read.
+func mapFile(*os.File, int64, int64) []byte { return nil }
+
+func unmapFile([]byte) error { return nil }
