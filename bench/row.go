@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+)
+
+// A Row is one piece of work, done by oncelog and by those it is compared with.
+type Row struct {
+	Name string // What -rows selects.
+	Work string // The table's description.
+
+	// Order sorts the table: log 100, IDs 200, groups 300, transactions and
+	// compaction 400, library 500, start 600, cluster 700.
+	Order int
+
+	Sides   []Side // oncelog's comes first.
+	Targets []Target
+
+	// Run does the work once on one side, and reports through the Trial.
+	Run func(*Trial) error
+
+	Cold   bool // No warm-up run.
+	Rounds int  // If not zero, caps -rounds, for slow rows.
+}
+
+// A Side is one contender in a row.
+type Side struct {
+	Name   string
+	Peer   *Peer              // The servers it needs; nil for work in this process.
+	Topics []string           // Settings, as NAME=VALUE, that Trial.Topic adds.
+	Run    func(*Trial) error // If set, replaces the row's Run.
+}
+
+// A Metric is one thing that a run measures.
+type Metric struct {
+	Name string
+	Unit string
+}
+
+// The metrics that Trial.Measure reports. A row may define others.
+var (
+	Rate   = Metric{"rate", "/s"}
+	CPU    = Metric{"CPU each", "µs"}
+	Memory = Metric{"anonymous memory", "MB"}
+)
+
+// Elapsed is for rows that time one event.
+var Elapsed = Metric{"time", "ms"}
+
+// A Target bounds a metric of the row's first side.
+type Target struct {
+	Metric  Metric
+	Against string  // A side, whose median divides ours; "" bounds the value itself.
+	Bound   float64 // Zero shows the figures without a verdict.
+	AtMost  bool
+	OrUnder float64 // If not zero, a value under this meets the target whatever the ratio.
+}
+
+func atLeast(m Metric, bound float64, against string) Target {
+	return Target{Metric: m, Against: against, Bound: bound}
+}
+
+func atMost(m Metric, bound float64, against string) Target {
+	return Target{Metric: m, Against: against, Bound: bound, AtMost: true}
+}
+
+var allRows []Row
+
+// register adds a row. Call it from an init function.
+func register(row Row) {
+	if slices.ContainsFunc(allRows, func(r Row) bool { return r.Name == row.Name }) {
+		panic("two rows are named " + row.Name)
+	}
+	for _, t := range row.Targets {
+		if t.Against != "" && !slices.Contains(row.sideNames(), t.Against) {
+			panic("row " + row.Name + " has no side " + t.Against)
+		}
+	}
+	allRows = append(allRows, row)
+	slices.SortStableFunc(allRows, func(a, b Row) int { return cmp.Compare(a.Order, b.Order) })
+}
+
+func (r Row) sideNames() []string {
+	names := make([]string, len(r.Sides))
+	for i, s := range r.Sides {
+		names[i] = s.Name
+	}
+	return names
+}
+
+func selectRows(rows, sides *regexp.Regexp) []Row {
+	var selected []Row
+	for _, row := range allRows {
+		row.Sides = slices.DeleteFunc(slices.Clone(row.Sides), func(s Side) bool { return !sides.MatchString(s.Name) })
+		if rows.MatchString(row.Name) && len(row.Sides) > 0 {
+			selected = append(selected, row)
+		}
+	}
+	return selected
+}

@@ -1,0 +1,52 @@
+//go:build linux
+
+package testrig
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Usage is what processes have consumed.
+type Usage struct {
+	CPU       time.Duration // User and system time, since the process started.
+	AnonBytes int64         // Resident anonymous memory: all but the page cache.
+}
+
+// Usage returns the usage of the node's process, or zero while there is none.
+func (n *Node) Usage() Usage {
+	if !n.Running() {
+		return Usage{}
+	}
+	return UsageOf(n.run.Load().Process.Pid)
+}
+
+// OpenFiles counts the descriptors of the node's process.
+func (n *Node) OpenFiles() (int, error) {
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", n.run.Load().Process.Pid))
+	return len(entries), err
+}
+
+// UsageOf returns the usage of a process, or zero if it has ended.
+func UsageOf(pid int) Usage {
+	// The process's CPU clock counts nanoseconds; /proc/PID/stat only ticks.
+	const schedulerClock = 2
+	var cpu unix.Timespec
+	if unix.ClockGettime(int32(^pid<<3|schedulerClock), &cpu) != nil {
+		return Usage{}
+	}
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return Usage{}
+	}
+	var kib int64
+	_, rest, _ := strings.Cut(string(status), "RssAnon:")
+	if _, err := fmt.Sscan(rest, &kib); err != nil {
+		return Usage{}
+	}
+	return Usage{CPU: time.Duration(cpu.Nano()), AnonBytes: kib << 10}
+}
