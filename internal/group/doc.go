@@ -1,0 +1,29 @@
+// Package group is the coordinator shard for consumer groups and cursors.
+//
+// A group has a position in each partition that it reads: the first offset that it has
+// not acknowledged. A cursor is such a position plus the ranges acknowledged one by one
+// beyond it. Positions are keyed by the partition's shard ID, which is never reused, so
+// a recreated topic inherits none.
+//
+// # What is replicated
+//
+// Positions, moves pending in transactions, and each group's membership as of its last
+// completed rebalance go through Apply. The rebalance in progress, session deadlines and
+// waiting requests live only on the leader, in a roster: a pure state machine that takes
+// events and returns effects. A new leader builds its rosters from the stored membership.
+//
+// # Invariants
+//
+//   - A member learns its assignment only after the generation is durable, and Apply
+//     refuses a commit checked against an earlier generation.
+//   - A position that protects data is created or moved back only after a hold is written
+//     to its partition. From before that hold until the move is applied, Positions reports
+//     the intended offset, so no trim can miss it.
+//   - A move pending in a transaction releases nothing.
+//   - A cursor has one reader, the one that opened it last. Kafka members outrank it.
+//   - A group without members, and a cursor, own no timer and no goroutine.
+//
+// # Locks
+//
+// Machine.mu guards everything. It is never held across a proposal or a call to another shard.
+package group

@@ -1,0 +1,55 @@
+package group
+
+import "github.com/oncelog/oncelog/internal/shard"
+
+// expiredMax bounds what one pass removes. The rest waits for the next.
+const expiredMax = 100_000
+
+// expire removes what has outlived its use, then sets its timer again.
+func (m *Machine) expire(r *reign) {
+	m.mu.Lock()
+	c := m.expired(r, m.env.Self.Now().Add(-m.cfg.OffsetRetention))
+	m.mu.Unlock()
+	if len(c.Positions) > 0 || len(c.Groups) > 0 || c.ProducersBefore != 0 {
+		if _, err := propose(r.ctx, m, forgetOp, c); err != nil && r.ctx.Err() == nil {
+			m.env.Log.Warn("could not expire offsets; will try again", "error", err)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.reign == r {
+		r.expiry.Reset(m.cfg.ExpiryInterval)
+	}
+}
+
+// expired lists the positions in deleted partitions, and those unused since a cutoff.
+// Cursors, and positions that protect data, are never unused.
+func (m *Machine) expired(r *reign, cutoff shard.Time) *forgetCommand {
+	c := &forgetCommand{}
+	for name, g := range m.state.groups {
+		if len(c.Positions)+len(c.Groups) >= expiredMax {
+			break
+		}
+		live, left := r.live[name], len(g.positions)
+		inUse := func(string) bool { return g.membership.Clock > cutoff }
+		if live != nil {
+			inUse = live.subscriptions()
+		}
+		for id, p := range g.positions {
+			standing := m.cfg.Partitions.Standing(name, p.At.Partition)
+			if standing == Deleted || standing == Ignored && !p.Cursor && p.Clock <= cutoff && !inUse(p.At.Partition.Topic) {
+				c.Positions = append(c.Positions, positionRef{Group: name, Partition: id, IfIndex: p.Index})
+				left--
+			}
+		}
+		if live == nil && left == 0 {
+			c.Groups = append(c.Groups, name)
+		}
+	}
+	for _, t := range m.state.producers {
+		if !t.Open && t.Clock < cutoff {
+			c.ProducersBefore = cutoff
+		}
+	}
+	return c
+}

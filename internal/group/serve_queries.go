@@ -1,0 +1,131 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+func (m *Machine) fetch(_ context.Context, req *FetchRequest) (*FetchReply, error) {
+	reply := &FetchReply{}
+	_, err := m.asLeader(func(*reign) error {
+		reply.Positions = m.state.report(req.Group, req.All, req.Partitions)
+		return nil
+	})
+	return reply, err
+}
+
+// report returns a group's positions in some partitions, or in all, by topic and index.
+func (s *state) report(name string, all bool, ids []shard.ID) []Position {
+	g := s.groups[name]
+	if g == nil {
+		return nil
+	}
+	staged := map[shard.ID]Partition{}
+	for key, m := range s.pending() {
+		if key.group == name {
+			staged[key.partition] = m.At.Partition
+		}
+	}
+	if all {
+		ids = slices.AppendSeq(slices.Collect(maps.Keys(g.positions)), maps.Keys(staged))
+	}
+	var out []Position
+	for _, id := range ids {
+		partition, pending := staged[id]
+		if p := g.positions[id]; p != nil {
+			out = append(out, Position{
+				Partition: p.At.Partition, Offset: p.At.Offset, LeaderEpoch: p.At.LeaderEpoch, Metadata: p.At.Metadata,
+				Pending: pending, Cursor: p.Cursor, Holes: p.acked.count, Acked: p.acked.covered, UpdatedMs: p.WallMs,
+			})
+		} else if pending {
+			out = append(out, Position{Partition: partition, Offset: -1, LeaderEpoch: -1, Pending: true})
+		}
+	}
+	slices.SortFunc(out, func(a, b Position) int {
+		p, q := a.Partition, b.Partition
+		return cmp.Or(cmp.Compare(p.Topic, q.Topic), cmp.Compare(p.Index, q.Index), cmp.Compare(p.Shard, q.Shard))
+	})
+	return slices.Compact(out)
+}
+
+func (m *Machine) description(r *reign, name string, detail bool) Description {
+	d := Description{Name: name, State: StateEmpty}
+	if g := r.live[name]; g != nil {
+		d.State, d.ProtocolType, d.Generation = g.state, g.protocolType, g.generation
+		if g.state == StateStable {
+			d.Protocol = g.protocol
+		}
+		if detail {
+			d.Members = g.describe(g.state == StateStable)
+		}
+	} else if g := m.state.groups[name]; g != nil {
+		d.ProtocolType, d.Generation = g.membership.ProtocolType, g.membership.Generation
+	}
+	if detail {
+		d.Positions = m.state.report(name, true, nil)
+	}
+	return d
+}
+
+func (m *Machine) describe(_ context.Context, req *Name) (*Description, error) {
+	var d Description
+	_, err := m.asLeader(func(r *reign) error {
+		if r.live[req.Group] == nil && m.state.groups[req.Group] == nil {
+			return unknownGroup(req.Group)
+		}
+		d = m.description(r, req.Group, true)
+		return nil
+	})
+	return &d, err
+}
+
+func (m *Machine) list(_ context.Context, req *ListRequest) (*ListReply, error) {
+	reply := &ListReply{}
+	_, err := m.asLeader(func(r *reign) error {
+		for name := range m.state.groups {
+			reply.Groups = append(reply.Groups, m.description(r, name, req.Detail))
+		}
+		for name := range r.live {
+			if m.state.groups[name] == nil {
+				reply.Groups = append(reply.Groups, m.description(r, name, req.Detail))
+			}
+		}
+		return nil
+	})
+	slices.SortFunc(reply.Groups, func(a, b Description) int { return cmp.Compare(a.Name, b.Name) })
+	return reply, err
+}
+
+func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*PositionsReply, error) {
+	lowest := map[string]int64{}
+	// A move that is pending or intended can only hold more back. For a group with
+	// no position yet it holds everything, since it may never take effect.
+	lower := func(name string, to int64) { lowest[name] = max(0, min(lowest[name], to)) }
+	_, err := m.asLeader(func(r *reign) error {
+		for name, p := range m.state.readers[req.Partition] {
+			lowest[name] = max(0, p.At.Offset)
+		}
+		for key, move := range m.state.pending() {
+			if key.partition == req.Partition && move.SetAt != 0 {
+				lower(key.group, move.At.Offset)
+			}
+		}
+		for in := range r.intents {
+			for _, at := range in.offsets {
+				if at.Partition.Shard == req.Partition {
+					lower(in.group, at.Offset)
+				}
+			}
+		}
+		return nil
+	})
+	reply := &PositionsReply{}
+	for _, name := range slices.Sorted(maps.Keys(lowest)) {
+		reply.Groups = append(reply.Groups, GroupOffset{Group: name, Offset: lowest[name]})
+	}
+	return reply, err
+}

@@ -1,0 +1,227 @@
+package group
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// state is the replicated part of a shard.
+type state struct {
+	groups    map[string]*group
+	readers   map[shard.ID]map[string]*position // the same positions, by partition and group
+	producers map[int64]*producer
+	open      map[int64]*producer // those with a transaction open
+
+	positionCount int
+	holeCount     int
+}
+
+func newState() state {
+	return state{
+		groups: map[string]*group{}, readers: map[shard.ID]map[string]*position{},
+		producers: map[int64]*producer{}, open: map[int64]*producer{},
+	}
+}
+
+type group struct {
+	membership membership
+	positions  map[shard.ID]*position
+}
+
+// membership is a group's last completed generation. Its slices are never changed in place.
+type membership struct {
+	Generation   int32          `cbor:"1,keyasint,omitempty"`
+	ProtocolType string         `cbor:"2,keyasint,omitempty"`
+	Protocol     string         `cbor:"3,keyasint,omitempty"`
+	Leader       string         `cbor:"4,keyasint,omitempty"`
+	Members      []storedMember `cbor:"5,keyasint,omitempty"` // ordered by ID
+	// Term and Serial order the saves of a group, which may reach the journal out of order.
+	Term   uint64     `cbor:"6,keyasint,omitempty"`
+	Serial uint64     `cbor:"7,keyasint,omitempty"`
+	Clock  shard.Time `cbor:"8,keyasint,omitempty"` // when it was saved
+}
+
+type storedMember struct {
+	ID          string     `cbor:"1,keyasint"`
+	InstanceID  string     `cbor:"2,keyasint,omitempty"`
+	ClientID    string     `cbor:"3,keyasint"`
+	ClientHost  string     `cbor:"4,keyasint"`
+	SessionMs   int32      `cbor:"5,keyasint"`
+	RebalanceMs int32      `cbor:"6,keyasint"`
+	Protocols   []Protocol `cbor:"7,keyasint"`
+	Assignment  []byte     `cbor:"8,keyasint"`
+}
+
+func compareID(m storedMember, id string) int { return strings.Compare(m.ID, id) }
+
+// admits refuses a member that the leader checked before a later membership was saved.
+func (s *membership) admits(group string, who Identity) error {
+	if who.MemberID == "" || who.Generation > s.Generation {
+		return nil
+	}
+	if who.Generation < s.Generation {
+		return staleGeneration(group, who.Generation, s.Generation)
+	}
+	if _, ok := slices.BinarySearchFunc(s.Members, who.MemberID, compareID); !ok {
+		return unknownMember(group, who.MemberID)
+	}
+	return nil
+}
+
+// position is a group's standing in one partition.
+type position struct {
+	At     Offset     `cbor:"1,keyasint"`
+	Index  uint64     `cbor:"2,keyasint"` // of the entry that last moved it
+	Clock  shard.Time `cbor:"3,keyasint"`
+	WallMs int64      `cbor:"4,keyasint"`
+	Cursor bool       `cbor:"5,keyasint,omitempty"`
+	Reader uint64     `cbor:"6,keyasint,omitempty"` // the index of the entry that opened it; zero if none may read
+
+	// acked is what has been acknowledged singly. A Kafka commit is reported back exactly
+	// as given, so it can leave the first range touching At.Offset.
+	acked rangeSet
+}
+
+func (p *position) stamp(e *shard.Entry) {
+	p.Index, p.Clock, p.WallMs = e.Index, e.Clock, e.Wall/1e6
+}
+
+func (p *position) cursorState() *CursorState {
+	return &CursorState{Reader: p.Reader, Offset: p.At.Offset, Holes: p.acked.count}
+}
+
+// unacked returns up to limit unacknowledged ranges at or past from.
+func (p *position) unacked(from int64, limit int) (ranges []Range) {
+	from = max(from, p.At.Offset)
+	for r := range p.acked.from(from) {
+		if r.From > from {
+			if ranges = append(ranges, Range{From: from, To: r.From}); len(ranges) == limit {
+				return ranges
+			}
+		}
+		from = r.To
+	}
+	return append(ranges, Range{From: from, To: math.MaxInt64})
+}
+
+func (s *state) position(name string, partition shard.ID) *position {
+	return s.readers[partition][name]
+}
+
+func (s *state) ensureGroup(name string) *group {
+	g := s.groups[name]
+	if g == nil {
+		g = &group{positions: map[shard.ID]*position{}}
+		s.groups[name] = g
+	}
+	return g
+}
+
+// room refuses a write that would give the shard too many groups or positions.
+func (s *state) room(name string, newPositions int) error {
+	if s.groups[name] == nil && len(s.groups) >= shardGroupsMax {
+		return tooManyGroups(name)
+	}
+	if newPositions > 0 && s.positionCount+newPositions > shardPositionsMax {
+		return fault.New(fault.LimitReached,
+			"the coordinator of group %q holds its limit of %d positions; delete unused groups", name, shardPositionsMax)
+	}
+	return nil
+}
+
+func tooManyGroups(name string) error {
+	return fault.New(fault.LimitReached, "the coordinator of group %q holds its limit of %d groups; delete unused ones", name, shardGroupsMax)
+}
+
+func (s *state) insert(name string, p *position) {
+	id := p.At.Partition.Shard
+	s.ensureGroup(name).positions[id] = p
+	if s.readers[id] == nil {
+		s.readers[id] = map[string]*position{}
+	}
+	s.readers[id][name] = p
+	s.positionCount++
+	s.holeCount += p.acked.count
+}
+
+// forget removes a position, and the moves that transactions have staged for it.
+func (s *state) forget(name string, id shard.ID) {
+	for _, t := range s.open {
+		delete(t.moves, moveKey{name, id})
+	}
+	p := s.position(name, id)
+	if p == nil {
+		return
+	}
+	delete(s.groups[name].positions, id)
+	if delete(s.readers[id], name); len(s.readers[id]) == 0 {
+		delete(s.readers, id)
+	}
+	s.positionCount--
+	s.holeCount -= p.acked.count
+}
+
+// set puts a position at an offset, and fences its reader. Going back, or clear,
+// forgets the single acknowledgements; going forward keeps those that lie ahead.
+func (s *state) set(e *shard.Entry, name string, at Offset, clear bool) *position {
+	p := s.position(name, at.Partition.Shard)
+	if p == nil {
+		p = &position{At: at}
+		s.insert(name, p)
+	}
+	s.holeCount -= p.acked.count
+	if clear || at.Offset < p.At.Offset {
+		p.acked = rangeSet{}
+	} else if end := p.acked.dropThrough(at.Offset); end > at.Offset {
+		p.acked.add(Range{From: at.Offset, To: end})
+	}
+	s.holeCount += p.acked.count
+	p.At, p.Reader = at, 0
+	p.stamp(e)
+	return p
+}
+
+// acknowledge adds ranges to a cursor, and moves its position past the holes that close.
+func (s *state) acknowledge(e *shard.Entry, p *position, ranges []Range) {
+	s.holeCount -= p.acked.count
+	if offset := addRanges(&p.acked, p.At.Offset, ranges); offset != p.At.Offset {
+		p.At = Offset{Partition: p.At.Partition, Offset: offset, LeaderEpoch: -1}
+	}
+	s.holeCount += p.acked.count
+	p.Cursor = true
+	p.stamp(e)
+}
+
+func addRanges(acked *rangeSet, offset int64, ranges []Range) int64 {
+	offset = max(offset, 0) // Kafka clients may commit -1.
+	for _, r := range ranges {
+		switch {
+		case r.From <= offset:
+			offset = max(offset, r.To)
+		case r.From < r.To:
+			acked.add(r)
+		}
+	}
+	return acked.dropThrough(offset)
+}
+
+// roomForHoles refuses ranges that would take a cursor, or the shard, past its limit of holes.
+func (s *state) roomForHoles(name string, p *position, ranges []Range) error {
+	limit := min(HolesMax, p.acked.count+max(0, shardHolesMax-s.holeCount))
+	if p.acked.count+len(ranges) <= limit {
+		return nil
+	}
+	trial := p.acked.snapshot()
+	addRanges(&trial, p.At.Offset, ranges)
+	if trial.count <= max(limit, p.acked.count) {
+		return nil
+	}
+	return fault.New(fault.LimitReached,
+		"cursor %q would have %d holes in %s-%d, past the limit of %d for a cursor or %d for its coordinator; "+
+			"nothing was acknowledged: acknowledge older records first, starting at offset %d",
+		name, trial.count, p.At.Partition.Topic, p.At.Partition.Index, HolesMax, shardHolesMax, p.At.Offset)
+}

@@ -1,0 +1,98 @@
+package group
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// consumerProtocol is the protocol type of Kafka's consumers, the only one whose bytes we read.
+const consumerProtocol = "consumer"
+
+// wire reads Kafka's classic encoding. After a short read it gives zeros, and bad stays set.
+type wire struct {
+	data []byte
+	bad  bool
+}
+
+func (w *wire) take(n int) []byte {
+	if w.bad || n > len(w.data) {
+		w.bad = true
+		return nil
+	}
+	head := w.data[:n]
+	w.data = w.data[n:]
+	return head
+}
+
+func (w *wire) int32() int32 {
+	if b := w.take(4); b != nil {
+		return int32(binary.BigEndian.Uint32(b))
+	}
+	return 0
+}
+
+func (w *wire) string() string {
+	if b := w.take(2); b != nil {
+		return string(w.take(int(binary.BigEndian.Uint16(b))))
+	}
+	return ""
+}
+
+// subscribedTopics returns the sorted topics in a consumer's subscription, of any version.
+func subscribedTopics(metadata []byte) (topics []string, ok bool) {
+	w := wire{data: metadata}
+	w.take(2)
+	for n := w.int32(); n > 0 && !w.bad; n-- {
+		topics = append(topics, w.string())
+	}
+	if w.bad {
+		return nil, false
+	}
+	slices.Sort(topics)
+	return topics, true
+}
+
+// Assigned returns, by topic, the partitions that a member has been given.
+// It is nil unless the group is one of consumers and the assignment can be read.
+func (d *Description) Assigned(m *MemberInfo) map[string][]int32 {
+	if d.ProtocolType != consumerProtocol {
+		return nil
+	}
+	assigned := map[string][]int32{}
+	w := wire{data: m.Assignment}
+	w.take(2)
+	for n := w.int32(); n > 0 && !w.bad; n-- {
+		topic := w.string()
+		for n := w.int32(); n > 0 && !w.bad; n-- {
+			assigned[topic] = append(assigned[topic], w.int32())
+		}
+	}
+	if w.bad {
+		return nil
+	}
+	return assigned
+}
+
+// topicsOf returns what a consumer subscribes to, or nil if that is not known.
+func (r *roster) topicsOf(m *member) []string {
+	if r.protocolType != consumerProtocol {
+		return nil
+	}
+	topics, _ := subscribedTopics(m.metadata(r.protocol))
+	return topics
+}
+
+// subscriptions returns a test for whether some member may be reading a topic.
+func (r *roster) subscriptions() func(topic string) bool {
+	all := map[string]bool{}
+	for _, m := range r.members {
+		topics, ok := subscribedTopics(m.Protocols[0].Metadata)
+		if !ok || r.protocolType != consumerProtocol {
+			return func(string) bool { return true }
+		}
+		for _, topic := range topics {
+			all[topic] = true
+		}
+	}
+	return func(topic string) bool { return all[topic] }
+}
