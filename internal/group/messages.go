@@ -1,8 +1,6 @@
 package group
 
 import (
-	"hash/fnv"
-
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -56,14 +54,6 @@ var (
 	// Marker ends that transaction, and applies or drops the moves staged in it.
 	Marker = shard.Define[MarkerRequest, shard.None](0x0331, shard.ModeCommand, "group.Marker")
 )
-
-// ShardOf returns the one of a cluster's group shards that holds a group. The rule is stored
-// in effect, so it never changes: FNV-1a of the name, modulo the number of shards.
-func ShardOf(name string, shards []shard.ID) shard.ID {
-	h := fnv.New32a()
-	_, _ = h.Write([]byte(name)) // A hash never fails.
-	return shards[h.Sum32()%uint32(len(shards))]
-}
 
 // Name is a request that only names a group.
 type Name struct {
