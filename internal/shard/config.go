@@ -39,7 +39,7 @@ type Config struct {
 	// that damage to that write is not taken for a torn tail. The default is 200 ms.
 	MarkAfter time.Duration
 	// StuckAfter is how long a shard's checkpoint may take before the others go on
-	// without it. The default is 30 s.
+	// without it. The default is 10 s.
 	StuckAfter time.Duration
 }
 
@@ -67,6 +67,6 @@ func (c Config) WithDefaults() (Config, error) {
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
 	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
 	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)
-	c.StuckAfter = cmp.Or(c.StuckAfter, 30*time.Second)
+	c.StuckAfter = cmp.Or(c.StuckAfter, 10*time.Second)
 	return c, nil
 }

@@ -101,7 +101,8 @@ type Machine interface {
 type Checkpoint struct {
 	// Sync makes durable every file and directory entry that the state refers to, then
 	// returns the state, which should start with a format version. The journal has been
-	// synced through the checkpoint's index by then. An error stops the shard.
+	// synced through the checkpoint's index by then. An error stops the shard, unless its
+	// code is fault.DiskFull: then the checkpoint is tried again later.
 	Sync func() (state []byte, err error)
 	// Files, if set, lists every file that Restore needs beside the state. It is called after
 	// Sync, and only for a backup or snapshot, which hard-links them before Done. So until

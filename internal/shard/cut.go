@@ -1,0 +1,142 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/vfs"
+)
+
+// Cut is every shard of a node as of one position in its journal.
+type Cut struct {
+	Shards []CutShard `cbor:"1,keyasint"`
+}
+
+// CutShard is one shard's state, and the files that go with it.
+type CutShard struct {
+	Saved Saved  `cbor:"1,keyasint"`
+	Files []File `cbor:"2,keyasint,omitempty"`
+}
+
+// Cutter is a Driver that can be backed up while it runs.
+type Cutter interface {
+	// Cut checkpoints every shard, and hard-links each one's files to linkDir/Spec.Dir/Name.
+	// linkDir must be on the data's file system, and the caller removes it. A linked file
+	// may go on growing, so only its first Size bytes belong to the cut.
+	Cut(ctx context.Context, linkDir string) (*Cut, error)
+}
+
+// Cut implements Cutter. Writes go on meanwhile.
+func (s *Sequencer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
+	if err := s.lockMembers(ctx); err != nil {
+		return nil, err
+	}
+	defer s.membersMu.Unlock()
+	return s.keeper.Cut(ctx, linkDir)
+}
+
+// Cut implements Cutter for a driver that is holding back Create and Forget.
+func (k *Keeper) Cut(ctx context.Context, linkDir string) (*Cut, error) {
+	var ids []ID
+	for _, h := range k.all(func(claim) bool { return true }) {
+		ids = append(ids, h.Spec.ID)
+	}
+	cut := new(Cut)
+	err := k.Visit(ctx, ids, func(c *Capture) error {
+		shard := CutShard{Saved: c.Saved, Files: c.Files()}
+		shard.Saved.Raft = nil
+		cut.Shards = append(cut.Shards, shard)
+		return LinkFiles(k.cfg.FS, c.Saved.Spec.Path(k.cfg.Dir), c.Saved.Spec.Path(linkDir), shard.Files)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return cut, nil
+}
+
+// LinkFiles gives files in one directory the same names in another. It syncs nothing.
+func LinkFiles(fsys vfs.FS, from, to string, files []File) error {
+	for _, f := range files {
+		name := filepath.FromSlash(f.Name)
+		target := filepath.Join(to, name)
+		if err := fsys.MkdirAll(filepath.Dir(target)); err != nil {
+			return err
+		}
+		if err := fsys.Link(filepath.Join(from, name), target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WriteCut gives dataDir, which has no journal yet, the checkpoints of a cut. The caller has
+// put synced copies of the cut's files at dataDir/Spec.Dir/Name. Until WriteCut returns,
+// the directory is not fit to open.
+func WriteCut(fsys vfs.FS, dataDir string, cut *Cut) error {
+	if exists, err := vfs.Exists(fsys, filepath.Join(dataDir, journal.DirName)); err != nil {
+		return err
+	} else if exists {
+		return fmt.Errorf("%s already holds a store", dataDir)
+	}
+	changes := make([]journal.Change, len(cut.Shards))
+	for i, shard := range cut.Shards {
+		if err := shard.Saved.Spec.Check(); err != nil {
+			return err
+		}
+		shard.Saved.Term = max(shard.Saved.Term, 1)
+		changes[i] = shard.Saved.change(0, nil)
+	}
+	j, err := journal.Open(fsys, dataDir, journal.Options{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(j.Save(changes...), j.Close())
+}
+
+// Inspection is what Inspect found.
+type Inspection struct {
+	JournalFiles int
+	JournalBytes int64
+	Shards       []Saved // as last checkpointed, without those removed
+	// Pending counts, for each shard, the records that a restart would replay.
+	Pending map[ID]int
+}
+
+// Inspect checks every checksum of the journal and the checkpoints in a directory that no
+// driver has open, and writes nothing. Damage is a *fault.CorruptionError; if the
+// checkpoints are whole, the Inspection is returned with it.
+func Inspect(fsys vfs.FS, dataDir string) (*Inspection, error) {
+	report, damage := journal.Inspect(fsys, dataDir, nil)
+	if report == nil {
+		return nil, damage
+	}
+	found := &Inspection{JournalFiles: report.Files, JournalBytes: report.Bytes, Pending: map[ID]int{}}
+	from := map[uint64]journal.Pos{}
+	for _, c := range report.Checkpoints {
+		saved, err := decodeSaved(c)
+		if err == nil {
+			err = journal.EachRecord(0, c.Tail, func(journal.Pos, journal.Record) error {
+				found.Pending[saved.Spec.ID]++
+				return nil
+			})
+		}
+		if err != nil {
+			return nil, err
+		}
+		if !saved.Removed {
+			found.Shards, from[c.Shard] = append(found.Shards, saved), c.From
+		}
+	}
+	if report.Files > 0 {
+		_, damage = journal.Inspect(fsys, dataDir, func(pos journal.Pos, r journal.Record) error {
+			if start, ok := from[r.Shard]; ok && pos >= start {
+				found.Pending[ID(r.Shard)]++
+			}
+			return nil
+		})
+	}
+	return found, damage
+}

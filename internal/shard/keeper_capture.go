@@ -1,0 +1,223 @@
+package shard
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/journal"
+)
+
+const (
+	// checkpointBatchMax shards are captured together and share one sync of the checkpoint log.
+	checkpointBatchMax = 512
+	// syncsMax shards sync their files at once, which lets the file system merge their commits.
+	syncsMax = 32
+)
+
+var errStopped = errors.New("has stopped until a restart")
+
+// Stopped returns the error of a shard that cause has stopped.
+func Stopped(spec Spec, cause error) error {
+	if code := fault.CodeOf(cause); code != fault.Damaged && code != fault.NewerFormat {
+		return fmt.Errorf("%s %w: %w", spec, errStopped, fault.New(fault.Storage, "%v", cause))
+	}
+	return fmt.Errorf("%s %w: %w", spec, errStopped, cause)
+}
+
+// IsDiskFull reports whether a checkpoint failed in a way that leaves its shard running.
+func IsDiskFull(err error) bool { return errors.Is(err, fault.DiskFull) }
+
+// Capture is one shard's checkpoint on its way to the disk. The Host sets all but Held.
+type Capture struct {
+	Held       *Held
+	Saved      Saved       // its State comes from the Checkpoint's Sync
+	Checkpoint *Checkpoint // nil if Saved is whole already
+	// From is a written position. Saved and Tail stand for the shard's records before it.
+	From journal.Pos
+	Tail []byte
+	Err  error
+
+	extend bool
+	synced chan struct{}
+}
+
+// Files lists the files that the captured state needs.
+func (c *Capture) Files() []File {
+	if c.Checkpoint == nil || c.Checkpoint.Files == nil {
+		return nil
+	}
+	return c.Checkpoint.Files()
+}
+
+func (c *Capture) finish(durable bool) {
+	if c.Checkpoint != nil && c.Checkpoint.Done != nil {
+		c.Checkpoint.Done(durable)
+	}
+	<-c.Held.slot
+}
+
+func firstError(held []*Held, failures map[*Held]error) error {
+	for _, h := range held {
+		if err := failures[h]; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) checkpoint(held []*Held) map[*Held]error {
+	failures := map[*Held]error{}
+	for batch := range slices.Chunk(held, checkpointBatchMax) {
+		for h, err := range k.checkpointBatch(batch, nil) {
+			failures[h] = err
+		}
+	}
+	return failures
+}
+
+func (k *Keeper) errSlow(h *Held) error {
+	if h.claim().removed {
+		return UnknownShard(h.Spec.ID)
+	}
+	return fault.New(fault.Busy, "the checkpoint of %s has taken more than %v: check its disk", h.Spec, k.cfg.StuckAfter)
+}
+
+func (k *Keeper) checkpointBatch(held []*Held, visit func(*Capture) error) map[*Held]error {
+	failures := map[*Held]error{}
+	var captures []*Capture
+	for _, h := range held {
+		select {
+		case h.slot <- struct{}{}:
+			captures = append(captures, &Capture{Held: h, synced: make(chan struct{})})
+		default:
+			failures[h] = k.errSlow(h)
+		}
+	}
+	k.host.Capture(captures)
+	drop := func(c *Capture) bool {
+		if c.Err != nil {
+			failures[c.Held] = c.Err
+			c.finish(false)
+		}
+		return c.Err != nil
+	}
+	// Machines are promised that the journal is synced through their checkpoints.
+	if err := k.journal.Sync(); err != nil {
+		for _, c := range captures {
+			c.Err = err
+		}
+	}
+	captures, late := k.syncAll(slices.DeleteFunc(captures, drop))
+	for _, c := range late {
+		failures[c.Held] = k.errSlow(c.Held)
+		k.cfg.Log.Warn("a checkpoint is stuck", "error", failures[c.Held])
+	}
+	k.late = append(k.late, late...)
+	for _, c := range captures {
+		k.stopIfFailed(c)
+	}
+	captures = slices.DeleteFunc(captures, drop)
+	err := k.save(captures)
+	for _, c := range captures {
+		failure := err
+		if failure == nil && visit != nil {
+			failure = visit(c)
+		}
+		if failure != nil {
+			failures[c.Held] = failure
+		}
+		c.finish(err == nil)
+	}
+	return failures
+}
+
+func (k *Keeper) stopIfFailed(c *Capture) {
+	if c.Err != nil && !IsDiskFull(c.Err) {
+		k.host.Stop(c.Held.Spec.ID, c.Err)
+		c.Err = fmt.Errorf("checkpoint %s: %w", c.Held.Spec, c.Err)
+	}
+}
+
+// syncAll runs the captures' Sync functions. When none ends for StuckAfter, it
+// leaves those that are running behind as late.
+func (k *Keeper) syncAll(captures []*Capture) (done, late []*Capture) {
+	results := make(chan *Capture, len(captures))
+	timer := time.NewTimer(k.cfg.StuckAfter)
+	defer timer.Stop()
+	var running []*Capture
+	for next := captures; len(next) > 0 || len(running) > 0; {
+		for ; len(next) > 0 && len(running) < syncsMax; next = next[1:] {
+			running = append(running, next[0])
+			go func(c *Capture) {
+				if c.Checkpoint != nil {
+					c.Saved.State, c.Err = c.Checkpoint.Sync()
+				}
+				close(c.synced)
+				results <- c
+			}(next[0])
+		}
+		timer.Reset(k.cfg.StuckAfter)
+		select {
+		case c := <-results:
+			running = slices.DeleteFunc(running, func(other *Capture) bool { return other == c })
+		case <-timer.C:
+			late, running = append(late, running...), nil
+		}
+	}
+	return slices.DeleteFunc(captures, func(c *Capture) bool { return slices.Contains(late, c) }), late
+}
+
+// finishLate saves the late checkpoints that have ended, unless entries were moved aside past them.
+func (k *Keeper) finishLate() {
+	var again []*Held
+	k.late = slices.DeleteFunc(k.late, func(c *Capture) bool {
+		select {
+		case <-c.synced:
+		default:
+			return false
+		}
+		k.stopIfFailed(c)
+		overtaken := c.Held.claim().from > c.From
+		c.finish(c.Err == nil && !overtaken && k.save([]*Capture{c}) == nil)
+		if c.Held.Lagging() {
+			again = append(again, c.Held)
+		}
+		return true
+	})
+	for h, err := range k.checkpoint(again) {
+		if IsDiskFull(err) {
+			h.lagging.Store(false)
+		}
+	}
+}
+
+func (k *Keeper) save(captures []*Capture) error {
+	k.saveMu.Lock()
+	defer k.saveMu.Unlock()
+	var changes []journal.Change
+	for _, c := range captures {
+		switch {
+		case c.Held.claim().removed:
+		case c.extend:
+			changes = append(changes, journal.Change{Action: journal.Extend, Checkpoint: journal.Checkpoint{
+				Shard: uint64(c.Held.Spec.ID), From: c.From, Tail: c.Tail,
+			}})
+		default:
+			changes = append(changes, c.Saved.change(c.From, c.Tail))
+		}
+	}
+	if err := k.journal.Save(changes...); err != nil {
+		return err
+	}
+	for _, c := range captures {
+		c.Held.cover(c.From, len(c.Tail) > 0 || c.extend)
+		if !c.extend {
+			c.Held.lagging.Store(false)
+			k.checkpoints.Add(1)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,227 @@
+package shard
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/journal"
+)
+
+// retryAfter is how soon the keeper tries again while the journal is pressed or a checkpoint is late.
+const retryAfter = 250 * time.Millisecond
+
+// Run starts the keeper's goroutines.
+func (k *Keeper) Run() {
+	k.running.Go(k.loop)
+	k.running.Go(k.markWhenIdle)
+	k.Grew()
+}
+
+// Close stops the keeper, checkpoints every shard so that a restart has nothing to
+// replay, and closes the journal. The driver has stopped writing.
+func (k *Keeper) Close() error {
+	close(k.stop)
+	k.running.Wait()
+	for _, c := range k.late {
+		<-c.synced
+	}
+	k.finishLate()
+	err := k.journal.Seal()
+	if err == nil {
+		held := k.all(claim.dirty)
+		failures := k.checkpoint(held)
+		for h, failure := range failures { // Their entries stay in the journal.
+			if errors.Is(failure, errStopped) || errors.Is(failure, fault.DiskFull) {
+				delete(failures, h)
+			}
+		}
+		if err = k.release(); errors.Is(err, fault.DiskFull) {
+			err = nil
+		}
+		err = errors.Join(firstError(held, failures), err)
+	}
+	for _, c := range k.late {
+		<-c.synced
+		c.finish(false)
+	}
+	if closed := k.journal.Close(); err == nil {
+		err = closed
+	}
+	return err
+}
+
+func (k *Keeper) markWhenIdle() {
+	tick := time.NewTicker(k.cfg.MarkAfter)
+	defer tick.Stop()
+	seen := k.journal.End()
+	for {
+		select {
+		case <-k.stop:
+			return
+		case <-tick.C:
+		}
+		end := k.journal.End()
+		if end == seen {
+			_ = k.journal.Mark() // A failure that matters stops the journal, and the next write reports it.
+			k.Grew()
+		}
+		seen = end
+	}
+}
+
+func (k *Keeper) loop() {
+	checkpoint, scrub := time.NewTicker(k.cfg.CheckpointEvery), time.NewTicker(k.cfg.ScrubEvery)
+	defer checkpoint.Stop()
+	defer scrub.Stop()
+	var retry <-chan time.Time
+	var reported string
+	for {
+		var err error
+		select {
+		case <-k.stop:
+			return
+		case <-k.wake:
+		case <-retry:
+		case <-checkpoint.C:
+			k.checkpoint(k.all(claim.dirty))
+			err = k.release()
+		case <-scrub.C:
+			if k.journal.Dirty() {
+				err = k.scrub()
+			}
+		}
+		k.finishLate()
+		k.serve()
+		if k.pressed() && k.journal.Err() == nil {
+			err = errors.Join(err, k.relieve())
+		}
+		if err != nil && err.Error() != reported {
+			reported = err.Error()
+			k.cfg.Log.Warn("could not free the journal", "error", err)
+		}
+		if retry = nil; len(k.late) > 0 || k.pressed() && k.journal.Err() == nil {
+			retry = time.After(retryAfter)
+		}
+	}
+}
+
+// serve runs the waiting requests, with one pass for all the plain checkpoints.
+func (k *Keeper) serve() {
+	k.mu.Lock()
+	requests := k.waiting
+	k.waiting = nil
+	k.mu.Unlock()
+	var held []*Held
+	seen := map[*Held]bool{}
+	for _, r := range requests {
+		for _, h := range r.held {
+			if !seen[h] {
+				held, seen[h] = append(held, h), true
+			}
+		}
+	}
+	failures := k.checkpoint(held)
+	for _, r := range requests {
+		if r.job == nil {
+			r.done <- firstError(r.held, failures)
+		}
+	}
+	for _, r := range requests {
+		if r.job != nil {
+			r.done <- r.job()
+		}
+	}
+}
+
+// relieve brings the journal down to a quarter of its cap.
+func (k *Keeper) relieve() error {
+	target, err := k.journal.Boundary(k.cfg.JournalBytesMax / 4)
+	if err != nil {
+		return err
+	}
+	held := k.all(func(c claim) bool { return c.pin < target })
+	failures := k.checkpoint(held)
+	stuck := slices.DeleteFunc(slices.Clone(held), func(h *Held) bool { return failures[h] == nil })
+	return errors.Join(k.moveAside(stuck, min(target, k.host.Settled())), k.release())
+}
+
+func (k *Keeper) release() error {
+	limit := k.host.Settled() // Read first: a shard touched later is pinned after this.
+	k.all(func(c claim) bool {
+		limit = min(limit, c.pin)
+		return false
+	})
+	defer k.host.Freed()
+	return k.journal.Release(limit)
+}
+
+func (k *Keeper) scrub() error {
+	return k.journal.Scrub(func(end journal.Pos) error {
+		for k.host.Settled() < end { // What is written is about to be applied.
+			if err := k.journal.Err(); err != nil {
+				return err
+			}
+			time.Sleep(time.Millisecond)
+		}
+		held := k.all(claim.dirty)
+		failures := k.checkpoint(held)
+		for h, failure := range failures {
+			if errors.Is(failure, fault.UnknownShard) {
+				delete(failures, h)
+			}
+		}
+		return errors.Join(firstError(held, failures), k.release())
+	})
+}
+
+// moveAside copies the records of shards that cannot checkpoint into their checkpoints' tails.
+func (k *Keeper) moveAside(stuck []*Held, to journal.Pos) error {
+	const chunkBytes = 8 << 20
+	moving := map[uint64]*Held{}
+	from := to
+	for _, h := range stuck {
+		if c := h.claim(); c.pin < to && !c.removed {
+			moving[uint64(h.Spec.ID)], from = h, min(from, c.pin)
+		}
+	}
+	if len(moving) == 0 {
+		return nil
+	}
+	tails, pending := map[*Held][]byte{}, 0
+	save := func(through journal.Pos) error {
+		var captures []*Capture
+		for _, h := range stuck {
+			if moving[uint64(h.Spec.ID)] != nil && h.claim().from < through {
+				captures = append(captures, &Capture{Held: h, From: through, Tail: tails[h], extend: true})
+			}
+		}
+		k.movedAside.Add(uint64(pending))
+		tails, pending = map[*Held][]byte{}, 0
+		return k.save(captures)
+	}
+	err := k.journal.Replay(from, to, func(start journal.Pos, records []byte) error {
+		return journal.EachRecord(start, records, func(pos journal.Pos, r journal.Record) error {
+			h := moving[r.Shard]
+			if h == nil || pos < h.claim().from || pos >= to {
+				return nil
+			}
+			tails[h] = journal.AppendRecord(tails[h], r)
+			size := journal.RecordHeaderBytes + len(r.Data)
+			if pending += size; pending < chunkBytes {
+				return nil
+			}
+			return save(pos + journal.Pos(size))
+		})
+	})
+	if err != nil {
+		return err
+	}
+	for _, c := range k.late {
+		if moving[uint64(c.Held.Spec.ID)] != nil {
+			c.Held.lagging.Store(true)
+		}
+	}
+	return save(to)
+}

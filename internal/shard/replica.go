@@ -1,0 +1,161 @@
+package shard
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/journal"
+)
+
+// replica is a shard under a Sequencer.
+type replica struct {
+	s       *Sequencer
+	spec    Spec
+	held    *Held
+	machine Machine
+	term    uint64
+	origin  Time // the shard's clock less the elapsed time
+
+	leading atomic.Bool
+	err     atomic.Pointer[error]
+	flushed atomic.Uint64
+
+	proposed uint64 // guarded by s.mu
+
+	// Guarded by s.applyMu.
+	entry   Entry // the last one applied
+	touched bool
+	told    bool // that it leads
+}
+
+// NewEnv returns the environment of a shard's machine.
+func (c Config) NewEnv(spec Spec, self Replica, router Router) Env {
+	return Env{Spec: spec, FS: c.FS, Dir: spec.Path(c.Dir), Self: self, Router: router, Log: c.Log.With("shard", uint64(spec.ID))}
+}
+
+func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
+	r = &replica{s: s, spec: h.Spec, held: h, term: saved.Term}
+	r.entry = Entry{Index: saved.Index, Clock: saved.Clock, Wall: saved.Wall}
+	r.flushed.Store(saved.Index)
+	if r.machine, err = s.cfg.Factory(s.cfg.NewEnv(h.Spec, r, s)); err != nil {
+		return nil, fmt.Errorf("start %s: %w", h.Spec, err)
+	}
+	if err := r.machine.Restore(saved.State); err != nil {
+		r.stop(err)
+	}
+	return r, nil
+}
+
+// resume carries on the numbering and the clock from the last entry.
+func (r *replica) resume() {
+	r.proposed = r.entry.Index
+	r.origin = ClockOrigin(r.s.cfg.Clock, r.entry.Clock, r.entry.Wall)
+}
+
+func (r *replica) failure() error {
+	if err := r.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (r *replica) stop(cause error) {
+	err := Stopped(r.spec, cause)
+	if !r.err.CompareAndSwap(nil, &err) {
+		return
+	}
+	r.s.cfg.Log.Error("a shard has stopped", "error", err)
+	if r.leading.Store(false); r.told {
+		r.machine.Lead(r.term, false)
+	}
+}
+
+// apply runs one record. If the replica has stopped, the reply means nothing.
+func (r *replica) apply(rec journal.Record) (reply any) {
+	if r.failure() != nil {
+		return nil
+	}
+	last := r.entry.Index
+	err := DecodeEntry(&r.entry, rec.Term, rec.Index, rec.Data)
+	switch {
+	case err != nil:
+	case rec.Index != last+1:
+		err = fault.New(fault.Damaged, "the journal goes from entry %d to entry %d", last, rec.Index)
+	case r.entry.Rules > r.s.cfg.Rules:
+		err = NewerRules(r.entry.Rules, r.s.cfg.Rules)
+	default:
+		reply, err = r.machine.Apply(&r.entry)
+	}
+	if err != nil {
+		r.stop(err)
+	}
+	return reply
+}
+
+// NewerRules returns the error for an entry that this build must not apply.
+func NewerRules(found, known uint16) error {
+	return fault.New(fault.NewerFormat, "an entry follows version %d of the rules, and this build knows version %d: upgrade oncelog", found, known)
+}
+
+func (r *replica) flush() {
+	if r.failure() == nil {
+		if err := r.machine.Flush(); err != nil {
+			r.stop(err)
+		} else {
+			r.flushed.Store(r.entry.Index)
+		}
+	}
+	r.touched, r.entry.Data = false, nil
+}
+
+func (r *replica) capture(c *Capture, from journal.Pos) {
+	if c.Err = r.failure(); c.Err != nil {
+		return
+	}
+	wall, elapsed := r.s.cfg.Clock.Read()
+	c.From = from
+	c.Saved = Saved{Spec: r.spec, Index: r.entry.Index, Term: r.term, Clock: r.origin.Add(elapsed), Wall: wall}
+	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !IsDiskFull(c.Err) {
+		r.stop(c.Err)
+	}
+}
+
+func (r *replica) Spec() Spec       { return r.spec }
+func (r *replica) Machine() Machine { return r.machine }
+
+func (r *replica) Status() Status {
+	return Status{Leading: r.leading.Load(), Term: r.term, Applied: r.flushed.Load(), Err: r.failure()}
+}
+
+func (r *replica) Now() Time {
+	_, elapsed := r.s.cfg.Clock.Read()
+	return r.origin.Add(elapsed)
+}
+
+// Barrier has nothing to wait for, since no reply is released before its entry is flushed.
+func (r *replica) Barrier(context.Context) error {
+	if r.leading.Load() {
+		return nil
+	}
+	if err := r.failure(); err != nil {
+		return err
+	}
+	r.s.mu.Lock()
+	defer r.s.mu.Unlock()
+	if r.s.closed {
+		return ErrClosed
+	}
+	return r.errStarting()
+}
+
+func (r *replica) errStarting() error {
+	return fault.New(fault.NotLeader, "%s is still starting", r.spec)
+}
+
+func (r *replica) Propose(ctx context.Context, op Code, head, body []byte, done Completion) {
+	if err := r.s.enqueue(ctx, r, op, head, body, done); err != nil {
+		done.Complete(nil, err)
+	}
+}
