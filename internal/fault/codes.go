@@ -50,6 +50,7 @@ var (
 	InvalidReplicas   = define("invalid_replicas", ClassInvalid, 38)
 	InvalidAssignment = define("invalid_assignment", ClassInvalid, 39)
 	InvalidSetting    = define("invalid_setting", ClassInvalid, 40)
+	DeletionDisabled  = define("deletion_disabled", ClassConflict, 73)
 )
 
 // Appending and reading.
