@@ -1,0 +1,19 @@
+// Package segment stores one partition's record batches in a row of segment files,
+// with their seek and transaction indexes. It knows offsets and bytes; the rules about
+// log start, stable offsets and producers belong to the partition above it.
+//
+// Invariants:
+//
+//   - The checkpoint state lists every file and its length. Nothing else on disk counts:
+//     Restore cuts each file back and removes those not listed. No file is ever renamed.
+//   - A file is deleted only after a durable checkpoint no longer lists it. A cleaned
+//     segment has a new name, so a swap is one change of state and a crash sees all or none.
+//   - Appended bytes may wait in memory, since the journal holds them. Readers see them there.
+//   - Offsets rise through the log and may have gaps. No segment or batch is empty.
+//   - A failed sync fails the log for good. A failed write leaves it as it was.
+//
+// Readers copy a segment's description under the lock and do their I/O outside it. If
+// segments were dropped or swapped meanwhile, they start again.
+//
+// Lock order: Log.indexMu, Log.mu, Pool.mu.
+package segment

@@ -1,0 +1,213 @@
+package segment
+
+import (
+	"cmp"
+	"log/slog"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// PoolOptions bound what a node's logs share. A zero field takes its default.
+type PoolOptions struct {
+	// OpenFilesMax is how many files stay open. Beyond it the least recently used is
+	// closed, and reads are copied so that they pin nothing. The default is 2048.
+	OpenFilesMax int
+	// BufferBytesMax is the memory for appended batches that are not yet written.
+	// Beyond it an append writes at once. The default is 16 MiB.
+	BufferBytesMax int
+	// FlushAfter is the longest that a batch waits in memory. The default is half a
+	// second. If negative, it waits for more batches, a roll or a checkpoint.
+	FlushAfter time.Duration
+	// MarkInterval is the distance in bytes between seek index entries. The default is 32 KiB.
+	MarkInterval int64
+	// Salvage lets Restore load a log whose segments are missing or cut short, for repair.
+	Salvage bool
+	// Log hears of rebuilt indexes. The default discards.
+	Log *slog.Logger
+}
+
+const (
+	bufferBytesMin = 2 << 10
+	// A log writes once it has this much, since a larger write is no cheaper for each byte.
+	bufferBytesMax = 128 << 10
+	// Writeback starts for each run of this size, so that a checkpoint finds little to sync.
+	writebackBytes = 4 << 20
+	writebacksMax  = 4
+)
+
+// Pool holds the open files and write buffers of all the logs of a node.
+type Pool struct {
+	opts PoolOptions
+
+	bufferBytes atomic.Int64
+	busyLogs    atomic.Int64 // logs that are waiting for a sweep
+	writes      atomic.Int64
+	rebuilds    atomic.Int64
+	writebacks  chan struct{}
+	background  sync.WaitGroup
+	syncedDirs  sync.Map // directories above those of logs, whose names are durable
+
+	mu      sync.Mutex
+	idle    file // head of the ring of open, unpinned files; idle.next is the oldest
+	open    int
+	pinned  int
+	waiting []*Log // logs that have buffered since the last sweep
+	sweep   *time.Timer
+	closed  bool
+}
+
+// PoolStats describe a Pool.
+type PoolStats struct {
+	OpenFiles      int
+	PinnedFiles    int
+	BufferBytes    int64
+	Writes         int64 // calls that wrote batches
+	IndexesRebuilt int64
+}
+
+// NewPool returns a pool, which owns no goroutine while its logs are idle.
+func NewPool(opts PoolOptions) *Pool {
+	opts.OpenFilesMax = cmp.Or(opts.OpenFilesMax, 2048)
+	opts.BufferBytesMax = cmp.Or(opts.BufferBytesMax, 16<<20)
+	opts.FlushAfter = cmp.Or(opts.FlushAfter, 500*time.Millisecond)
+	opts.MarkInterval = cmp.Or(opts.MarkInterval, 32<<10)
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	p := &Pool{opts: opts, writebacks: make(chan struct{}, writebacksMax)}
+	p.idle.prev, p.idle.next = &p.idle, &p.idle
+	return p
+}
+
+// Stats returns the pool's use at this moment.
+func (p *Pool) Stats() PoolStats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return PoolStats{
+		OpenFiles:      p.open,
+		PinnedFiles:    p.pinned,
+		BufferBytes:    p.bufferBytes.Load(),
+		Writes:         p.writes.Load(),
+		IndexesRebuilt: p.rebuilds.Load(),
+	}
+}
+
+// Close waits for background work. Close the logs first.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.closed = true
+	if p.sweep != nil && p.sweep.Stop() {
+		p.background.Done()
+	}
+	p.mu.Unlock()
+	p.background.Wait()
+}
+
+// flushLater has l's buffer written within FlushAfter.
+func (p *Pool) flushLater(l *Log) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.opts.FlushAfter < 0 {
+		return
+	}
+	p.busyLogs.Add(1)
+	p.waiting = append(p.waiting, l)
+	if len(p.waiting) == 1 {
+		p.background.Add(1)
+		p.sweep = time.AfterFunc(p.opts.FlushAfter, p.flushWaiting)
+	}
+}
+
+func (p *Pool) flushWaiting() {
+	defer p.background.Done()
+	p.mu.Lock()
+	logs := p.waiting
+	p.waiting = nil
+	p.mu.Unlock()
+	for _, l := range logs {
+		l.mu.Lock()
+		l.flushQueued = false
+		p.busyLogs.Add(-1)
+		if l.err == nil {
+			_ = l.flush() // The buffer stays, and the next append or checkpoint meets the failure.
+		}
+		l.mu.Unlock()
+	}
+}
+
+// startWriteback runs in the background because the call blocks when the disk is busy,
+// in which case it may as well be skipped.
+func (p *Pool) startWriteback(f *file, pos, n int64) {
+	select {
+	case p.writebacks <- struct{}{}:
+	default:
+		return
+	}
+	p.background.Go(func() {
+		defer func() { <-p.writebacks }()
+		if h, err := f.pin(); err == nil {
+			h.StartWriteback(pos, n)
+			f.unpin()
+		}
+	})
+}
+
+// share is the largest buffer that one log may have. Without it the first logs would
+// take the whole budget, and the rest would write each batch by itself.
+func (p *Pool) share() int {
+	even := int64(p.opts.BufferBytesMax) / max(p.busyLogs.Load(), 1)
+	return 1 << (bits.Len64(uint64(min(max(even, bufferBytesMin), bufferBytesMax))) - 1)
+}
+
+// growBuffer returns a buffer with b's contents and room for size bytes in all, which
+// takes b's place in the budget. If the budget is spent it returns nil and leaves b alone.
+func (p *Pool) growBuffer(b *buffer, size int) *buffer {
+	extra := int64(bufferBytesMin<<sizeClass(size) - cap(b.bytes()))
+	if p.bufferBytes.Add(extra) > int64(p.opts.BufferBytesMax) {
+		p.bufferBytes.Add(-extra)
+		return nil
+	}
+	grown := getBuffer(size)
+	grown.data = append(grown.data, b.bytes()...)
+	b.release()
+	return grown
+}
+
+func (p *Pool) freeBuffer(b *buffer) {
+	p.bufferBytes.Add(-int64(cap(b.bytes())))
+	b.release()
+}
+
+// buffer is reusable memory. A nil buffer is empty.
+type buffer struct{ data []byte }
+
+// buffers has a pool for each power of two from bufferBytesMin to bufferBytesMax.
+var buffers [7]sync.Pool
+
+func sizeClass(size int) int { return bits.Len(uint(max(size, 1)-1) / bufferBytesMin) }
+
+// getBuffer returns an empty buffer with room for size bytes.
+func getBuffer(size int) *buffer {
+	if size > bufferBytesMax {
+		return &buffer{make([]byte, 0, size)}
+	}
+	class := sizeClass(size)
+	if b, ok := buffers[class].Get().(*buffer); ok {
+		return b
+	}
+	return &buffer{make([]byte, 0, bufferBytesMin<<class)}
+}
+
+func (b *buffer) bytes() []byte {
+	if b == nil {
+		return nil
+	}
+	return b.data
+}
+
+func (b *buffer) release() {
+	if b != nil && cap(b.data) <= bufferBytesMax {
+		b.data = b.data[:0]
+		buffers[sizeClass(cap(b.data))].Put(b)
+	}
+}

@@ -1,0 +1,134 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/batch"
+	"github.com/oncelog/oncelog/internal/txnindex"
+)
+
+const rewriteBufferBytes = 512 << 10
+
+// ErrStale means that the segments to be rewritten have been dropped or replaced meanwhile.
+var ErrStale = errors.New("the segments are no longer in the log")
+
+// Rewrite builds one segment to replace a run of sealed ones. It ends with Commit or Discard.
+type Rewrite struct {
+	log     *Log
+	inputs  []Info
+	out     *segment
+	pending []byte
+	done    bool
+}
+
+// Rewrite begins to replace inputs, which are adjacent sealed segments as Segments
+// described them. The new segment must stay under 2 GiB.
+func (l *Log) Rewrite(inputs []Info) (*Rewrite, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, err := l.indexOf(inputs); err != nil {
+		return nil, err
+	}
+	l.generation++
+	out := l.newSegment(newMeta(inputs[0].Base, l.generation, l.pool.opts.MarkInterval))
+	out.FirstAppend, out.LastAppend = inputs[0].FirstAppend, inputs[len(inputs)-1].LastAppend
+	return &Rewrite{log: l, inputs: inputs, out: out}, nil
+}
+
+// indexOf returns where the run of sealed segments starts.
+func (l *Log) indexOf(run []Info) (int, error) {
+	if l.err != nil {
+		return 0, l.err
+	}
+	i := l.find(run[0].Base)
+	same := func(s *segment, info Info) bool {
+		return s.Base == info.Base && s.Generation == info.Generation && s.End.Offset == info.End && !s.Active
+	}
+	if !slices.EqualFunc(l.segments[i:min(i+len(run), len(l.segments))], run, same) {
+		return 0, ErrStale
+	}
+	return i, nil
+}
+
+// Append copies b, with the offsets that it has, to the new segment.
+func (w *Rewrite) Append(b batch.Batch) error {
+	if err := checkNext(b, b.BaseOffset(), w.out.End.Offset); err != nil {
+		return fmt.Errorf("write %s: %w", w.out.log.path, err)
+	}
+	if end := w.inputs[len(w.inputs)-1].End; b.NextOffset() > end {
+		return fmt.Errorf("write %s: offset %d is beyond the segments that it replaces", w.out.log.path, b.LastOffset())
+	}
+	w.pending = append(w.pending, b...)
+	w.out.add(b)
+	if len(w.pending) < rewriteBufferBytes {
+		return nil
+	}
+	return w.flush()
+}
+
+// AppendAbort indexes an aborted transaction whose marker has just been appended.
+func (w *Rewrite) AppendAbort(e txnindex.Entry) error { return w.out.appendAbort(e) }
+
+func (w *Rewrite) flush() error {
+	if len(w.pending) == 0 {
+		return nil
+	}
+	s := w.out
+	if err := s.log.write(s.written.Pos, w.pending); err != nil {
+		return err
+	}
+	w.log.pool.startWriteback(&s.log, s.written.Pos, int64(len(w.pending)))
+	s.written, w.pending = s.End, w.pending[:0]
+	return nil
+}
+
+// Commit puts the new segment in the place of the old ones, or just removes them if it is
+// empty, and returns the bytes saved. The swap is durable with the next checkpoint.
+func (w *Rewrite) Commit() (saved int64, err error) {
+	if err := w.flush(); err != nil {
+		return 0, err
+	}
+	var with []*segment
+	if w.out.End.Pos > 0 {
+		with = append(with, w.out)
+	}
+	l := w.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i, err := l.indexOf(w.inputs)
+	if err != nil {
+		return 0, err
+	}
+	w.done = true
+	return l.replace(i, i+len(w.inputs), with...), nil
+}
+
+// Discard deletes the new segment, unless it has been committed.
+func (w *Rewrite) Discard() {
+	if w.done {
+		return
+	}
+	w.done = true
+	if w.out.remove() != nil {
+		w.log.mu.Lock()
+		defer w.log.mu.Unlock()
+		w.log.garbage = append(w.log.garbage, w.out)
+	}
+}
+
+// Note returns what SetNote was last given, in this process or before the checkpoint.
+func (l *Log) Note() []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.note
+}
+
+// SetNote keeps the cleaner's progress with the list of segments, so that no checkpoint
+// has one without the other. The log owns note from then on.
+func (l *Log) SetNote(note []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.note = note
+}
