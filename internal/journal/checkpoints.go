@@ -98,7 +98,7 @@ func (l *checkpointLog) open() error {
 	}
 	l.file = r.file
 	if r.size > l.end {
-		err = l.file.Truncate(l.end)
+		r.size, err = l.end, l.file.Truncate(l.end)
 	}
 	if err == nil {
 		err = r.rewrite(l.marked, l.end)

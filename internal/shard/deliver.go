@@ -8,22 +8,20 @@ import (
 	"github.com/oncelog/oncelog/internal/fault"
 )
 
-// waiter is a Completion for a caller that blocks.
-type waiter struct {
+type outcome struct {
 	reply any
 	err   error
-	done  chan struct{}
-	buf   []byte
 }
 
-const waiterBufferBytesMax = 64 << 10
+// waiter is a Completion for a caller that blocks. It is not pooled, since a channel
+// cannot be carried into or out of a testing/synctest bubble.
+type waiter chan outcome
 
-var waiters = sync.Pool{New: func() any { return &waiter{done: make(chan struct{}, 1)} }}
+func (w waiter) Complete(reply any, err error) { w <- outcome{reply, err} }
 
-func (w *waiter) Complete(reply any, err error) {
-	w.reply, w.err = reply, err
-	w.done <- struct{}{}
-}
+const pooledBytesMax = 1 << 20
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Deliver hands a message to a replica on this node, as its Mode says, and waits for
 // the reply. It calls commit after proposing.
@@ -41,31 +39,30 @@ func Deliver(ctx context.Context, r Replica, op Op, req any, commit func()) (any
 		return r.Machine().Serve(ctx, op.Code(), req)
 	}
 
-	w := waiters.Get().(*waiter)
-	var data []byte
-	var err error
+	w := make(waiter, 1)
 	if c, ok := req.(Compact); ok {
-		if data = c.AppendCompact(w.buf[:0]); cap(data) <= waiterBufferBytesMax {
-			w.buf = data
+		buf := buffers.Get().(*[]byte)
+		*buf = c.AppendCompact((*buf)[:0])
+		if r.Propose(ctx, op.Code(), *buf, nil, w); cap(*buf) <= pooledBytesMax {
+			buffers.Put(buf)
 		}
-	} else if data, err = Marshal(req); err != nil {
+	} else if data, err := Marshal(req); err == nil {
+		r.Propose(ctx, op.Code(), data, nil, w)
+	} else {
 		return nil, fmt.Errorf("encode %s: %w", op, err)
 	}
-	r.Propose(ctx, op.Code(), data, nil, w)
 	commit()
-	if len(w.done) > 0 { // A known outcome is worth more than an ended context.
-		<-w.done
-	} else {
-		select {
-		case <-w.done:
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%s may yet take effect: %w", op, ctx.Err())
-		}
+	select {
+	case o := <-w:
+		return o.reply, o.err
+	case <-ctx.Done():
 	}
-	reply, err := w.reply, w.err
-	w.reply, w.err = nil, nil
-	waiters.Put(w)
-	return reply, err
+	select {
+	case o := <-w: // A known outcome is worth more than an ended context.
+		return o.reply, o.err
+	default:
+		return nil, fmt.Errorf("%s may yet take effect: %w", op, ctx.Err())
+	}
 }
 
 // Complete gives done what Apply replied, which is an error for a refusal.
