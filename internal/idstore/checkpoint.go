@@ -54,6 +54,7 @@ func (s *Store) Checkpoint() (*shard.Checkpoint, error) {
 	} else {
 		s.freeze()
 	}
+	s.startSealing()
 	s.serial++
 	serial, layers := s.serial, slices.Clone(s.layers)
 	// Only a run that the last durable checkpoint lists is known to have a durable name.
@@ -103,8 +104,11 @@ func (s *Store) awaitSealed(layers []*layer) error {
 	defer s.mu.Unlock()
 	for _, l := range layers {
 		for l.run == nil {
+			if s.err != nil {
+				return s.err
+			}
 			if !s.sealing {
-				return errors.Join(s.err, errors.New("a table of IDs was not sealed"))
+				return fault.New(fault.DiskFull, "no room to write remembered IDs to %s; free some space", s.dir)
 			}
 			s.changed.Wait()
 		}
@@ -177,7 +181,8 @@ func (s *Store) load(st state) error {
 		} else if err != nil {
 			return err
 		}
-		s.layers = append(s.layers, &layer{run: r, listed: s.durable})
+		s.ordered++
+		s.layers = append(s.layers, &layer{run: r, order: s.ordered, listed: s.durable})
 		if r.crc != ref.CRC {
 			return r.damaged(0, errors.New("it is not the run that the checkpoint lists"))
 		}

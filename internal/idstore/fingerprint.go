@@ -117,6 +117,13 @@ func (p Prints) At(i, age int) Fingerprint {
 	return ReadFingerprint(p.Data[at : at+FingerprintBytes])
 }
 
+// AppendID adds ID i of other, which was made with the same keys, to p.
+func (p *Prints) AppendID(other Prints, i int) {
+	size := other.Width * FingerprintBytes
+	p.Generation, p.Width = other.Generation, other.Width
+	p.Data = append(p.Data, other.Data[i*size:(i+1)*size]...)
+}
+
 // AppendTo adds p's encoding to dst.
 func (p Prints) AppendTo(dst []byte) []byte {
 	dst = binary.LittleEndian.AppendUint32(dst, uint32(p.Generation))

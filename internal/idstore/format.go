@@ -129,6 +129,13 @@ func (h *header) stampIn(b []byte) stamp {
 	return h.first + stamp(offset-1)
 }
 
+// filter is a blocked Bloom filter.
+type filter []byte
+
+func (b filter) block(f Fingerprint) *[blockBytes]byte {
+	return (*[blockBytes]byte)(b[scale(f.Hi, len(b)/blockBytes)*blockBytes:])
+}
+
 // mask is the eight bits that a fingerprint sets in its filter block. It is the same
 // in every run, so a lookup works it out once.
 type mask struct{ a, b, c, d uint64 }
@@ -138,7 +145,13 @@ func maskOf(f Fingerprint) mask {
 	return mask{pair(f.Lo), pair(f.Lo >> 10), pair(f.Lo >> 20), pair(f.Lo >> 30)}
 }
 
-// in has no branch before its last, so a loop of calls waits for many cache misses at once.
+func (m *mask) set(block *[blockBytes]byte) {
+	le.PutUint64(block[0:], le.Uint64(block[0:])|m.a)
+	le.PutUint64(block[8:], le.Uint64(block[8:])|m.b)
+	le.PutUint64(block[16:], le.Uint64(block[16:])|m.c)
+	le.PutUint64(block[24:], le.Uint64(block[24:])|m.d)
+}
+
 func (m *mask) in(block *[blockBytes]byte) bool {
 	return m.a&^le.Uint64(block[0:])|m.b&^le.Uint64(block[8:])|m.c&^le.Uint64(block[16:])|m.d&^le.Uint64(block[24:]) == 0
 }

@@ -4,6 +4,8 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Verdict is what the store knows of one ID in a list.
@@ -27,12 +29,12 @@ type probe struct {
 	f     Fingerprint
 	mask  mask
 	found stamp
+	index int
 }
 
 // scratch is a lookup's working memory, pooled so that an idle store holds none.
 type scratch struct {
 	probes  [probesMax]probe
-	hits    [probesMax]uint16
 	bucket  []byte
 	firsts  []int32
 	touched stamp
@@ -43,18 +45,23 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 // Lookup returns a verdict for each ID of p, reusing buf's memory. It changes nothing.
 // One call for a long list costs much less than a call for each ID.
 func (s *Store) Lookup(p Prints, buf []Verdict) ([]Verdict, error) {
+	return s.LookupAt(p, 0, buf)
+}
+
+// LookupAt is Lookup as it would answer after Expire(mark), for a query outside Apply.
+func (s *Store) LookupAt(p Prints, mark shard.Time, buf []Verdict) ([]Verdict, error) {
 	verdicts := slices.Grow(buf[:0], p.Len())[:p.Len()]
 	clear(verdicts)
 	sc := scratches.Get().(*scratch)
 	defer scratches.Put(sc)
-	if err := s.lookup(p, verdicts, sc); err != nil {
+	if err := s.lookup(p, markOf(mark), verdicts, sc); err != nil {
 		return nil, err
 	}
 	sc.markRepeats(p, verdicts)
 	return verdicts, nil
 }
 
-func (s *Store) lookup(p Prints, verdicts []Verdict, sc *scratch) error {
+func (s *Store) lookup(p Prints, mark stamp, verdicts []Verdict, sc *scratch) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
@@ -68,14 +75,14 @@ func (s *Store) lookup(p Prints, verdicts []Verdict, sc *scratch) error {
 			probes := sc.probes[:min(probesMax, len(verdicts)-from)]
 			for i := range probes {
 				f := p.At(from+i, age)
-				probes[i] = probe{f: f, mask: maskOf(f)}
+				probes[i] = probe{f: f, mask: maskOf(f), index: from + i}
 			}
 			if err := s.probeLayers(probes, sc); err != nil {
 				return err
 			}
 			for i := range probes {
-				if probes[i].found > s.mark {
-					verdicts[from+i] = Seen
+				if probes[i].found > max(s.mark, mark) {
+					verdicts[probes[i].index] = Seen
 				}
 			}
 		}
@@ -87,19 +94,51 @@ func (s *Store) probeLayers(probes []probe, sc *scratch) error {
 	if s.active != nil {
 		s.active.probe(probes, sc)
 	}
+	passed := 0
+	if s.gate != nil {
+		passed = s.gate.sift(probes, sc)
+	}
 	for _, l := range slices.Backward(s.layers) {
-		if l.run == nil {
+		var err error
+		switch {
+		case l.run == nil:
 			l.table.probe(probes, sc)
-		} else if err := l.run.probe(probes, sc); err != nil {
+		case s.gate == nil || l.order > s.gate.through:
+			err = l.run.probe(probes, sc)
+		case passed > 0:
+			err = l.run.probe(probes[:passed], sc)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// touch brings the probes' blocks into the cache. Go has no prefetch, but in a loop
+// this short the processor waits for many misses at once.
+func (b filter) touch(probes []probe, sc *scratch) {
+	var touched byte
+	for i := range probes {
+		touched += b[scale(probes[i].f.Hi, len(b)/blockBytes)*blockBytes]
+	}
+	sc.touched = stamp(touched)
+}
+
+// sift moves the open probes that pass the filter to the front, and counts them.
+func (b filter) sift(probes []probe, sc *scratch) (passed int) {
+	b.touch(probes, sc)
+	for i := range probes {
+		if p := &probes[i]; p.mask.in(b.block(p.f)) && p.found == absent {
+			probes[passed], *p = *p, probes[passed]
+			passed++
+		}
+	}
+	return passed
+}
+
 func (t *table) probe(probes []probe, sc *scratch) {
-	// Go has no prefetch. This loop does that work: it has no branch to wait on.
-	var touched stamp
+	var touched stamp // as in filter.touch
 	for i := range probes {
 		home := scale(probes[i].f.Hi, t.homes)
 		touched += t.slots[home].at + t.slots[home+2].at
@@ -114,14 +153,9 @@ func (t *table) probe(probes []probe, sc *scratch) {
 
 func (r *run) probe(probes []probe, sc *scratch) (err error) {
 	defer r.catchFault(debug.SetPanicOnFault(true), &err)
-	hits := sc.hits[:0]
+	r.filter.touch(probes, sc)
 	for i := range probes {
-		if p := &probes[i]; p.mask.in(r.block(p.f)) {
-			hits = append(hits, uint16(i))
-		}
-	}
-	for _, i := range hits {
-		if p := &probes[i]; p.found == absent {
+		if p := &probes[i]; p.mask.in(r.filter.block(p.f)) && p.found == absent {
 			if p.found, err = r.get(p.f, &sc.bucket); err != nil {
 				return err
 			}

@@ -26,4 +26,15 @@ func mapFile(f *os.File, size, entriesAt int64) []byte {
 	return data
 }
 
-func unmapFile(data []byte) error { return unix.Munmap(data) }
+func unmap(data []byte) error { return unix.Munmap(data) }
+
+// allocate returns zeroed memory outside the Go heap, where the collector
+// would count it twice, or nil if there is none.
+func allocate(size int) []byte {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil
+	}
+	adviseHuge(memory)
+	return memory
+}

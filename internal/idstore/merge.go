@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// runsTarget is how many runs a store keeps. Each costs every lookup a cache miss,
-	// and having fewer costs more rewriting.
-	runsTarget = 12
+	// runsTarget is how many runs a store keeps. Each costs the lookup of a duplicate
+	// a cache miss, and having fewer costs more rewriting.
+	runsTarget = 16
 	// No merge makes a run of more than a runShare'th of the store, since its expired
 	// IDs keep their space until the last of them expires.
 	runShare  = 5
@@ -49,48 +49,8 @@ func pickMerge(sizes []int) (from, to int) {
 	return from, to
 }
 
-func (s *Store) nextMerge() (from, to int) {
-	if s.err != nil || s.closing.Load() {
-		return 0, 0
-	}
-	sizes := make([]int, len(s.layers)-s.frozen)
-	for i := range sizes {
-		sizes[i] = s.layers[i].run.entries
-	}
-	return pickMerge(sizes)
-}
-
-func (s *Store) startMerging() {
-	if from, to := s.nextMerge(); from < to && !s.merging {
-		s.merging = true
-		s.workers.Go(s.mergeAll)
-	}
-}
-
-// mergeAll merges until there is no need. Merging is only upkeep, so a failure such as a
-// full disk is left for the next seal to try again. Damage stops the store.
-func (s *Store) mergeAll() {
-	for again := true; again; {
-		select {
-		case s.pool.merges <- struct{}{}:
-			s.mu.Lock()
-			again = s.mergeOnce()
-			<-s.pool.merges
-		case <-s.stop:
-			s.mu.Lock()
-			again = false
-		}
-		s.merging = again
-		s.changed.Broadcast()
-		s.mu.Unlock()
-	}
-}
-
-func (s *Store) mergeOnce() (again bool) {
-	from, to := s.nextMerge()
-	if from == to {
-		return false
-	}
+// mergeLayers replaces layers[from:to] with one run, releasing s.mu meanwhile.
+func (s *Store) mergeLayers(from, to int) error {
 	inputs := slices.Clone(s.layers[from:to])
 	m := merge{store: s, mark: s.mark, oldest: from == 0}
 	var bound contents
@@ -107,19 +67,15 @@ func (s *Store) mergeOnce() (again bool) {
 	from = slices.Index(s.layers, inputs[0])
 	switch {
 	case err == nil && from >= 0:
-		s.retire(from, from+len(inputs), &layer{run: r})
+		s.retire(from, from+len(inputs), &layer{run: r, order: inputs[len(inputs)-1].order})
 		s.dropExpired()
 	case err == nil:
 		s.discard(&layer{run: r})
-	case from < 0 || errors.Is(err, errStopped):
-	case errors.Is(err, fault.Damaged):
-		s.err = err
-	default:
-		s.warn("could not merge runs of IDs", err)
-		return false
+	case from >= 0:
+		return err
 	}
 	s.sweep()
-	return true
+	return nil
 }
 
 // merge is the work of one merge, which runs without the store's lock.

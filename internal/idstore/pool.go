@@ -10,8 +10,8 @@ const (
 	BudgetBytesDefault = 32 << 20
 
 	slotsMax = 1 << 20
-	// mergesMax is how many merges a node runs at once. Others wait their turn.
-	mergesMax = 2
+	// turnsMax is how many stores of a node do each chore at once. Others wait their turn.
+	turnsMax = 2
 	// mappingsMax keeps well inside Linux's default vm.max_map_count. Runs past
 	// it are read through a file descriptor, with their filters on the heap.
 	mappingsMax = 16384
@@ -22,8 +22,9 @@ const (
 type Pool struct {
 	budgetBytes int64
 	slotsMax    int
-	merges      chan struct{}
+	turns       [chores]chan struct{}
 	mappings    atomic.Int64
+	gateBytes   atomic.Int64
 
 	mu          sync.Mutex
 	released    sync.Cond
@@ -40,7 +41,7 @@ func NewPool(budgetBytes int64) *Pool {
 	p := &Pool{
 		budgetBytes: max(budgetBytes, 4*slotsMin*slotBytes),
 		slotsMax:    slotsMin,
-		merges:      make(chan struct{}, mergesMax),
+		turns:       [chores]chan struct{}{make(chan struct{}, turnsMax), make(chan struct{}, turnsMax)},
 		holders:     map[*Store]struct{}{},
 	}
 	p.released.L = &p.mu
@@ -126,7 +127,7 @@ func (s *Store) makeRoom() error {
 			homes = 2 * s.active.homes
 		}
 		switch {
-		case homes > s.pool.slotsMax && s.frozen >= frozenMax:
+		case homes > s.pool.slotsMax && s.frozen >= frozenMax && s.sealing:
 			s.changed.Wait()
 		case homes > s.pool.slotsMax:
 			s.freeze()

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -48,7 +47,7 @@ func openRunFile(fs vfs.FS, path string) (_ runFile, err error) {
 }
 
 func (r *runFile) readAt(b []byte, pos int64) error {
-	if _, err := io.ReadFull(io.NewSectionReader(r.file, pos, int64(len(b))), b); err != nil {
+	if err := vfs.ReadFull(r.file, b, pos); err != nil {
 		return fmt.Errorf("read %s at byte %d: %w", r.path, pos, err)
 	}
 	return nil
@@ -74,7 +73,7 @@ type run struct {
 	seq       uint64
 	pool      *Pool
 	mapped    []byte // the whole file, or nil
-	filter    []byte
+	filter    filter
 	directory []byte
 }
 
@@ -129,10 +128,6 @@ func (r *run) catchFault(before bool, err *error) {
 	}
 }
 
-func (r *run) block(f Fingerprint) *[blockBytes]byte {
-	return (*[blockBytes]byte)(r.filter[scale(f.Hi, r.blocks)*blockBytes:])
-}
-
 // get searches f's bucket, after checking it. buf is scratch space.
 func (r *run) get(f Fingerprint, buf *[]byte) (stamp, error) {
 	bucket, from := scale(f.Hi, r.buckets), 0
@@ -167,7 +162,7 @@ func (r *run) get(f Fingerprint, buf *[]byte) (stamp, error) {
 // close releases the run's mapping or descriptor. Its header stays valid.
 func (r *run) close() (err error) {
 	if r.mapped != nil {
-		err = unmapFile(r.mapped)
+		err = unmap(r.mapped)
 		r.pool.mappings.Add(-1)
 	} else if r.file != nil {
 		err = r.file.Close()

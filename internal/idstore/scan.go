@@ -99,7 +99,7 @@ func CheckRun(fs vfs.FS, path string) (RunInfo, error) {
 			switch {
 			case entry > 0 && !previous.Less(s.f), scale(s.f.Hi, r.buckets) != sc.bucket-1:
 				return RunInfo{}, r.damaged(r.entryAt(entry), errors.New("an entry is out of order"))
-			case !m.in(r.block(s.f)):
+			case !m.in(r.filter.block(s.f)):
 				return RunInfo{}, r.damaged(r.entryAt(entry), errors.New("an entry is missing from the filter"))
 			case s.at == tombstone:
 				tombstones++

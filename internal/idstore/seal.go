@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // freeze hands the active table, if there is one, to the background to be sealed.
@@ -16,17 +18,23 @@ func (s *Store) freeze() {
 		s.dropActive()
 		return
 	}
-	s.layers = append(s.layers, &layer{table: s.active})
+	s.ordered++
+	s.layers = append(s.layers, &layer{table: s.active, order: s.ordered, chargedBytes: s.active.bytes()})
 	s.frozen++
 	s.active, s.slots = nil, 0
 	s.pool.froze(s)
-	if !s.sealing {
+	s.startSealing()
+}
+
+func (s *Store) startSealing() {
+	if s.frozen > 0 && !s.sealing {
 		s.sealing = true
 		s.workers.Go(s.sealAll)
 	}
 }
 
 // sealAll writes out frozen tables, oldest first, until there are none.
+// After a full disk, the next freeze or checkpoint tries again.
 func (s *Store) sealAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,22 +51,30 @@ func (s *Store) sealAll() {
 			return nil
 		})
 		if err != nil {
-			s.err = err
+			if !vfs.IsNoSpace(err) {
+				s.err = err
+			}
 			break
 		}
 		l.table, l.run = nil, r
 		s.frozen--
-		s.pool.releaseFrozen(t.bytes())
+		s.release(l)
 		s.dropExpired()
-		s.startMerging()
+		s.startUpkeep()
 		s.changed.Broadcast()
 	}
-	// A store that has failed or is closing must not keep others waiting for its memory.
+	// A store that cannot seal must not keep others waiting for its memory. On a full
+	// disk the tables stay, outside the budget: the journal's cap bounds them.
 	for _, l := range s.layers[len(s.layers)-s.frozen:] {
-		s.pool.releaseFrozen(l.table.bytes())
+		s.release(l)
 	}
 	s.sealing = false
 	s.changed.Broadcast()
+}
+
+func (s *Store) release(l *layer) {
+	s.pool.releaseFrozen(l.chargedBytes)
+	l.chargedBytes = 0
 }
 
 // createRun writes and opens a new run, releasing s.mu meanwhile.
@@ -89,6 +105,7 @@ func (s *Store) expired(mark stamp) int {
 func (s *Store) dropExpired() {
 	if n := s.expired(s.mark); n > 0 {
 		s.retire(0, n, nil)
+		s.shrinkGate()
 	}
 	if len(s.layers) == 0 && s.active != nil && s.active.last <= s.mark {
 		s.dropActive()
@@ -156,10 +173,11 @@ func (s *Store) stopWork() {
 // reset empties the store in memory, after stopWork.
 func (s *Store) reset() error {
 	var errs []error
-	for _, l := range s.layers[:len(s.layers)-s.frozen] {
+	for _, l := range s.sealed() {
 		errs = append(errs, l.run.close())
 	}
 	s.dropActive()
+	s.setGate(nil)
 	s.layers, s.frozen, s.garbage, s.used = nil, 0, nil, nil
 	s.mark, s.newest, s.err = 0, 0, nil
 	return errors.Join(errs...)

@@ -37,9 +37,11 @@ func (s stamp) time() shard.Time { return shard.Time(int64(s) * int64(time.Milli
 
 // layer is a frozen table or, once that is sealed, a run.
 type layer struct {
-	table  *table
-	run    *run
-	listed uint64 // the last checkpoint that lists it
+	table        *table
+	run          *run
+	chargedBytes int64  // what the pool counts for the table
+	order        uint64 // rises with each layer, and never repeats
+	listed       uint64 // the last checkpoint that lists it
 }
 
 // Store is one shard's remembered IDs. Lookup, Stats and Due may run beside any other
@@ -66,10 +68,12 @@ type Store struct {
 	slots   int                  // the size that the next table starts at
 	layers  []*layer             // oldest first; the last frozen are tables
 	frozen  int
+	gate    *gate    // nil in a small store
 	garbage []*layer // replaced or expired, with their files still there
 	nextRun uint64
+	ordered uint64 // the last order given
 	sealing bool
-	merging bool
+	tending [chores]bool
 	serial  uint64 // of the last checkpoint begun
 	durable uint64 // of the last checkpoint known to be durable
 }
@@ -199,8 +203,10 @@ func (s *Store) Clear() error {
 	if s.err != nil {
 		return s.err
 	}
-	s.retire(0, len(s.layers), nil)
+	s.retire(0, len(s.layers)-s.frozen, nil)
+	s.layers, s.frozen = nil, 0 // Any tables left are those that a full disk kept from being sealed.
 	s.dropActive()
+	s.setGate(nil)
 	s.used = nil
 	return nil
 }
@@ -213,7 +219,7 @@ type Stats struct {
 	// DiskBytes includes GarbageBytes, which the next checkpoint frees.
 	DiskBytes    int64 `cbor:"3,keyasint,omitempty"`
 	GarbageBytes int64 `cbor:"4,keyasint,omitempty"`
-	// MemoryBytes is on the heap. MappedBytes is filters in the page cache.
+	// MemoryBytes is tables and filters in anonymous memory. MappedBytes is filters in the page cache.
 	MemoryBytes int64 `cbor:"5,keyasint,omitempty"`
 	MappedBytes int64 `cbor:"6,keyasint,omitempty"`
 	// Oldest is no later than the oldest unexpired ID's commit time; zero with no IDs.
@@ -273,6 +279,9 @@ func (s *Store) Stats() Stats {
 	}
 	if s.active != nil {
 		countTable(s.active)
+	}
+	if s.gate != nil {
+		st.MemoryBytes += int64(len(s.gate.filter))
 	}
 	for _, l := range s.garbage {
 		st.GarbageBytes += l.run.size()

@@ -1,0 +1,5 @@
+//go:build unix && !linux
+
+package idstore
+
+func adviseHuge([]byte) {}
