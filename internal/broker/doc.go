@@ -1,0 +1,11 @@
+// Package broker holds the operations that every protocol and the library share. It
+// authorizes a call, finds the shard that decides it, and sends it there. The rules
+// themselves live in the shards.
+//
+// An operation takes a context first, which carries the caller (see package acl). It reaches
+// shards through the router, so it works on any node of a cluster. Only Leading and
+// Following hand out this node's own replica, for Kafka's hot paths.
+//
+// One reconciler makes the node's shards match the metadata. Its mutex is held across calls
+// to the driver, so nothing that a shard calls back into may take it.
+package broker

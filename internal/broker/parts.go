@@ -1,0 +1,53 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/oncelog/oncelog/internal/idstore"
+	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/segment"
+	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// parts is what a node's shards share.
+type parts struct {
+	kinds    map[shard.Kind]shard.Factory
+	process  partition.Process
+	segments *segment.Pool
+	ids      *idstore.Pool
+}
+
+// assemble makes the shared parts, and returns the factory for each kind of shard.
+// The driver does not exist yet.
+func (b *Broker) assemble() map[shard.Kind]shard.Factory {
+	s := b.cfg.Settings
+	b.process = partition.Process{Node: b.NodeID(), Run: newToken()}
+	b.segments = segment.NewPool(segment.PoolOptions{OpenFilesMax: s.OpenFilesMax, BufferBytesMax: int(s.SegmentBufferBytes), Log: b.log})
+	b.closers = append(b.closers, func() error { b.segments.Close(); return nil })
+	b.ids = idstore.NewPool(s.IDMemoryBytes)
+
+	return map[shard.Kind]shard.Factory{
+		shard.KindMeta:      b.meta.Factory,
+		shard.KindPartition: partition.Factory(b.partitionOptions()),
+	}
+}
+
+func (b *Broker) partitionOptions() *partition.Options {
+	return &partition.Options{
+		Segments:   b.segments,
+		IDs:        b.ids,
+		Process:    b.process,
+		Now:        b.now,
+		Checkpoint: func(ctx context.Context, id shard.ID) error { return b.driver.Checkpoint(ctx, id) },
+		Dispatch:   func() { b.driver.Commit() },
+	}
+}
+
+// startWork starts the background work, once the driver is open.
+func (b *Broker) startWork() {
+	b.every(settings.Millis(b.cfg.Settings.RetentionCheckIntervalMs), "retention", b.maintain)
+}
+
+// SegmentStats describes the files and buffers that the node's partitions share.
+func (b *Broker) SegmentStats() segment.PoolStats { return b.segments.Stats() }

@@ -1,0 +1,227 @@
+package broker
+
+import (
+	"container/heap"
+	"context"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/record"
+)
+
+const (
+	// readerBytes is shared among a reader's partitions, each getting between the two bounds.
+	readerBytes  = 16 << 20
+	spanBytesMin = 4 << 10
+	spanBytesMax = 256 << 10
+
+	mergedRecordsMax = 1024
+	// followWait is how long one wait at the end lasts. Rights are checked again after each.
+	followWait = 30 * time.Second
+)
+
+// Batches yields the selected records, which the caller then owns, in offset order within
+// each partition. Records that were there at Select come first, interleaved by time. An
+// error is the last thing yielded. A Reader is read once.
+func (r *Reader) Batches(ctx context.Context) iter.Seq2[[]record.Record, error] {
+	return func(yield func([]record.Record, error) bool) {
+		wanted := true
+		emit := func(records []record.Record) bool {
+			wanted = len(records) == 0 || yield(records, nil)
+			return wanted
+		}
+		err := r.merge(ctx, r.spans, emit)
+		if err == nil && wanted && r.sel.Follow {
+			err = r.follow(ctx, emit)
+		}
+		if err != nil && wanted {
+			yield(nil, err)
+		}
+	}
+}
+
+// ownCopy returns this node's replica if it should answer reads: a read-only node exists to.
+func (b *Broker) ownCopy(ctx context.Context, p Partition) *partition.Partition {
+	if self := b.View().Nodes[b.NodeID()]; self == nil || !self.ReadOnly {
+		return nil
+	}
+	machine, _, _ := b.Following(ctx, acl.Read, p)
+	return machine
+}
+
+func (r *Reader) locate(ctx context.Context, p Partition, pos record.Position) (*partition.Location, error) {
+	return r.b.Locate(ctx, p, pos, r.sel.Uncommitted)
+}
+
+// fetch reads on in a span, stopping before to, and returns what the selection wants of it.
+func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duration) ([]record.Record, error) {
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	req := &partition.ReadRequest{
+		From: s.next, To: to, Wait: wait, Uncommitted: r.sel.Uncommitted, SkipDeleted: s.fromStart,
+		MaxBytes: min(max(readerBytes/len(r.spans), spanBytesMin), spanBytesMax),
+	}
+	var reply *partition.ReadReply
+	var err error
+	if own := r.b.ownCopy(ctx, s.p); own != nil && own.Ends().End(!req.Uncommitted) >= max(s.next, s.end) {
+		reply, err = own.Read(ctx, req)
+		err = s.p.explain(r.b, err)
+	} else {
+		reply, err = ask(ctx, r.b, acl.Read, s.p, partition.Read, req)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if wait == 0 && reply.Next <= s.next {
+		reply.Next = to // Nothing lies between, or the read would have moved.
+	}
+	s.next = max(s.next, reply.Next)
+	s.fromStart = s.fromStart && len(reply.Records) == 0
+	return r.filter(s, reply.Records), nil
+}
+
+// fill buffers a span's next records, unless it has reached its end.
+func (r *Reader) fill(ctx context.Context, s *span) (err error) {
+	for len(s.buffered) == 0 && s.next < s.end && err == nil {
+		s.buffered, err = r.fetch(ctx, s, s.end, 0)
+	}
+	return err
+}
+
+// merge emits what the spans held at Select, oldest first, until emit returns false.
+func (r *Reader) merge(ctx context.Context, spans []*span, emit func([]record.Record) bool) error {
+	if err := forEach(ctx, spans, func(ctx context.Context, _ int, s *span) error { return r.fill(ctx, s) }); err != nil {
+		return err
+	}
+	var h byTime
+	for _, s := range spans {
+		if len(s.buffered) > 0 {
+			h = append(h, s)
+		}
+	}
+	heap.Init(&h)
+	for len(h) > 0 {
+		out, s := h.take()
+		if !emit(out) {
+			return nil
+		}
+		if err := r.fill(ctx, s); err != nil {
+			return err
+		}
+		if len(s.buffered) == 0 {
+			heap.Pop(&h)
+		} else {
+			heap.Fix(&h, 0)
+		}
+	}
+	return nil
+}
+
+// byTime orders spans by their first buffered record.
+type byTime []*span
+
+// take removes the oldest records, until a span runs dry or a batch is full. The span that
+// it took from last is still at the top.
+func (h *byTime) take() (out []record.Record, last *span) {
+	if last = (*h)[0]; len(*h) == 1 {
+		out, last.buffered = last.buffered, nil
+		return out, last
+	}
+	for {
+		last = (*h)[0]
+		out, last.buffered = append(out, last.buffered[0]), last.buffered[1:]
+		if len(last.buffered) == 0 || len(out) == mergedRecordsMax {
+			return out, last
+		}
+		heap.Fix(h, 0)
+	}
+}
+
+func (h *byTime) Len() int      { return len(*h) }
+func (h *byTime) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
+func (h *byTime) Push(s any)    { *h = append(*h, s.(*span)) }
+
+func (h *byTime) Less(i, j int) bool {
+	a, b := (*h)[i], (*h)[j]
+	if order := a.buffered[0].Time.Compare(b.buffered[0].Time); order != 0 {
+		return order < 0
+	}
+	return a.p.Index < b.p.Index
+}
+
+func (h *byTime) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
+
+// tail emits a span's records as they arrive, until its end or until emit returns false.
+func (r *Reader) tail(ctx context.Context, s *span, emit func([]record.Record) bool) error {
+	for s.to == unbounded || s.next < s.to {
+		records, err := r.fetch(ctx, s, s.to, followWait)
+		if err != nil || !emit(records) {
+			return err
+		}
+	}
+	return nil
+}
+
+// follow tails every span, and for a reader of a whole topic the partitions added later too.
+func (r *Reader) follow(ctx context.Context, emit func([]record.Record) bool) error {
+	grows := r.sel.Partitions == nil && r.sel.To.Kind == record.PositionUnset
+	if len(r.spans) == 1 && !grows {
+		return r.tail(ctx, r.spans[0], emit)
+	}
+	var tails sync.WaitGroup
+	defer tails.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	batches, ended, running := make(chan []record.Record), make(chan error), 0
+	start := func(s *span) {
+		running++
+		tails.Go(func() {
+			err := r.tail(ctx, s, func(records []record.Record) bool { return send(ctx, batches, records) })
+			send(ctx, ended, err)
+		})
+	}
+	for _, s := range r.spans {
+		start(s)
+	}
+	for known := len(r.topic.Partitions); running > 0; {
+		v := r.b.View()
+		if t, err := v.TopicByID(r.topic.ID); err == nil && grows && len(t.Partitions) > known {
+			for _, p := range PartitionsOf(t)[known:] {
+				start(&span{p: p, to: unbounded, fromStart: true})
+			}
+			known = len(t.Partitions)
+		}
+		select {
+		case records := <-batches:
+			if !emit(records) {
+				return nil
+			}
+		case err := <-ended:
+			if running--; err != nil {
+				return err
+			}
+		case <-v.Superseded():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func send[T any](ctx context.Context, to chan<- T, v T) bool {
+	select {
+	case to <- v:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
