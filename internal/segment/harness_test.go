@@ -56,7 +56,7 @@ var tiny = PoolOptions{MarkInterval: 150, OpenFilesMax: 2, BufferBytesMax: 2048,
 func (h *harness) open(fs *vfs.Mem, opts PoolOptions) error {
 	pool := NewPool(opts)
 	log := New(fs, dir, pool)
-	h.t.Cleanup(func() { _ = log.Close(); pool.Close() })
+	h.t.Cleanup(func() { _, _ = log.Close(), pool.Close() })
 	h.fs, h.pool, h.log, h.model = fs, pool, log, h.saved.clone()
 	log.SetLimits(2000, 0)
 	return log.Restore(h.savedState)

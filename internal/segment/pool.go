@@ -93,7 +93,7 @@ func (p *Pool) Stats() PoolStats {
 }
 
 // Close waits for background work. Close the logs first.
-func (p *Pool) Close() {
+func (p *Pool) Close() error {
 	p.mu.Lock()
 	p.closed = true
 	if p.sweep != nil && p.sweep.Stop() {
@@ -101,6 +101,7 @@ func (p *Pool) Close() {
 	}
 	p.mu.Unlock()
 	p.background.Wait()
+	return nil
 }
 
 // flushLater has l's buffer written within FlushAfter.

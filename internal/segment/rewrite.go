@@ -33,9 +33,14 @@ func (l *Log) Rewrite(inputs []Info) (*Rewrite, error) {
 	}
 	l.generation++
 	out := l.newSegment(newMeta(inputs[0].Base, l.generation, l.pool.opts.MarkInterval))
-	out.FirstAppend, out.LastAppend = inputs[0].FirstAppend, inputs[len(inputs)-1].LastAppend
-	return &Rewrite{log: l, inputs: inputs, out: out}, nil
+	return &Rewrite{log: l, inputs: slices.Clone(inputs), out: out}, nil
 }
+
+// Extend adds the segment that follows the inputs to them.
+func (w *Rewrite) Extend(next Info) { w.inputs = append(w.inputs, next) }
+
+// Size is the bytes appended so far.
+func (w *Rewrite) Size() int64 { return w.out.End.Pos }
 
 // indexOf returns where the run of sealed segments starts.
 func (l *Log) indexOf(run []Info) (int, error) {
@@ -90,6 +95,7 @@ func (w *Rewrite) Commit() (saved int64, err error) {
 	if err := w.flush(); err != nil {
 		return 0, err
 	}
+	w.out.FirstAppend, w.out.LastAppend = w.inputs[0].FirstAppend, w.inputs[len(w.inputs)-1].LastAppend
 	var with []*segment
 	if w.out.End.Pos > 0 {
 		with = append(with, w.out)
