@@ -65,8 +65,13 @@ type Share struct {
 // one partition, a different one for each call. If pinned is set, a record whose Partition
 // is not AnyPartition goes there.
 func (b *Broker) Split(t *meta.Topic, records []record.Record, pinned bool) ([]Share, error) {
+	return b.split(t, records, pinned, uint64(b.rotation.Add(1)))
+}
+
+// split is Split, with the number that chooses the partition for records that may go anywhere.
+func (b *Broker) split(t *meta.Topic, records []record.Record, pinned bool, turn uint64) ([]Share, error) {
 	count := int32(len(t.Partitions))
-	spare := int32(b.rotation.Add(1) % uint32(count))
+	spare := int32(turn % uint64(count))
 	config := partitionConfig(b.View(), t)
 	var shares []Share
 	shareOf := map[int32]int{}
@@ -109,21 +114,38 @@ func (b *Broker) Split(t *meta.Topic, records []record.Record, pinned bool) ([]S
 // AppendRouted is Split and then Append to each partition. Each partition stores all of its
 // share or none, so an error that is not about a record may leave some shares stored.
 func (b *Broker) AppendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool) ([]record.Result, error) {
+	return b.appendRouted(ctx, t, records, pinned, partition.Session{})
+}
+
+// AppendRoutedOnce is AppendRouted under a session. While the topic keeps its number of
+// partitions, a repeat stores only the shares that are missing.
+func (b *Broker) AppendRoutedOnce(ctx context.Context, t *meta.Topic, records []record.Record, session partition.Session) ([]record.Result, error) {
+	return b.appendRouted(ctx, t, records, false, session)
+}
+
+func (b *Broker) appendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool, session partition.Session) ([]record.Result, error) {
 	if err := b.Authorize(ctx, acl.Write, acl.Topic(t.Name)); err != nil {
 		return nil, err
 	}
-	shares, err := b.Split(t, records, pinned)
+	turn := session.ID>>1 + uint64(session.Sequence)
+	if session.ID == 0 {
+		turn = uint64(b.rotation.Add(1))
+	}
+	shares, err := b.split(t, records, pinned, turn)
 	if err != nil {
 		return nil, err
 	}
 	results := make([]record.Result, len(records))
 	stored := make([]bool, len(shares))
 	err = forEach(ctx, shares, func(ctx context.Context, s int, share Share) error {
-		got, err := b.Append(ctx, share.Partition, &partition.AppendRequest{Records: share.Records})
+		got, err := b.Append(ctx, share.Partition, &partition.AppendRequest{Records: share.Records, Session: session})
 		for j, result := range got {
 			results[share.Indexes[j]] = result
 		}
 		stored[s] = err == nil
+		if err != nil && len(shares) > 1 {
+			return fmt.Errorf("among the records for partition %d: %w", share.Partition.Index, err)
+		}
 		return err
 	})
 	if err == nil {

@@ -14,6 +14,8 @@ import (
 
 	"connectrpc.com/connect"
 
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/wire"
 )
@@ -45,6 +47,8 @@ type Conn struct {
 	current   atomic.Uint32 // modulo len(servers)
 	reached   atomic.Bool   // a server has answered at least once
 	transport *http.Transport
+	records   oncelogv1connect.RecordServiceClient
+	sessions  chan *oncelogv1.Session // the idle ones
 	closed    context.Context
 	close     context.CancelFunc
 }
@@ -76,6 +80,7 @@ func New(config Config) (*Conn, error) {
 		c.servers = append(c.servers, server)
 	}
 	c.closed, c.close = context.WithCancel(context.Background())
+	c.records, c.sessions = Stub(c, oncelogv1connect.NewRecordServiceClient), make(chan *oncelogv1.Session, idleSessionsMax)
 	return c, nil
 }
 
@@ -155,3 +160,6 @@ func (c *Conn) addressed(req *http.Request, server *url.URL) *http.Request {
 	}
 	return req
 }
+
+// Reached reports whether any server has answered yet.
+func (c *Conn) Reached() bool { return c.reached.Load() }

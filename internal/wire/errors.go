@@ -45,8 +45,7 @@ func Error(err error) error {
 		return err
 	}
 	code := fault.CodeOf(err)
-	// A status is a protobuf string, and messages quote users' bytes.
-	status := connect.NewError(statusOfClass[code.Class()], errors.New(strings.ToValidUTF8(err.Error(), "\uFFFD")))
+	status := connect.NewError(statusOfClass[code.Class()], errors.New(Text(err.Error())))
 	status.Meta().Set(ErrorHeader, string(code))
 	return status
 }
@@ -62,3 +61,6 @@ func Fault(status *connect.Error) *fault.Error {
 	}
 	return &fault.Error{Code: code, Message: status.Message()}
 }
+
+// Text makes s fit for a protobuf string. Names that came from Kafka clients may be any bytes.
+func Text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }

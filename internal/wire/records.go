@@ -89,3 +89,23 @@ func ToTime(m *timestamppb.Timestamp) time.Time {
 	}
 	return m.AsTime()
 }
+
+// Size is at least the bytes that a record takes in a message.
+func Size(r *record.Record) int {
+	const recordOverhead, headerOverhead = 64, 16
+	size := recordOverhead + len(r.Key) + len(r.Value) + len(r.ID)
+	for _, h := range r.Headers {
+		size += headerOverhead + len(h.Key) + len(h.Value)
+	}
+	return size
+}
+
+// Fitting returns how many of records fit in a message of bytesMax. The first always does.
+func Fitting(records []record.Record, bytesMax int) int {
+	for i := range records {
+		if bytesMax -= Size(&records[i]); bytesMax < 0 && i > 0 {
+			return i
+		}
+	}
+	return len(records)
+}

@@ -183,8 +183,13 @@ type AppendRequest struct {
 	ExpectedOffset *int64 `protobuf:"varint,4,opt,name=expected_offset,json=expectedOffset,proto3,oneof" json:"expected_offset,omitempty"`
 	// The token given to OpenWriter. Needs a partition.
 	Writer uint64 `protobuf:"varint,5,opt,name=writer,proto3" json:"writer,omitempty"`
-	// Makes the request safe to retry. Needs a partition.
-	Session       *Session `protobuf:"bytes,6,opt,name=session,proto3" json:"session,omitempty"`
+	// Makes the request safe to retry.
+	Session *Session `protobuf:"bytes,6,opt,name=session,proto3" json:"session,omitempty"`
+	// Refuse unless the topic has this many partitions. Set it in a retry without a
+	// partition, whose records must go where they went before. Zero: any number.
+	ExpectedPartitions int32 `protobuf:"varint,7,opt,name=expected_partitions,json=expectedPartitions,proto3" json:"expected_partitions,omitempty"`
+	// Empty: the topic is created if it is missing and the server allows that.
+	TopicId       string `protobuf:"bytes,8,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,7 +266,21 @@ func (x *AppendRequest) GetSession() *Session {
 	return nil
 }
 
-// Session numbers the appends of one producer to one partition. Sending one of the
+func (x *AppendRequest) GetExpectedPartitions() int32 {
+	if x != nil {
+		return x.ExpectedPartitions
+	}
+	return 0
+}
+
+func (x *AppendRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+// Session numbers the appends of one producer. Sending one of the
 // last five again stores nothing and gives the same answer.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -317,14 +336,16 @@ func (x *Session) GetSequence() int64 {
 	return 0
 }
 
-// AppendResponse has one entry in each list for each record, in order.
+// AppendResponse has an entry in both lists for each record, in order.
 type AppendResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Partitions []int32                `protobuf:"varint,1,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
 	// -1 marks a duplicate, which was not stored again.
-	Offsets       []int64 `protobuf:"zigzag64,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Offsets []int64 `protobuf:"zigzag64,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// How many partitions the topic has.
+	TopicPartitions int32 `protobuf:"varint,3,opt,name=topic_partitions,json=topicPartitions,proto3" json:"topic_partitions,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *AppendResponse) Reset() {
@@ -371,6 +392,13 @@ func (x *AppendResponse) GetOffsets() []int64 {
 	return nil
 }
 
+func (x *AppendResponse) GetTopicPartitions() int32 {
+	if x != nil {
+		return x.TopicPartitions
+	}
+	return 0
+}
+
 type ReadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -392,6 +420,7 @@ type ReadRequest struct {
 	Resume map[int32]int64 `protobuf:"bytes,9,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The ends map of that stream.
 	Ends          map[int32]int64 `protobuf:"bytes,10,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	TopicId       string          `protobuf:"bytes,11,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -496,6 +525,13 @@ func (x *ReadRequest) GetEnds() map[int32]int64 {
 	return nil
 }
 
+func (x *ReadRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 type ReadResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Records []*Record              `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
@@ -503,7 +539,9 @@ type ReadResponse struct {
 	// broken stream, move each past the last record received and send it in the request.
 	Resume map[int32]int64 `protobuf:"bytes,2,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// In the first response: the offset at which reading stops, for partitions that have one.
-	Ends          map[int32]int64 `protobuf:"bytes,3,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Ends map[int32]int64 `protobuf:"bytes,3,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// In the first response.
+	TopicId       string `protobuf:"bytes,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -559,10 +597,18 @@ func (x *ReadResponse) GetEnds() map[int32]int64 {
 	return nil
 }
 
+func (x *ReadResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 type GetOffsetsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	TopicId       string                 `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -609,6 +655,13 @@ func (x *GetOffsetsRequest) GetPartition() int32 {
 		return x.Partition
 	}
 	return 0
+}
+
+func (x *GetOffsetsRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 type GetOffsetsResponse struct {
@@ -675,7 +728,8 @@ type OpenWriterRequest struct {
 	// How long the writer fences others after its last append or renewal. Zero: 30 seconds.
 	LeaseMs int64 `protobuf:"varint,5,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
 	// Fence the present holder, instead of failing if there is one.
-	TakeOver      bool `protobuf:"varint,6,opt,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
+	TakeOver      bool   `protobuf:"varint,6,opt,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
+	TopicId       string `protobuf:"bytes,7,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -752,6 +806,13 @@ func (x *OpenWriterRequest) GetTakeOver() bool {
 	return false
 }
 
+func (x *OpenWriterRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 type OpenWriterResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -793,6 +854,7 @@ type RenewWriterRequest struct {
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	Writer        uint64                 `protobuf:"varint,3,opt,name=writer,proto3" json:"writer,omitempty"`
+	TopicId       string                 `protobuf:"bytes,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -848,6 +910,13 @@ func (x *RenewWriterRequest) GetWriter() uint64 {
 	return 0
 }
 
+func (x *RenewWriterRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 type RenewWriterResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -889,6 +958,7 @@ type ReleaseWriterRequest struct {
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
 	Writer        uint64                 `protobuf:"varint,3,opt,name=writer,proto3" json:"writer,omitempty"`
+	TopicId       string                 `protobuf:"bytes,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -942,6 +1012,13 @@ func (x *ReleaseWriterRequest) GetWriter() uint64 {
 		return x.Writer
 	}
 	return 0
+}
+
+func (x *ReleaseWriterRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 type ReleaseWriterResponse struct {
@@ -999,25 +1076,28 @@ const file_oncelog_v1_records_proto_rawDesc = "" +
 	"\x06Header\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x19\n" +
 	"\x05value\x18\x02 \x01(\fH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"\x8d\x02\n" +
+	"\x06_value\"\xd9\x02\n" +
 	"\rAppendRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12,\n" +
 	"\arecords\x18\x03 \x03(\v2\x12.oncelog.v1.RecordR\arecords\x12,\n" +
 	"\x0fexpected_offset\x18\x04 \x01(\x03H\x01R\x0eexpectedOffset\x88\x01\x01\x12\x16\n" +
 	"\x06writer\x18\x05 \x01(\x04R\x06writer\x12-\n" +
-	"\asession\x18\x06 \x01(\v2\x13.oncelog.v1.SessionR\asessionB\f\n" +
+	"\asession\x18\x06 \x01(\v2\x13.oncelog.v1.SessionR\asession\x12/\n" +
+	"\x13expected_partitions\x18\a \x01(\x05R\x12expectedPartitions\x12\x19\n" +
+	"\btopic_id\x18\b \x01(\tR\atopicIdB\f\n" +
 	"\n" +
 	"_partitionB\x12\n" +
 	"\x10_expected_offset\"5\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x03R\bsequence\"J\n" +
+	"\bsequence\x18\x02 \x01(\x03R\bsequence\"u\n" +
 	"\x0eAppendResponse\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\x05R\n" +
 	"partitions\x12\x18\n" +
-	"\aoffsets\x18\x02 \x03(\x12R\aoffsets\"\xcd\x03\n" +
+	"\aoffsets\x18\x02 \x03(\x12R\aoffsets\x12)\n" +
+	"\x10topic_partitions\x18\x03 \x01(\x05R\x0ftopicPartitions\"\xe8\x03\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x12\n" +
@@ -1029,7 +1109,8 @@ const file_oncelog_v1_records_proto_rawDesc = "" +
 	"\vuncommitted\x18\b \x01(\bR\vuncommitted\x12;\n" +
 	"\x06resume\x18\t \x03(\v2#.oncelog.v1.ReadRequest.ResumeEntryR\x06resume\x125\n" +
 	"\x04ends\x18\n" +
-	" \x03(\v2!.oncelog.v1.ReadRequest.EndsEntryR\x04ends\x1a9\n" +
+	" \x03(\v2!.oncelog.v1.ReadRequest.EndsEntryR\x04ends\x12\x19\n" +
+	"\btopic_id\x18\v \x01(\tR\atopicId\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
@@ -1038,40 +1119,45 @@ const file_oncelog_v1_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\f\n" +
 	"\n" +
 	"_partitionB\x06\n" +
-	"\x04_key\"\xa6\x02\n" +
+	"\x04_key\"\xc1\x02\n" +
 	"\fReadResponse\x12,\n" +
 	"\arecords\x18\x01 \x03(\v2\x12.oncelog.v1.RecordR\arecords\x12<\n" +
 	"\x06resume\x18\x02 \x03(\v2$.oncelog.v1.ReadResponse.ResumeEntryR\x06resume\x126\n" +
-	"\x04ends\x18\x03 \x03(\v2\".oncelog.v1.ReadResponse.EndsEntryR\x04ends\x1a9\n" +
+	"\x04ends\x18\x03 \x03(\v2\".oncelog.v1.ReadResponse.EndsEntryR\x04ends\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\tR\atopicId\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
 	"\tEndsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"G\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"b\n" +
 	"\x11GetOffsetsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\"<\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\"<\n" +
 	"\x12GetOffsetsResponse\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"\xad\x01\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"\xc8\x01\n" +
 	"\x11OpenWriterRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06writer\x18\x03 \x01(\x04R\x06writer\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x19\n" +
 	"\blease_ms\x18\x05 \x01(\x03R\aleaseMs\x12\x1b\n" +
-	"\ttake_over\x18\x06 \x01(\bR\btakeOver\"\x14\n" +
-	"\x12OpenWriterResponse\"`\n" +
+	"\ttake_over\x18\x06 \x01(\bR\btakeOver\x12\x19\n" +
+	"\btopic_id\x18\a \x01(\tR\atopicId\"\x14\n" +
+	"\x12OpenWriterResponse\"{\n" +
 	"\x12RenewWriterRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06writer\x18\x03 \x01(\x04R\x06writer\"\x15\n" +
-	"\x13RenewWriterResponse\"b\n" +
+	"\x06writer\x18\x03 \x01(\x04R\x06writer\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\tR\atopicId\"\x15\n" +
+	"\x13RenewWriterResponse\"}\n" +
 	"\x14ReleaseWriterRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06writer\x18\x03 \x01(\x04R\x06writer\"\x17\n" +
+	"\x06writer\x18\x03 \x01(\x04R\x06writer\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\tR\atopicId\"\x17\n" +
 	"\x15ReleaseWriterResponse2\xcd\x03\n" +
 	"\rRecordService\x12?\n" +
 	"\x06Append\x12\x19.oncelog.v1.AppendRequest\x1a\x1a.oncelog.v1.AppendResponse\x12;\n" +

@@ -109,11 +109,9 @@ type Partition struct {
 	// The size of its segments.
 	Bytes int64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// Zero while there is none.
-	Leader   int32   `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
-	Replicas []int32 `protobuf:"varint,6,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
-	InSync   []int32 `protobuf:"varint,7,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
-	// Why start, end and bytes are unknown, if they are.
-	Error         string `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
+	Leader        int32   `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
+	Replicas      []int32 `protobuf:"varint,6,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	InSync        []int32 `protobuf:"varint,7,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,13 +193,6 @@ func (x *Partition) GetInSync() []int32 {
 		return x.InSync
 	}
 	return nil
-}
-
-func (x *Partition) GetError() string {
-	if x != nil {
-		return x.Error
-	}
-	return ""
 }
 
 type CreateTopicRequest struct {
@@ -401,8 +392,11 @@ func (x *ListTopicsResponse) GetTopics() []*Topic {
 type DescribeTopicRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Leave out the partitions, which takes no call to their leaders.
-	Brief         bool `protobuf:"varint,2,opt,name=brief,proto3" json:"brief,omitempty"`
+	// Also describe each partition, which takes a call to its leader.
+	WithPartitions bool `protobuf:"varint,2,opt,name=with_partitions,json=withPartitions,proto3" json:"with_partitions,omitempty"`
+	// Also give every setting.
+	WithSettings  bool   `protobuf:"varint,3,opt,name=with_settings,json=withSettings,proto3" json:"with_settings,omitempty"`
+	TopicId       string `protobuf:"bytes,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -444,11 +438,25 @@ func (x *DescribeTopicRequest) GetName() string {
 	return ""
 }
 
-func (x *DescribeTopicRequest) GetBrief() bool {
+func (x *DescribeTopicRequest) GetWithPartitions() bool {
 	if x != nil {
-		return x.Brief
+		return x.WithPartitions
 	}
 	return false
+}
+
+func (x *DescribeTopicRequest) GetWithSettings() bool {
+	if x != nil {
+		return x.WithSettings
+	}
+	return false
+}
+
+func (x *DescribeTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 type DescribeTopicResponse struct {
@@ -519,7 +527,8 @@ type AlterTopicRequest struct {
 	// Settings that go back to their defaults.
 	Unset []string `protobuf:"bytes,3,rep,name=unset,proto3" json:"unset,omitempty"`
 	// The new, larger number of partitions. Zero: no change.
-	Partitions    int32 `protobuf:"varint,4,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	Partitions    int32  `protobuf:"varint,4,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -580,6 +589,13 @@ func (x *AlterTopicRequest) GetPartitions() int32 {
 		return x.Partitions
 	}
 	return 0
+}
+
+func (x *AlterTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 type AlterTopicResponse struct {
@@ -714,7 +730,8 @@ type TruncateTopicRequest struct {
 	// A position, as in RecordService.
 	Before string `protobuf:"bytes,3,opt,name=before,proto3" json:"before,omitempty"`
 	// Say what would go, and delete nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun        bool   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,6 +794,13 @@ func (x *TruncateTopicRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *TruncateTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 type TruncateTopicResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partitions    []*Truncation          `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
@@ -823,10 +847,12 @@ func (x *TruncateTopicResponse) GetPartitions() []*Truncation {
 
 // Truncation says how the start of a partition moved.
 type Truncation struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Partition     int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
-	OldStart      int64                  `protobuf:"varint,2,opt,name=old_start,json=oldStart,proto3" json:"old_start,omitempty"`
-	NewStart      int64                  `protobuf:"varint,3,opt,name=new_start,json=newStart,proto3" json:"new_start,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	OldStart  int64                  `protobuf:"varint,2,opt,name=old_start,json=oldStart,proto3" json:"old_start,omitempty"`
+	NewStart  int64                  `protobuf:"varint,3,opt,name=new_start,json=newStart,proto3" json:"new_start,omitempty"`
+	// The size of the whole segments that go.
+	Bytes         int64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -882,10 +908,18 @@ func (x *Truncation) GetNewStart() int64 {
 	return 0
 }
 
+func (x *Truncation) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 type TrimPartitionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	TopicId       string                 `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -934,13 +968,23 @@ func (x *TrimPartitionRequest) GetPartition() int32 {
 	return 0
 }
 
+func (x *TrimPartitionRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
 type TrimPartitionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether anything was deleted.
 	Trimmed bool  `protobuf:"varint,1,opt,name=trimmed,proto3" json:"trimmed,omitempty"`
 	Start   int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
 	// The time of the first record. Absent if there is none.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	Bytes     int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The cursor that kept retention from deleting more, if any.
+	HeldBy        string `protobuf:"bytes,5,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -996,6 +1040,20 @@ func (x *TrimPartitionResponse) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *TrimPartitionResponse) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *TrimPartitionResponse) GetHeldBy() string {
+	if x != nil {
+		return x.HeldBy
+	}
+	return ""
+}
+
 var File_oncelog_v1_topics_proto protoreflect.FileDescriptor
 
 const file_oncelog_v1_topics_proto_rawDesc = "" +
@@ -1012,7 +1070,7 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\bsettings\x18\x05 \x03(\v2\x1f.oncelog.v1.Topic.SettingsEntryR\bsettings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xca\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\x01\n" +
 	"\tPartition\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -1020,8 +1078,7 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x16\n" +
 	"\x06leader\x18\x05 \x01(\x05R\x06leader\x12\x1a\n" +
 	"\breplicas\x18\x06 \x03(\x05R\breplicas\x12\x17\n" +
-	"\ain_sync\x18\a \x03(\x05R\x06inSync\x12\x14\n" +
-	"\x05error\x18\b \x01(\tR\x05error\"\xeb\x01\n" +
+	"\ain_sync\x18\a \x03(\x05R\x06inSync\"\xeb\x01\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1036,10 +1093,12 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x11.oncelog.v1.TopicR\x05topic\"\x13\n" +
 	"\x11ListTopicsRequest\"?\n" +
 	"\x12ListTopicsResponse\x12)\n" +
-	"\x06topics\x18\x01 \x03(\v2\x11.oncelog.v1.TopicR\x06topics\"@\n" +
+	"\x06topics\x18\x01 \x03(\v2\x11.oncelog.v1.TopicR\x06topics\"\x93\x01\n" +
 	"\x14DescribeTopicRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05brief\x18\x02 \x01(\bR\x05brief\"\xa6\x02\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x0fwith_partitions\x18\x02 \x01(\bR\x0ewithPartitions\x12#\n" +
+	"\rwith_settings\x18\x03 \x01(\bR\fwithSettings\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\tR\atopicId\"\xa6\x02\n" +
 	"\x15DescribeTopicResponse\x12'\n" +
 	"\x05topic\x18\x01 \x01(\v2\x11.oncelog.v1.TopicR\x05topic\x125\n" +
 	"\n" +
@@ -1048,14 +1107,15 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\x12effective_settings\x18\x03 \x03(\v28.oncelog.v1.DescribeTopicResponse.EffectiveSettingsEntryR\x11effectiveSettings\x1aD\n" +
 	"\x16EffectiveSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xea\x01\n" +
 	"\x11AlterTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
 	"\x03set\x18\x02 \x03(\v2&.oncelog.v1.AlterTopicRequest.SetEntryR\x03set\x12\x14\n" +
 	"\x05unset\x18\x03 \x03(\tR\x05unset\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x04 \x01(\x05R\n" +
-	"partitions\x1a6\n" +
+	"partitions\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\x1a6\n" +
 	"\bSetEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
@@ -1063,31 +1123,36 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\v2\x11.oncelog.v1.TopicR\x05topic\"(\n" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteTopicResponse\"\x8c\x01\n" +
+	"\x13DeleteTopicResponse\"\xa7\x01\n" +
 	"\x14TruncateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x16\n" +
 	"\x06before\x18\x03 \x01(\tR\x06before\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRunB\f\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicIdB\f\n" +
 	"\n" +
 	"_partition\"O\n" +
 	"\x15TruncateTopicResponse\x126\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\v2\x16.oncelog.v1.TruncationR\n" +
-	"partitions\"d\n" +
+	"partitions\"z\n" +
 	"\n" +
 	"Truncation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x1b\n" +
 	"\told_start\x18\x02 \x01(\x03R\boldStart\x12\x1b\n" +
-	"\tnew_start\x18\x03 \x01(\x03R\bnewStart\"J\n" +
+	"\tnew_start\x18\x03 \x01(\x03R\bnewStart\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"e\n" +
 	"\x14TrimPartitionRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
-	"\tpartition\x18\x02 \x01(\x05R\tpartition\"\x82\x01\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\"\xb1\x01\n" +
 	"\x15TrimPartitionResponse\x12\x18\n" +
 	"\atrimmed\x18\x01 \x01(\bR\atrimmed\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x129\n" +
 	"\n" +
-	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime2\xca\x04\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x17\n" +
+	"\aheld_by\x18\x05 \x01(\tR\x06heldBy2\xca\x04\n" +
 	"\fTopicService\x12N\n" +
 	"\vCreateTopic\x12\x1e.oncelog.v1.CreateTopicRequest\x1a\x1f.oncelog.v1.CreateTopicResponse\x12K\n" +
 	"\n" +
