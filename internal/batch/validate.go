@@ -57,7 +57,7 @@ func Validate(data []byte, visit func(*Record) error) (Summary, error) {
 	it := getIter()
 	defer it.release()
 	it.reset(b, ordinaryBytesMax)
-	if errors.Is(it.err, fault.RecordTooLarge) {
+	if it.err != nil && errors.Is(it.err, fault.RecordTooLarge) {
 		largeSlots <- struct{}{}
 		defer func() { <-largeSlots }()
 		it.reset(b, RecordsBytesMax)

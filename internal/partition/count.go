@@ -36,7 +36,7 @@ func (p *Partition) eachRun(ctx context.Context, v *view, from, to int64, commit
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		chunk, err := p.log.ReadBytes(buf[:0], segment.Range{From: from, To: sparseTo, MaxBytes: size, AtLeastOne: true, Aborted: committed})
+		chunk, err := p.log.ReadBytes(buf, segment.Range{From: from, To: sparseTo, MaxBytes: size, AtLeastOne: true, Aborted: committed})
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (p *Partition) eachRun(ctx context.Context, v *view, from, to int64, commit
 				}
 			}
 		}
-		buf, from = chunk.Data, min(chunk.Next, sparseTo)
+		buf, from = chunk.Buffer, min(chunk.Next, sparseTo)
 	}
 	if from < to {
 		visit(from, to)

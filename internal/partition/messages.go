@@ -69,7 +69,7 @@ var (
 	appendEntry = shard.Define[appendCommand, AppendReply](0x0240, shard.ModeCommand, "partition.appendEntry")
 	trimEntry   = shard.Define[trimCommand, Ends](0x0241, shard.ModeCommand, "partition.trimEntry")
 	quotaEntry  = shard.Define[quotaState, shard.None](0x0242, shard.ModeCommand, "partition.quotaEntry")
-	tickEntry   = shard.Define[shard.None, shard.None](0x0243, shard.ModeCommand, "partition.tickEntry")
+	tickEntry   = shard.Define[tickCommand, shard.None](0x0243, shard.ModeCommand, "partition.tickEntry")
 )
 
 // Config is all that a partition knows of its topic. One whose Version is not above

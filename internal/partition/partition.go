@@ -22,6 +22,8 @@ type Options struct {
 	Segments *segment.Pool
 	IDs      *idstore.Pool
 	Process  Process
+	// ProducerExpiry is producer.id.expiration.ms, which Maintain passes on to the replicas.
+	ProducerExpiry time.Duration
 	// Now is the system clock, for record times and retention. The default is time.Now.
 	Now func() time.Time
 	// Positions returns every group's position in a partition, or an error if any
@@ -146,7 +148,7 @@ func (p *Partition) Apply(e *shard.Entry) (any, error) {
 		p.voidPlans()
 		return new(p.state.Ends), nil
 	case tickEntry.Code():
-		return none, nil
+		return apply(tickEntry, e, p.applyTick)
 	}
 	return nil, fault.New(fault.NewerFormat, "entry %d of %s has the unknown type %#x", e.Index, p, uint16(e.Op))
 }

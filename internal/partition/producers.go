@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -9,8 +10,8 @@ import (
 )
 
 const (
-	// ProducerExpiry is how long a partition remembers a silent Kafka producer.
-	ProducerExpiry = 24 * time.Hour
+	// DefaultProducerExpiry is how long a partition remembers a silent Kafka producer.
+	DefaultProducerExpiry = 24 * time.Hour
 	// ProducersMax is how many Kafka producers a partition remembers. Past it the one
 	// that has been silent longest is forgotten, unless it has a transaction open.
 	ProducersMax = 20_000
@@ -142,16 +143,31 @@ func (s *session) accept(sequence int64, reply *AppendReply) {
 	s[0] = a
 }
 
+// tickCommand brings the clock to a quiet partition, and the leader's producer expiry to any.
+type tickCommand struct {
+	ProducerExpiry time.Duration `cbor:"1,keyasint,omitempty"`
+}
+
+func (p *Partition) applyTick(e *shard.Entry, cmd *tickCommand) (any, error) {
+	p.state.ProducerExpiry = cmd.ProducerExpiry
+	p.expireProducers(e.Clock)
+	return none, nil
+}
+
+func (p *Partition) producerExpiry() time.Duration {
+	return cmp.Or(p.state.ProducerExpiry, DefaultProducerExpiry)
+}
+
 // expireProducers runs before each entry, so a table passes its limit by one at most.
 func (p *Partition) expireProducers(now shard.Time) {
 	if p.producersDue(now) {
-		p.producers.expire(now.Add(-ProducerExpiry), now, ProducersMax, func(id int64) bool { return p.txns[id] != nil })
+		p.producers.expire(now.Add(-p.producerExpiry()), now, ProducersMax, func(id int64) bool { return p.txns[id] != nil })
 		p.sessions.expire(now.Add(-SessionExpiry), now, SessionsMax, nil)
 	}
 }
 
 func (p *Partition) producersDue(now shard.Time) bool {
-	return p.producers.due(now.Add(-ProducerExpiry), ProducersMax) || p.sessions.due(now.Add(-SessionExpiry), SessionsMax)
+	return p.producers.due(now.Add(-p.producerExpiry()), ProducersMax) || p.sessions.due(now.Add(-SessionExpiry), SessionsMax)
 }
 
 // Producers returns the Kafka producers that the partition remembers.

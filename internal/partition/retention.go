@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func (p *Partition) Maintain(ctx context.Context) error {
 	}
 	var err error
 	if p.expiryDue(v.Config) {
-		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, none)
+		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: p.opts.ProducerExpiry})
 	}
 	if err == nil && v.Config.retains() {
 		p.retaining.Lock()
@@ -81,11 +82,14 @@ func (p *Partition) expiryDue(c *Config) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.producersDue(now)
+	return p.producersDue(now) || p.producers.len() > 0 && p.producerExpiry() != cmp.Or(p.opts.ProducerExpiry, DefaultProducerExpiry)
 }
 
 // freeDisk runs the checkpoint that dropped files wait for, if any do.
 func (p *Partition) freeDisk(ctx context.Context) error {
+	if _, err := p.log.DropBefore(p.Ends().Start); err != nil { // A full disk may have put this off.
+		return err
+	}
 	if !p.log.NeedsCheckpoint() && p.ids.Stats().GarbageBytes == 0 {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/fault"
@@ -36,6 +37,8 @@ type state struct {
 	Basis  uint64     `cbor:"9,keyasint,omitempty"`
 	Quota  quotaState `cbor:"10,keyasint,omitzero"`
 	Writer writer     `cbor:"11,keyasint,omitzero"`
+	// ProducerExpiry is zero for the default.
+	ProducerExpiry time.Duration `cbor:"12,keyasint,omitempty"`
 }
 
 // settle works out the ends that follow from the others.
