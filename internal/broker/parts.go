@@ -2,7 +2,9 @@ package broker
 
 import (
 	"context"
+	"sync/atomic"
 
+	"github.com/oncelog/oncelog/internal/cleaner"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/segment"
@@ -12,10 +14,12 @@ import (
 
 // parts is what a node's shards share.
 type parts struct {
-	kinds    map[shard.Kind]shard.Factory
-	process  partition.Process
-	segments *segment.Pool
-	ids      *idstore.Pool
+	kinds     map[shard.Kind]shard.Factory
+	process   partition.Process
+	segments  *segment.Pool
+	ids       *idstore.Pool
+	cleaner   *cleaner.Cleaner
+	backingUp atomic.Bool
 }
 
 // assemble makes the shared parts, and returns the factory for each kind of shard.
@@ -25,6 +29,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 	b.process = partition.Process{Node: b.NodeID(), Run: newToken()}
 	b.segments = segment.NewPool(segment.PoolOptions{OpenFilesMax: s.OpenFilesMax, BufferBytesMax: int(s.SegmentBufferBytes), Log: b.log})
 	b.closers = append(b.closers, func() error { b.segments.Close(); return nil })
+	b.cleaner = b.newCleaner()
 	b.ids = idstore.NewPool(s.IDMemoryBytes)
 
 	return map[shard.Kind]shard.Factory{
@@ -47,6 +52,10 @@ func (b *Broker) partitionOptions() *partition.Options {
 // startWork starts the background work, once the driver is open.
 func (b *Broker) startWork() {
 	b.every(settings.Millis(b.cfg.Settings.RetentionCheckIntervalMs), "retention", b.maintain)
+	b.every(settings.Millis(b.cfg.Settings.CleanerBackoffMs), "compaction", b.compact)
+	if caller, ok := b.driver.(shard.NodeCaller); ok {
+		caller.HandleNode(b.serveNode)
+	}
 }
 
 // SegmentStats describes the files and buffers that the node's partitions share.

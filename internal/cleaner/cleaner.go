@@ -25,6 +25,8 @@ type Options struct {
 	// CheckpointBytes is how much a job replaces before it asks for a checkpoint, until
 	// which the old segments keep their space. The default is 256 MiB.
 	CheckpointBytes int64
+	// Room, if set, is asked after each mebibyte that a job writes, and its error ends the job.
+	Room func() error
 	// Now is the clock that segments were stamped by. The default is time.Now.
 	Now func() time.Time
 }

@@ -106,7 +106,13 @@ func (o *output) write(ctx context.Context, b batch.Batch, aborted *txnindex.Ent
 			return err
 		}
 	}
-	return o.cleaner.spend(ctx, &o.cleaner.bytesWritten, len(b))
+	c := o.cleaner
+	if size := o.w.Size(); c.opts.Room != nil && size/chunkBytes != (size-int64(len(b)))/chunkBytes {
+		if err := c.opts.Room(); err != nil {
+			return err
+		}
+	}
+	return c.spend(ctx, &c.bytesWritten, len(b))
 }
 
 // commit swaps the output in, if it differs from its input, and leaves o ready for another.

@@ -13,6 +13,8 @@ type Target struct {
 	Settings *settings.Topic
 	Start    int64 // the log start
 	Stable   int64 // the last stable offset
+	// Slack is how long it may be until the target is looked at again.
+	Slack time.Duration
 }
 
 // Status says how far compaction has come in a replica.
@@ -55,7 +57,7 @@ func makePlan(t Target, now time.Time) (p plan, err error) {
 
 	minLag, maxLag := settings.Millis(s.MinCompactionLagMs), settings.Millis(s.MaxCompactionLagMs)
 	// Work starts before the deadline, to have time to finish.
-	startLag := maxLag - maxLag/5
+	startLag := max(maxLag-maxLag/5-t.Slack, 0)
 	var cleanBytes, readyBytes int64
 	var oldest time.Duration
 	young := false
