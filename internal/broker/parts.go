@@ -34,6 +34,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 
 	return map[shard.Kind]shard.Factory{
 		shard.KindMeta:      b.meta.Factory,
+		shard.KindTxn:       b.txnFactory(),
 		shard.KindPartition: partition.Factory(b.partitionOptions()),
 	}
 }

@@ -1,0 +1,152 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/txn"
+)
+
+// nativeTxnPrefix starts the transactional IDs under which nodes run Transact.
+const nativeTxnPrefix = "__oncelog-"
+
+func (b *Broker) txnFactory() shard.Factory {
+	return txn.Factory(txn.Options{
+		TimeoutMax: settings.Millis(b.cfg.Settings.TransactionMaxTimeoutMs),
+		IDExpiry:   settings.Millis(b.cfg.Settings.TransactionalIDExpirationMs),
+		Removed:    func(id shard.ID) bool { return b.View().Removed(id) },
+	})
+}
+
+// txnShard checks a right on a transactional ID, and returns the shard that holds it.
+func (b *Broker) txnShard(ctx context.Context, op acl.Operation, id string) (shard.ID, error) {
+	if err := b.Authorize(ctx, op, acl.Txn(id)); err != nil {
+		return 0, err
+	}
+	if err := txn.CheckID(id); err != nil {
+		return 0, err
+	}
+	v := b.View()
+	if !v.Ready() {
+		return 0, fault.New(fault.NoLeader, "this node is waiting for a majority of the cluster")
+	}
+	return v.TxnShard(id), nil
+}
+
+// txnCoordinator is txnShard for a Kafka producer, which finds the coordinator by itself.
+func (b *Broker) txnCoordinator(ctx context.Context, id string) (shard.ID, error) {
+	at, err := b.txnShard(ctx, acl.Write, id)
+	switch {
+	case err != nil:
+		return 0, err
+	case strings.HasPrefix(id, nativeTxnPrefix):
+		return 0, fault.New(fault.InvalidRequest, "transactional IDs that start with %s are the server's own", nativeTxnPrefix)
+	case b.ledTxnShard(at) == nil:
+		return 0, fault.New(fault.NotCoordinator, "node %d does not coordinate transactional ID %q", b.NodeID(), id)
+	}
+	return at, nil
+}
+
+// ledTxnShard returns a coordinator if this node leads it.
+func (b *Broker) ledTxnShard(id shard.ID) *txn.Coordinator {
+	r := b.driver.Replica(id)
+	if r == nil || !r.Status().Leading {
+		return nil
+	}
+	c, _ := r.Machine().(*txn.Coordinator)
+	return c
+}
+
+// InitIdempotentProducer returns a new producer, to a caller who may write to some topic.
+func (b *Broker) InitIdempotentProducer(ctx context.Context) (txn.Producer, error) {
+	if denied := b.Authorize(ctx, acl.IdempotentWrite, acl.Cluster); denied != nil {
+		writable := func(t *meta.Topic) bool { return b.Authorize(ctx, acl.Write, acl.Topic(t.Name)) == nil }
+		if !slices.ContainsFunc(b.View().SortedTopics(), writable) {
+			return txn.Producer{}, denied
+		}
+	}
+	id, err := b.NewProducerID(ctx)
+	return txn.Producer{ID: id}, err
+}
+
+// InitTxnProducer takes a transactional ID over: it aborts the ID's open transaction and
+// fences its producer. current is set by a running producer that wants a new epoch. Like
+// AddToTxn and EndTxn, it works only on the ID's coordinator.
+func (b *Broker) InitTxnProducer(ctx context.Context, id string, timeout time.Duration, current *txn.Producer) (txn.Producer, error) {
+	at, err := b.txnCoordinator(ctx, id)
+	if err != nil {
+		return txn.Producer{}, err
+	}
+	return b.initTxn(ctx, b.driver, at, &txn.InitRequest{ID: id, Timeout: timeout, Current: current})
+}
+
+func (b *Broker) initTxn(ctx context.Context, via shard.Router, at shard.ID, req *txn.InitRequest) (p txn.Producer, err error) {
+	if req.Spare, err = b.NewProducerID(ctx); err != nil {
+		return p, err
+	}
+	reply, err := txn.Init.Call(ctx, via, at, req)
+	if err != nil {
+		return p, err
+	}
+	return *reply, nil
+}
+
+// AddToTxn lets a producer write to partitions, and commit offsets for groups, in its transaction.
+func (b *Broker) AddToTxn(ctx context.Context, id string, p txn.Producer, partitions []Partition, groups []string) error {
+	at, err := b.txnCoordinator(ctx, id)
+	if err != nil {
+		return err
+	}
+	to, err := b.participants(ctx, partitions, groups)
+	if err == nil {
+		_, err = txn.Add.Call(ctx, b.driver, at, &txn.AddRequest{ID: id, Producer: p, Participants: to})
+	}
+	return err
+}
+
+// participants checks the rights that a transaction needs, and returns its shards, each once.
+func (b *Broker) participants(ctx context.Context, partitions []Partition, groups []string) (to txn.Participants, err error) {
+	for _, p := range partitions {
+		if err := b.Authorize(ctx, acl.Write, acl.Topic(p.Topic)); err != nil {
+			return to, err
+		}
+		to.Partitions = append(to.Partitions, p.Shard)
+	}
+	for _, name := range groups {
+		if err := b.Authorize(ctx, acl.Read, acl.Group(name)); err != nil {
+			return to, err
+		}
+		to.Groups = append(to.Groups, b.View().GroupShard(name))
+	}
+	slices.Sort(to.Partitions)
+	slices.Sort(to.Groups)
+	return txn.Participants{Partitions: slices.Compact(to.Partitions), Groups: slices.Compact(to.Groups)}, nil
+}
+
+// EndTxn commits or aborts a producer's transaction. The outcome is durable on return.
+func (b *Broker) EndTxn(ctx context.Context, id string, p txn.Producer, commit bool) error {
+	at, err := b.txnCoordinator(ctx, id)
+	if err == nil {
+		_, err = txn.End.Call(ctx, b.driver, at, &txn.EndRequest{ID: id, Producer: p, Commit: commit})
+	}
+	return err
+}
+
+// TxnStats sums the coordinators that this node leads. It checks no rights.
+func (b *Broker) TxnStats() (sum txn.Stats) {
+	for _, id := range b.View().Txns {
+		if c := b.ledTxnShard(id); c != nil {
+			s := c.Stats()
+			sum.IDs, sum.Open, sum.OldestOpen = sum.IDs+s.IDs, sum.Open+s.Open, max(sum.OldestOpen, s.OldestOpen)
+			sum.Committed, sum.Aborted, sum.TimedOut = sum.Committed+s.Committed, sum.Aborted+s.Aborted, sum.TimedOut+s.TimedOut
+		}
+	}
+	return sum
+}

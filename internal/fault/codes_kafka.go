@@ -1,0 +1,9 @@
+package fault
+
+// Refusals that only Kafka's clients can meet.
+var (
+	InvalidAcks         = define("invalid_acks", ClassInvalid, 21)
+	UnknownFetchSession = define("unknown_fetch_session", ClassNotFound, 70)
+	WrongEndpoint       = define("wrong_endpoint", ClassInvalid, 114)
+	InvalidPattern      = define("invalid_pattern", ClassInvalid, 128)
+)

@@ -1,0 +1,90 @@
+package kafka
+
+import (
+	"context"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// A connection reads into a shared buffer, which takes several requests in one system
+	// call. While all of those are in use it reads into a small one.
+	sharedBufferBytes = 128 << 10
+	sharedBuffersMax  = 256
+	smallBufferBytes  = 2 << 10
+
+	// Buffers of up to 1<<pooledBitsMax bytes are reused.
+	pooledBitsMin = 9
+	pooledBitsMax = 22
+)
+
+// buffer is a reusable byte slice.
+type buffer struct{ b []byte }
+
+var bufferPools [pooledBitsMax + 1]sync.Pool
+
+// bufferBytes returns the capacity that getBuffer gives for n.
+func bufferBytes(n int) int {
+	if n > 1<<pooledBitsMax {
+		return n
+	}
+	return 1 << bits.Len(uint(max(n, 1<<pooledBitsMin)-1))
+}
+
+// getBuffer returns an empty buffer with room for n bytes.
+func getBuffer(n int) *buffer {
+	n = bufferBytes(n)
+	if n <= 1<<pooledBitsMax {
+		if buf, ok := bufferPools[bits.Len(uint(n))-1].Get().(*buffer); ok {
+			return buf
+		}
+	}
+	return &buffer{make([]byte, 0, n)}
+}
+
+// release gives the buffer up. One that append has grown to an odd size is dropped.
+func (buf *buffer) release() {
+	if n := cap(buf.b); n == bufferBytes(n) && n <= 1<<pooledBitsMax {
+		buf.b = buf.b[:0]
+		bufferPools[bits.Len(uint(n))-1].Put(buf)
+	}
+}
+
+// budget bounds the memory of requests that outgrow a read buffer. It serves waiters in turn.
+type budget struct {
+	bytesMax int64
+	sem      *semaphore.Weighted
+	used     atomic.Int64
+	waiting  atomic.Int32
+}
+
+func newBudget(bytesMax int64) *budget {
+	return &budget{bytesMax: bytesMax, sem: semaphore.NewWeighted(bytesMax)}
+}
+
+// take waits for n bytes, or for the whole budget if that is less.
+func (b *budget) take(ctx context.Context, n int) error {
+	want := min(int64(n), b.bytesMax)
+	if !b.sem.TryAcquire(want) {
+		b.waiting.Add(1)
+		defer b.waiting.Add(-1)
+		if err := b.sem.Acquire(ctx, want); err != nil {
+			return err
+		}
+	}
+	b.used.Add(want)
+	return nil
+}
+
+// give returns what take(n) took.
+func (b *budget) give(n int) {
+	want := min(int64(n), b.bytesMax)
+	b.used.Add(-want)
+	b.sem.Release(want)
+}
+
+// contended reports whether a request is waiting for memory.
+func (b *budget) contended() bool { return b.waiting.Load() > 0 }

@@ -1,0 +1,189 @@
+package txn
+
+import (
+	"time"
+
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// Limits. Apply enforces them, so changing one changes the rules.
+const (
+	// IDBytesMax is the longest transactional ID.
+	IDBytesMax = 1024
+	// IDsMax is the most transactional IDs in one coordinator.
+	IDsMax = 100_000
+	// ParticipantsMax is the most participants in all of one coordinator's open transactions.
+	ParticipantsMax = 1 << 20
+)
+
+// The requests. Each is safe to send again. Those that meet a transaction which is still
+// ending wait for it, and fail with fault.ConcurrentTxn if that takes long.
+var (
+	// Init gives a transactional ID a new epoch, after aborting its open transaction.
+	Init = shard.Define[InitRequest, Producer](0x0401, shard.ModeRequest, "txn.Init")
+	// Add opens a transaction if none is open, and returns once the participants have its begin.
+	Add = shard.Define[AddRequest, Opened](0x0402, shard.ModeRequest, "txn.Add")
+	// End records the outcome. It then waits for the markers, so that the caller can read
+	// what it committed, but succeeds without them if a participant is slow.
+	End = shard.Define[EndRequest, shard.None](0x0403, shard.ModeRequest, "txn.End")
+	// Abort is an operator's: it aborts an ID's open transaction and fences its producer.
+	Abort = shard.Define[AbortRequest, Info](0x0404, shard.ModeRequest, "txn.Abort")
+	// Describe returns one ID, or fault.UnknownTxn.
+	Describe = shard.Define[Name, Info](0x0420, shard.ModeQuery, "txn.Describe")
+	// List returns IDs in order of name.
+	List = shard.Define[ListRequest, ListReply](0x0421, shard.ModeQuery, "txn.List")
+)
+
+// The entries that a leader proposes to itself.
+var (
+	initEntry  = shard.Define[initCommand, Producer](0x0440, shard.ModeCommand, "txn.initEntry")
+	addEntry   = shard.Define[addCommand, Opened](0x0441, shard.ModeCommand, "txn.addEntry")
+	endEntry   = shard.Define[EndRequest, shard.None](0x0442, shard.ModeCommand, "txn.endEntry")
+	abortEntry = shard.Define[AbortRequest, Info](0x0443, shard.ModeCommand, "txn.abortEntry")
+	sweepEntry = shard.Define[sweepCommand, shard.None](0x0444, shard.ModeCommand, "txn.sweepEntry")
+)
+
+// Producer is one holder of a transactional ID.
+type Producer struct {
+	ID    int64 `cbor:"1,keyasint"`
+	Epoch int16 `cbor:"2,keyasint"`
+}
+
+// Name names a transactional ID.
+type Name struct {
+	ID string `cbor:"1,keyasint"`
+}
+
+// InitRequest starts a producer.
+type InitRequest struct {
+	ID      string        `cbor:"1,keyasint"`
+	Timeout time.Duration `cbor:"2,keyasint"`
+	// Spare is a producer ID that was never used. It is taken for a new transactional ID,
+	// and for one that has run out of epochs.
+	Spare int64 `cbor:"3,keyasint"`
+	// Current is set by a running producer that wants a new epoch. It is refused if
+	// another has taken the ID over since.
+	Current *Producer `cbor:"4,keyasint,omitempty"`
+	// Native marks a node's own producer, whose transactions last for one call. One that is
+	// open when a leader takes over is aborted at once, since its node may have restarted.
+	Native bool `cbor:"5,keyasint,omitempty"`
+}
+
+// Participants are the shards that a transaction writes to.
+type Participants struct {
+	Partitions []shard.ID `cbor:"1,keyasint,omitempty"`
+	Groups     []shard.ID `cbor:"2,keyasint,omitempty"`
+}
+
+func (p Participants) count() int { return len(p.Partitions) + len(p.Groups) }
+
+// AddRequest adds participants to a producer's transaction.
+type AddRequest struct {
+	ID           string       `cbor:"1,keyasint"`
+	Producer     Producer     `cbor:"2,keyasint"`
+	Participants Participants `cbor:"3,keyasint"`
+}
+
+// Opened names an open transaction.
+type Opened struct {
+	Number uint64 `cbor:"1,keyasint"`
+}
+
+// EndRequest commits or aborts a producer's transaction.
+type EndRequest struct {
+	ID       string   `cbor:"1,keyasint"`
+	Producer Producer `cbor:"2,keyasint"`
+	Commit   bool     `cbor:"3,keyasint,omitempty"`
+}
+
+// AbortRequest aborts the transaction of a number, which Describe gives.
+type AbortRequest struct {
+	ID     string `cbor:"1,keyasint"`
+	Number uint64 `cbor:"2,keyasint"`
+}
+
+// ListRequest selects transactional IDs.
+type ListRequest struct {
+	// Open leaves out the IDs with no transaction under way.
+	Open bool `cbor:"1,keyasint,omitempty"`
+}
+
+// ListReply holds the IDs that a ListRequest selects.
+type ListReply struct {
+	Txns []Info `cbor:"1,keyasint,omitempty"`
+}
+
+// State is where an ID's latest transaction stands. The numbers are stored.
+type State uint8
+
+// The states, under Kafka's names.
+const (
+	Empty State = iota
+	Ongoing
+	PrepareCommit
+	PrepareAbort
+	CompleteCommit
+	CompleteAbort
+)
+
+var stateNames = [...]string{"Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort"}
+
+func (s State) String() string {
+	if int(s) < len(stateNames) {
+		return stateNames[s]
+	}
+	return "Unknown"
+}
+
+// ending reports whether the outcome is recorded and markers may be owed.
+func (s State) ending() bool { return s == PrepareCommit || s == PrepareAbort }
+
+// Open reports whether participants may still hold the transaction's records back.
+func (s State) Open() bool { return s == Ongoing || s.ending() }
+
+func (s State) committed() bool { return s == PrepareCommit || s == CompleteCommit }
+
+// Info is a transactional ID with its latest transaction. It is also the stored form.
+// Its slices are sorted, and are replaced rather than changed.
+type Info struct {
+	ID       string        `cbor:"1,keyasint"`
+	Producer Producer      `cbor:"2,keyasint"`
+	Timeout  time.Duration `cbor:"3,keyasint"`
+	Native   bool          `cbor:"4,keyasint,omitempty"`
+	// Previous may still claim Producer: it asked for that epoch and may have missed the
+	// answer, or its transaction timed out. It is cleared once Producer is in use.
+	Previous *Producer `cbor:"5,keyasint,omitempty"`
+
+	State        State        `cbor:"6,keyasint,omitempty"`
+	Number       uint64       `cbor:"7,keyasint,omitempty"`
+	Participants Participants `cbor:"8,keyasint,omitzero"`
+	// BeganWall is when the transaction opened, in Unix nanoseconds. Began is the same
+	// moment on the shard's clock, and Used the ID's last use.
+	BeganWall int64      `cbor:"9,keyasint,omitempty"`
+	Began     shard.Time `cbor:"10,keyasint,omitempty"`
+	Used      shard.Time `cbor:"11,keyasint,omitempty"`
+}
+
+func (t *Info) deadline() shard.Time { return t.Began.Add(t.Timeout) }
+
+// In the commands, Marked is the number of a transaction whose markers the leader knows to
+// be durable. Carrying it with the next command saves each transaction an entry and a sync.
+
+type initCommand struct {
+	InitRequest
+	Marked uint64 `cbor:"20,keyasint,omitempty"`
+}
+
+type addCommand struct {
+	AddRequest
+	Marked uint64 `cbor:"20,keyasint,omitempty"`
+}
+
+// sweepCommand does what the passing of time asks. It always aborts what has timed out.
+type sweepCommand struct {
+	Marked map[string]uint64 `cbor:"1,keyasint,omitempty"`
+	// Orphans are native transactions to abort.
+	Orphans map[string]uint64 `cbor:"2,keyasint,omitempty"`
+	// Unused, if not zero, forgets the IDs that have not been used for so long.
+	Unused time.Duration `cbor:"3,keyasint,omitempty"`
+}
