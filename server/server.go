@@ -1,0 +1,208 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/internal/bridge"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/kafka"
+	"github.com/oncelog/oncelog/internal/settings"
+)
+
+// drainTime is how long Close waits for requests under way.
+const drainTime = 10 * time.Second
+
+// Server is a running node.
+type Server struct {
+	cfg     Config
+	log     *slog.Logger
+	broker  *broker.Broker
+	metrics *metrics
+
+	kafka          *kafka.Server
+	kafkaListeners []*kafkaListener
+	http           *http.Server
+	httpSocket     net.Listener
+	// endRequests cancels the HTTP requests that would otherwise wait for ever.
+	endRequests context.CancelCauseFunc
+
+	draining atomic.Bool
+	serving  sync.WaitGroup
+	failed   chan error
+	closing  sync.Once
+	closed   error
+}
+
+// Open opens a data directory, creating it if need be, and starts listening. A single
+// node is ready on return. A cluster's member is once a majority has gathered: see [Server.WaitReady].
+func Open(dir string, cfg Config) (*Server, error) {
+	parsed, err := settings.ParseBroker(cfg.Settings)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{cfg: cfg, log: cfg.Logger, failed: make(chan error, 1)}
+	if s.log == nil {
+		s.log = slog.New(slog.DiscardHandler)
+	}
+	if s.kafkaListeners, err = planListeners(cfg, &parsed); err != nil {
+		return nil, err
+	}
+	// The directory is claimed before the ports, so that a second server hears of that first.
+	s.broker, err = broker.Open(broker.Config{
+		Dir: dir, Settings: &parsed, Log: s.log, SyncNever: cfg.SyncNever, MaxDiskBytes: cfg.MaxDiskBytes, Auth: cfg.Auth,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.metrics = newMetrics(s)
+	if err := s.listen(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.serveKafka()
+	s.serveHTTP()
+	return s, nil
+}
+
+func (s *Server) listen() (err error) {
+	advertised := map[string]string{}
+	for _, l := range s.kafkaListeners {
+		if l.socket, err = listen("Kafka", l.address); err != nil {
+			return err
+		}
+		advertised[l.name] = l.advertisedAddress()
+	}
+	s.broker.Advertise(advertised)
+	if s.cfg.HTTP != "" {
+		s.httpSocket, err = listen("HTTP", s.cfg.HTTP)
+	}
+	return err
+}
+
+func (s *Server) serveKafka() {
+	limits := s.broker.Settings()
+	s.kafka = kafka.NewServer(s.broker, kafka.Config{
+		ConnectionsMax:   limits.MaxConnections,
+		IdleTimeout:      settings.Millis(limits.ConnectionsMaxIdleMs),
+		RequestBytesMax:  limits.RequestBytesMax,
+		InFlightBytesMax: limits.QueuedRequestBytes,
+		FetchBytesMax:    limits.FetchMaxBytes,
+		RequireLogin:     s.cfg.Auth,
+		Observe:          s.metrics.observeKafka,
+		Log:              s.log,
+	})
+	for _, l := range s.kafkaListeners {
+		s.serve(func() error { return s.kafka.Serve(l.socket, l.name) })
+	}
+}
+
+// serve runs a listener's loop, and reports its end unless the server is closing.
+func (s *Server) serve(loop func() error) {
+	s.serving.Go(func() {
+		if err := loop(); err != nil && !s.draining.Load() {
+			s.log.Error("a listener stopped", "error", err)
+			select {
+			case s.failed <- err:
+			default:
+			}
+		}
+	})
+}
+
+// Store returns the server's data as the library gives it. It is valid until the server closes.
+func (s *Server) Store() *oncelog.Store { return bridge.NewStore(s.broker).(*oncelog.Store) }
+
+// KafkaAddr returns the HOST:PORT of the first Kafka listener, or "" if there is none.
+func (s *Server) KafkaAddr() string {
+	if len(s.kafkaListeners) == 0 {
+		return ""
+	}
+	return s.kafkaListeners[0].socket.Addr().String()
+}
+
+// HTTPAddr returns the HOST:PORT of the HTTP listener, or "" if there is none.
+func (s *Server) HTTPAddr() string {
+	if s.httpSocket == nil {
+		return ""
+	}
+	return s.httpSocket.Addr().String()
+}
+
+// URL returns the base URL of the routes and the console, or "" if there is no HTTP listener.
+func (s *Server) URL() string {
+	switch {
+	case s.httpSocket == nil:
+		return ""
+	case s.cfg.TLSCertFile != "":
+		return "https://" + s.HTTPAddr()
+	}
+	return "http://" + s.HTTPAddr()
+}
+
+// Failed delivers the error if the server can no longer serve. It should then be closed.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// WaitReady returns once the node can serve requests. If ctx ends first, it says why the node cannot.
+func (s *Server) WaitReady(ctx context.Context) error {
+	ticker := time.NewTicker(10 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		err := s.broker.Ready()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ticker.C:
+		case <-s.broker.Done():
+			return err
+		case <-ctx.Done():
+			return errors.Join(err, context.Cause(ctx))
+		}
+	}
+}
+
+// Close stops listening, gives requests under way ten seconds to finish, and closes the store.
+func (s *Server) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	return s.Shutdown(ctx)
+}
+
+// Shutdown is Close, with ctx in place of the ten seconds. Cutting a request short loses
+// nothing that was acknowledged, so it is not an error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.closing.Do(func() {
+		s.draining.Store(true)
+		var drains sync.WaitGroup
+		if s.kafka != nil {
+			drains.Go(func() { _ = s.kafka.Shutdown(ctx) })
+		}
+		if s.http != nil {
+			drains.Go(func() { s.drainHTTP(ctx) })
+		}
+		drains.Wait()
+		s.closeSockets()
+		s.serving.Wait()
+		s.closed = s.broker.Close()
+	})
+	return s.closed
+}
+
+// closeSockets closes the listeners that were opened but never served.
+func (s *Server) closeSockets() {
+	for _, l := range s.kafkaListeners {
+		if l.socket != nil {
+			_ = l.socket.Close()
+		}
+	}
+	if s.httpSocket != nil {
+		_ = s.httpSocket.Close()
+	}
+}
