@@ -16,7 +16,7 @@ import (
 const (
 	startTimeout = 3 * time.Minute // A JVM on a loaded machine.
 	stopTimeout  = time.Minute
-	logTailBytes = 6 << 10
+	logTailBytes = 3 << 10
 )
 
 // A Node is one server process, which may be killed and started again.

@@ -1,0 +1,149 @@
+package compat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/oncelog/oncelog/test/compat/driver"
+)
+
+// Members join, leave and are killed while records keep coming.
+func TestGroupChurn(t *testing.T) {
+	t.Parallel()
+	shared(t).eachClient(func(b *broker, c client) {
+		topic, group := b.topic(6), b.name()
+		stopFeeding := b.feed(topic)
+		var members []*process
+		for range 3 {
+			m := b.join(c, topic, group)
+			members = append(members, m)
+			m.awaitLines(1)
+			b.awaitMembers(group, len(members))
+		}
+		members[1].stop()
+		b.awaitMembers(group, 2)
+		members[0].kill()
+		b.awaitMembers(group, 1)
+
+		sent := stopFeeding()
+		members[2].await(func() error {
+			read := map[event]bool{}
+			for _, m := range members {
+				for _, r := range m.records() {
+					read[r.event] = true
+				}
+			}
+			if i := slices.IndexFunc(sent, func(e event) bool { return !read[e] }); i >= 0 {
+				return fmt.Errorf("no member read %+v", sent[i])
+			}
+			return need(len(read) == len(sent), "read %d events, but sent %d", len(read), len(sent))
+		})
+		b.awaitNoLag(group, topic)
+		members[2].stop()
+		b.awaitMembers(group, 0)
+	})
+}
+
+// A group whose topic ends in duplicates has no lag, so retention deletes all
+// that it read, and its position stays valid.
+func TestGroupResumesAfterTrailingDuplicates(t *testing.T) {
+	oncelogOnly(t)
+	t.Parallel()
+	shared(t).eachClient(func(b *broker, c client) {
+		topic, group := b.topic(2, "dedup.window.ms=3600000", "retention.cursors=consume"), b.name()
+		first := makeEvents("first", 2000)
+		b.write(topic, first[:1500])
+		b.write(topic, slices.Concat(first[1500:], first))
+
+		m := b.join(c, topic, group)
+		m.awaitLines(len(first))
+		b.awaitNoLag(group, topic)
+		m.stop()
+		expectOnce(b.t, m.records(), first)
+		eventually(b.t, func() error {
+			starts, ends := b.starts(topic), b.ends(topic)
+			return need(slices.Equal(starts, ends), "the log holds %v to %v, which the group has read", starts, ends)
+		})
+
+		// A member that was reset to the latest offset would miss these.
+		second := makeEvents("second", 100)
+		b.write(topic, second)
+		m = b.start(c, driver.Job{Op: driver.Join, Topic: topic, Group: group, Reset: "latest"})
+		m.awaitLines(len(second))
+		b.awaitNoLag(group, topic)
+		expectOnce(b.t, m.records(), second)
+	})
+}
+
+// A group and its offsets outlive the server.
+func TestGroupSurvivesKill(t *testing.T) {
+	t.Parallel()
+	b := private(t, brokerKinds[0])
+	topic, group, java := b.topic(3), b.name(), clientNamed("java")
+	before, after := makeEvents("before", 500), makeEvents("after", 500)
+	b.write(topic, before)
+	m := b.join(java, topic, group)
+	b.awaitNoLag(group, topic)
+	b.crash()
+	b.write(topic, after)
+	m.awaitLines(len(before) + len(after))
+	b.awaitNoLag(group, topic)
+	expectOnce(t, m.records(), slices.Concat(before, after))
+}
+
+// feed writes to a topic until the function that it returns is called for the events.
+func (b *broker) feed(topic string) (stop func() []event) {
+	cl := b.client(kgo.ProducerBatchCompression(kgo.GzipCompression()))
+	ctx, cancel := context.WithCancel(b.t.Context())
+	b.t.Cleanup(cancel)
+	var sent []event
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		for round := 0; err == nil && ctx.Err() == nil; round++ {
+			var records []*kgo.Record
+			for _, e := range makeEvents(fmt.Sprint(round), 25) {
+				sent, records = append(sent, e), append(records, e.toFranz(topic))
+			}
+			err = cl.ProduceSync(b.t.Context(), records...).FirstErr()
+			time.Sleep(100 * time.Millisecond)
+		}
+		done <- err
+	}()
+	return func() []event {
+		cancel()
+		must(b.t, <-done)
+		return sent
+	}
+}
+
+// awaitMembers waits until a group has settled with n members.
+func (b *broker) awaitMembers(group string, n int) {
+	b.t.Helper()
+	eventually(b.t, func() error {
+		groups, err := b.admin.DescribeGroups(b.ctx(), group)
+		g := groups[group]
+		settled := g.State == "Stable" || g.State == "Empty"
+		return errors.Join(err, g.Err, need(settled && len(g.Members) == n, "%s is %s with %d members, want %d", group, g.State, len(g.Members), n))
+	})
+}
+
+// awaitNoLag waits until a group has committed the end of each partition that has records.
+func (b *broker) awaitNoLag(group, topic string) {
+	b.t.Helper()
+	eventually(b.t, func() error {
+		offsets, err := b.admin.FetchOffsets(b.ctx(), group)
+		ends := b.ends(topic)
+		committed := make([]int64, len(ends))
+		for p := range ends {
+			committed[p] = max(0, offsets[topic][int32(p)].At)
+		}
+		return errors.Join(err, need(slices.Equal(committed, ends), "%s has committed %v of %v", group, committed, ends))
+	})
+}
