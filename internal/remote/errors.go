@@ -12,7 +12,8 @@ import (
 	"github.com/oncelog/oncelog/internal/wire"
 )
 
-var errClosed = fault.New(fault.Closed, "the client is closed")
+// ErrClosed is the error of every call on a Conn that has been closed.
+var ErrClosed = fault.New(fault.Closed, "the client is closed")
 
 // interceptor ends calls when the Conn closes, and gives their errors fault codes.
 type interceptor struct{ conn *Conn }
@@ -87,7 +88,7 @@ func (c *Conn) explain(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case c.closed.Err() != nil:
-		return errClosed
+		return ErrClosed
 	}
 	if own, ok := errors.AsType[*fault.Error](err); ok {
 		return own

@@ -38,7 +38,7 @@ func (b *Backoff) Wait(ctx context.Context, c *Conn, err error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-c.closed.Done():
-		return errClosed
+		return ErrClosed
 	}
 }
 

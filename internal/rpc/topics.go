@@ -123,7 +123,7 @@ func (s topicService) AlterTopic(ctx context.Context, req *oncelogv1.AlterTopicR
 }
 
 func (s topicService) DeleteTopic(ctx context.Context, req *oncelogv1.DeleteTopicRequest) (*oncelogv1.DeleteTopicResponse, error) {
-	t, err := s.b.Topic(ctx, req.Name)
+	t, err := findTopic(ctx, s.b, req.Name, req.TopicId)
 	if err == nil {
 		err = s.b.DeleteTopic(ctx, t)
 	}

@@ -645,6 +645,7 @@ func (x *AlterTopicResponse) GetTopic() *Topic {
 type DeleteTopicRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	TopicId       string                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +683,13 @@ func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
 func (x *DeleteTopicRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *DeleteTopicRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
 	}
 	return ""
 }
@@ -1120,9 +1128,10 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
 	"\x12AlterTopicResponse\x12'\n" +
-	"\x05topic\x18\x01 \x01(\v2\x11.oncelog.v1.TopicR\x05topic\"(\n" +
+	"\x05topic\x18\x01 \x01(\v2\x11.oncelog.v1.TopicR\x05topic\"C\n" +
 	"\x12DeleteTopicRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\"\x15\n" +
 	"\x13DeleteTopicResponse\"\xa7\x01\n" +
 	"\x14TruncateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +

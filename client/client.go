@@ -1,0 +1,111 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"sync"
+	"time"
+
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/remote"
+)
+
+// Option adjusts [Dial].
+type Option func(*options)
+
+type options struct {
+	remote.Config
+	writerLease time.Duration
+}
+
+// WithLogin logs in to a server that runs with --auth. Use https with it, since each request carries the password.
+func WithLogin(user, password string) Option {
+	return func(o *options) { o.User, o.Password = user, password }
+}
+
+// WithTLS sets the TLS configuration for https addresses. The default trusts the system's authorities.
+func WithTLS(config *tls.Config) Option { return func(o *options) { o.TLS = config } }
+
+// WithRetryFor sets how long a call keeps trying after its first failure. The default is
+// 30 seconds. It is like Kafka's delivery.timeout.ms.
+func WithRetryFor(d time.Duration) Option { return func(o *options) { o.RetryFor = d } }
+
+// WithWriterLease sets how long an exclusive writer goes on fencing others after its process
+// has died or been cut off. The default is 10 seconds. A writer renews it three times as often.
+func WithWriterLease(d time.Duration) Option { return func(o *options) { o.writerLease = d } }
+
+const (
+	defaultWriterLease = 10 * time.Second
+	writerLeaseMin     = 30 * time.Millisecond
+)
+
+// Client is a connection to a server or a cluster.
+type Client struct {
+	options options
+	conn    *remote.Conn
+	topics  oncelogv1connect.TopicServiceClient
+	records oncelogv1connect.RecordServiceClient
+
+	background sync.WaitGroup // queues' senders and writers' renewals
+	mu         sync.Mutex
+	closed     bool
+	queues     map[logID]*queue
+	queued     int       // bytes in all queues
+	room       sync.Cond // signalled when queued falls
+	writers    map[*writer]bool
+}
+
+// Dial returns a client for a server's URL, or for several nodes' with commas between.
+// It connects on first use. Until a server has answered once, a call that reaches none
+// fails at once, so a wrong address shows.
+func Dial(addresses string, opts ...Option) (*Client, error) {
+	o := options{Config: remote.Config{Addresses: addresses}}
+	for _, apply := range opts {
+		apply(&o)
+	}
+	o.RetryFor = cmp.Or(o.RetryFor, remote.DefaultRetryFor)
+	o.writerLease = max(cmp.Or(o.writerLease, defaultWriterLease), writerLeaseMin)
+	conn, err := remote.New(o.Config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		options: o,
+		conn:    conn,
+		topics:  remote.Stub(conn, oncelogv1connect.NewTopicServiceClient),
+		records: remote.Stub(conn, oncelogv1connect.NewRecordServiceClient),
+		queues:  map[logID]*queue{},
+		writers: map[*writer]bool{},
+	}
+	c.room.L = &c.mu
+	return c, nil
+}
+
+// Close finishes the asynchronous appends under way and releases open writers, taking at
+// most the time of [WithRetryFor]. Then it ends all other calls with [oncelog.ErrClosed].
+// Each append's outcome is in its [oncelog.Pending]. Close may be called again.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	c.closed = true
+	c.room.Broadcast()
+	var newest []*pending
+	for _, q := range c.queues {
+		newest = append(newest, q.newest)
+	}
+	writers := c.writers
+	c.writers = nil
+	c.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(context.Background(), c.options.RetryFor)
+	defer cancel()
+	for _, p := range newest {
+		_, _ = p.Wait(ctx)
+	}
+	for w := range writers {
+		_ = w.release(ctx) // If this fails, the lease runs out.
+	}
+	c.conn.Close()
+	c.background.Wait()
+	return nil
+}

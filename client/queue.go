@@ -1,0 +1,160 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/remote"
+	"github.com/oncelog/oncelog/internal/wire"
+)
+
+const (
+	// queuedBytesMax is how much a Client holds for AppendAsync before that blocks.
+	queuedBytesMax = 32 << 20
+	// requestBytes is the size past which waiting appends are not joined into one request.
+	requestBytes = 1 << 20
+	// pendingBytes is what an append costs apart from its records.
+	pendingBytes = 256
+)
+
+type logID struct {
+	topic string
+	index int32
+}
+
+// queue holds one log's asynchronous appends. It exists, with one goroutine, only while
+// there are some. Order is kept by having one request in flight, and speed by joining
+// all that has gathered meanwhile into the next.
+type queue struct {
+	waiting []*pending
+	newest  *pending
+}
+
+type pending struct {
+	log     *remoteLog
+	records []record.Record
+	size    int
+
+	done    chan struct{}
+	results []oncelog.Result
+	err     error
+}
+
+func (p *pending) complete(results []oncelog.Result, err error) {
+	p.records, p.results, p.err = nil, results, err
+	close(p.done)
+}
+
+// joins reports whether p and other would be judged alike in one request. An empty append is refused only alone.
+func (p *pending) joins(other *pending) bool {
+	return p.log.writer == other.log.writer && len(p.records) > 0 && len(other.records) > 0
+}
+
+func (p *pending) Wait(ctx context.Context) ([]oncelog.Result, error) {
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-p.done: // An outcome that is known wins over a context that has ended.
+		return p.results, p.err
+	default:
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (l *remoteLog) id() logID { return logID{l.topic.id, l.index} }
+
+func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
+	p := &pending{log: l, records: slices.Clone(record.Convert[record.Record](records)), size: pendingBytes, done: make(chan struct{})}
+	for i := range p.records {
+		r := &p.records[i]
+		r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+		for h := range r.Headers {
+			r.Headers[h].Value = bytes.Clone(r.Headers[h].Value)
+		}
+		p.size += wire.Size(r)
+	}
+	c := l.topic.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.queued >= queuedBytesMax && !c.closed {
+		c.room.Wait()
+	}
+	if c.closed {
+		p.complete(nil, remote.ErrClosed)
+		return p
+	}
+	q := c.queues[l.id()]
+	if q == nil {
+		q = new(queue)
+		c.queues[l.id()] = q
+		c.background.Go(func() { c.drain(l.id(), q) })
+	}
+	q.waiting, q.newest, c.queued = append(q.waiting, p), p, c.queued+p.size
+	return p
+}
+
+// awaitQueued returns once the log's asynchronous appends so far have ended, well or not.
+func (l *remoteLog) awaitQueued(ctx context.Context) error {
+	c := l.topic.client
+	c.mu.Lock()
+	q := c.queues[l.id()]
+	if q == nil {
+		c.mu.Unlock()
+		return nil
+	}
+	newest := q.newest
+	c.mu.Unlock()
+	select {
+	case <-newest.done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *Client) drain(id logID, q *queue) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(q.waiting) > 0 {
+		n, size := 1, q.waiting[0].size
+		for ; n < len(q.waiting) && q.waiting[0].joins(q.waiting[n]) && size+q.waiting[n].size <= requestBytes; n++ {
+			size += q.waiting[n].size
+		}
+		batch := q.waiting[:n]
+		q.waiting = q.waiting[n:]
+		c.mu.Unlock()
+		sendJoined(batch)
+		c.mu.Lock()
+		c.queued -= size
+		c.room.Broadcast()
+	}
+	delete(c.queues, id)
+}
+
+// sendJoined sends appends as one. If a record is refused, nothing was stored, and halves
+// are sent until only the append that holds it fails.
+func sendJoined(batch []*pending) {
+	records := batch[0].records
+	for _, p := range batch[1:] {
+		records = append(records, p.records...)
+	}
+	results, err := batch[0].log.send(context.Background(), nil, records)
+	if class := fault.CodeOf(err).Class(); len(batch) > 1 && (class == fault.ClassInvalid || class == fault.ClassTooLarge) {
+		sendJoined(batch[:len(batch)/2])
+		sendJoined(batch[len(batch)/2:])
+		return
+	}
+	for _, p := range batch {
+		var own []oncelog.Result
+		if n := len(p.records); err == nil {
+			own, results = results[:n:n], results[n:]
+		}
+		p.complete(own, err)
+	}
+}
