@@ -40,6 +40,10 @@ type Log interface {
 	// that it yields. Any number of reads may run at once.
 	Read(ctx context.Context, opts ...ReadOption) iter.Seq2[Record, error]
 
+	// Cursor opens the named cursor, creating it if need be. A cursor has one reader in
+	// a log: whoever had it before gets ErrCursorFenced from then on.
+	Cursor(ctx context.Context, name string, opts ...CursorOption) (Cursor, error)
+
 	// Tell returns the log's end, the offset after its newest record.
 	Tell(ctx context.Context) (int64, error)
 	// Start returns the log's start, below which everything has been deleted.

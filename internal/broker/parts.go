@@ -33,6 +33,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 	b.ids = idstore.NewPool(s.IDMemoryBytes)
 
 	return map[shard.Kind]shard.Factory{
+		shard.KindGroup: b.newGroupMachine,
 		shard.KindMeta:      b.meta.Factory,
 		shard.KindTxn:       b.txnFactory(),
 		shard.KindPartition: partition.Factory(b.partitionOptions()),
@@ -41,6 +42,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 
 func (b *Broker) partitionOptions() *partition.Options {
 	return &partition.Options{
+		Positions: b.cursorPositions,
 		Segments:   b.segments,
 		IDs:        b.ids,
 		Process:    b.process,

@@ -136,6 +136,9 @@ func (b *Broker) DeleteTopic(ctx context.Context, t *meta.Topic) error {
 		return fault.New(fault.DeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")
 	}
 	_, err := change(ctx, b, meta.DeleteTopic, &meta.TopicRef{ID: t.ID}, false)
+	if err == nil {
+		b.dropPositions(ctx, t)
+	}
 	return err
 }
 

@@ -246,12 +246,13 @@ type DeleteOffsetsReply struct {
 	Errors []*fault.Error `cbor:"1,keyasint"`
 }
 
-// PositionsRequest names the partition that asks.
+// PositionsRequest asks for a partition's slowest groups, and for those in Names however fast.
 type PositionsRequest struct {
 	Partition shard.ID `cbor:"1,keyasint"`
+	Names []string `cbor:"2,keyasint,omitempty"`
 }
 
-// PositionsReply lists, by group name, the lowest offset that each group may still need.
+// PositionsReply lists the lowest offset that each group may still need, the lowest first.
 type PositionsReply struct {
 	Groups []GroupOffset `cbor:"1,keyasint"`
 }

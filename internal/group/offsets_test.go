@@ -5,6 +5,8 @@ import (
 	"errors"
 	"flag"
 	"os"
+	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -256,6 +258,23 @@ func TestCheckpointFixture(t *testing.T) {
 		}
 		if err := r.m.Restore(fixture[:len(fixture)/2]); !errors.Is(err, fault.Damaged) {
 			t.Errorf("half a checkpoint gave %v", err)
+		}
+	})
+}
+
+func TestAPartitionLearnsItsSlowestAndItsNamedGroups(t *testing.T) {
+	withRig(t, func(r *rig) {
+		var want []GroupOffset
+		for offset := range int64(100) {
+			g := GroupOffset{"g" + strconv.FormatInt(offset*37%100, 10), offset}
+			call(r, Commit, commitOf(g.Group, outside, orders, offset))
+			if offset < slowestMax || g.Group == "g63" {
+				want = append(want, g)
+			}
+		}
+		got := call(r, Positions, PositionsRequest{Partition: orders.Shard, Names: []string{"g63", "absent", "g0"}}).Groups
+		if !slices.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
 }

@@ -62,17 +62,24 @@ func (m *Machine) seek(ctx context.Context, req *SeekRequest) (*CursorState, err
 func (m *Machine) place(ctx context.Context, r *reign, action placement, req *SeekRequest) (state *CursorState, err error) {
 	c := req.Cursor
 	held := []Offset{{Partition: c.Partition, Offset: req.Offset}}
-	err = m.withHolds(ctx, r, c.Group, held, func(ctx context.Context, extents []Extent) (err error) {
-		extent := extents[0]
-		if req.Offset > extent.End || !req.Clamp && req.Offset < max(0, extent.DeletedEnd) {
-			return fault.New(fault.OffsetOutOfRange, "cursor %q cannot go to offset %d: %s-%d runs from %d to %d",
-				c.Group, req.Offset, c.Partition.Topic, c.Partition.Index, extent.Start, extent.End)
+	err = m.withHolds(ctx, r, c.Group, held, func(ctx context.Context, extents []Extent) error {
+		offset, err := req.Target(extents[0])
+		if err != nil {
+			return err
 		}
-		offset := max(req.Offset, extent.Start)
 		state, err = propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: action, Offset: offset, Held: true, Term: r.term})
 		return err
 	})
 	return state, err
+}
+
+// Target returns where a seek leads in a partition, or why it cannot be made.
+func (req *SeekRequest) Target(extent Extent) (int64, error) {
+	if c := req.Cursor; req.Offset > extent.End || !req.Clamp && req.Offset < extent.DeletedEnd {
+		return 0, fault.New(fault.OffsetOutOfRange, "cursor %q cannot go to offset %d: %s-%d runs from %d to %d",
+			c.Group, req.Offset, c.Partition.Topic, c.Partition.Index, extent.Start, extent.End)
+	}
+	return max(req.Offset, extent.Start), nil
 }
 
 func (m *Machine) unacked(_ context.Context, req *UnackedRequest) (reply *UnackedReply, err error) {

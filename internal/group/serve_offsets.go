@@ -62,7 +62,7 @@ func (m *Machine) admitCommit(r *reign, req *CommitRequest) error {
 	case outside:
 		return nil
 	case g == nil && m.state.groups[req.Group] == nil:
-		return staleGeneration(req.Group, who.Generation, 0)
+		return unknownGroup(req.Group)
 	case g == nil:
 		return unknownMember(req.Group, who.MemberID)
 	case req.Txn != nil:

@@ -102,12 +102,23 @@ func (m *Machine) list(_ context.Context, req *ListRequest) (*ListReply, error) 
 
 func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*PositionsReply, error) {
 	lowest := map[string]int64{}
-	// A move that is pending or intended can only hold more back. For a group with
-	// no position yet it holds everything, since it may never take effect.
-	lower := func(name string, to int64) { lowest[name] = max(0, min(lowest[name], to)) }
 	_, err := m.asLeader(func(r *reign) error {
-		for name, p := range m.state.readers[req.Partition] {
-			lowest[name] = max(0, p.At.Offset)
+		readers := m.state.readers[req.Partition]
+		for _, name := range append(slowest(readers), req.Names...) {
+			if p := readers[name]; p != nil {
+				lowest[name] = p.At.Offset
+			}
+		}
+		// A move that is pending or intended can only hold more back. For a group with
+		// no position yet it holds everything, since it may never take effect.
+		lower := func(name string, to int64) {
+			if p := readers[name]; p == nil {
+				lowest[name] = 0
+			} else if at, listed := lowest[name]; listed {
+				lowest[name] = min(at, to)
+			} else {
+				lowest[name] = min(p.At.Offset, to)
+			}
 		}
 		for key, move := range m.state.pending() {
 			if key.partition == req.Partition && move.SetAt != 0 {
@@ -124,8 +135,34 @@ func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*Position
 		return nil
 	})
 	reply := &PositionsReply{}
-	for _, name := range slices.Sorted(maps.Keys(lowest)) {
-		reply.Groups = append(reply.Groups, GroupOffset{Group: name, Offset: lowest[name]})
+	for name, offset := range lowest {
+		reply.Groups = append(reply.Groups, GroupOffset{Group: name, Offset: max(0, offset)})
 	}
+	slices.SortFunc(reply.Groups, slower)
 	return reply, err
+}
+
+func slower(a, b GroupOffset) int {
+	if a.Offset != b.Offset {
+		return cmp.Compare(a.Offset, b.Offset)
+	}
+	return cmp.Compare(a.Group, b.Group)
+}
+
+// slowest names the first few of a partition's groups. Retention asks every
+// second, so this neither sorts nor copies the thousands that may be idle.
+func slowest(readers map[string]*position) []string {
+	var first []GroupOffset
+	for name, p := range readers {
+		g := GroupOffset{Group: name, Offset: p.At.Offset}
+		if len(first) < slowestMax || slower(g, first[slowestMax-1]) < 0 {
+			i, _ := slices.BinarySearchFunc(first, g, slower)
+			first = slices.Insert(first, i, g)[:min(len(first)+1, slowestMax)]
+		}
+	}
+	names := make([]string, len(first))
+	for i, g := range first {
+		names[i] = g.Group
+	}
+	return names
 }

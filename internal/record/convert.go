@@ -5,8 +5,8 @@ import (
 	"unsafe"
 )
 
-// fields is what Record and the library's public record both are.
-type fields = struct {
+// Fields is what Record and the library's public record both are.
+type Fields = struct {
 	Partition int32
 	Offset    int64
 	Time      time.Time
@@ -18,7 +18,7 @@ type fields = struct {
 
 // Convert views a slice of one record type as the other, without copying. The
 // constraint has the compiler prove that their layouts are the same.
-func Convert[To, From ~fields](records []From) []To {
+func Convert[To, From ~Fields](records []From) []To {
 	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(records))), len(records))
 }
 

@@ -1,0 +1,133 @@
+package rest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/cursor"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/recordjson"
+	"github.com/oncelog/oncelog/internal/settings"
+)
+
+func init() {
+	route(http.MethodPost, "/v1/cursors/{name}/ack", ackCursor)
+	route(http.MethodGet, "/v1/cursors/{name}/records", readCursor)
+}
+
+const (
+	ackBytesMax       = 4 << 20
+	ackExample        = `{"topic": "orders", "partition": 0, "through": 41} or the same with "offsets": [44, 47]`
+	cursorRecordsRead = 100 // unless max says otherwise
+)
+
+// findCursor needs no partition number on a topic that has only one.
+func findCursor(ctx context.Context, b *broker.Broker, name, topic string, partition *int32) (broker.Cursor, error) {
+	if topic == "" {
+		return broker.Cursor{}, fault.New(fault.InvalidRequest, `"topic" is needed: a cursor may read several`)
+	}
+	t, err := b.Topic(ctx, topic)
+	if err != nil {
+		return broker.Cursor{}, err
+	}
+	if partition == nil && len(t.Partitions) > 1 {
+		return broker.Cursor{}, fault.New(fault.InvalidRequest, `"partition" is needed: topic %q has %d`, topic, len(t.Partitions))
+	}
+	p, err := broker.PartitionOf(t, *cmp.Or(partition, new(int32)))
+	return broker.Cursor{Name: name, Partition: p}, err
+}
+
+func ackCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
+	var body struct {
+		Topic     string   `json:"topic"`
+		Partition *int32   `json:"partition"`
+		Through   *int64   `json:"through"`
+		Offsets   []*int64 `json:"offsets"`
+	}
+	if err := readJSON(w, r, ackBytesMax, &body, ackExample); err != nil {
+		return err
+	}
+	if body.Through == nil && body.Offsets == nil {
+		return fault.New(fault.InvalidRequest, `"through" or "offsets" is needed; this route takes %s`, ackExample)
+	}
+	offsets := make([]int64, len(body.Offsets))
+	for i, offset := range body.Offsets {
+		if offset == nil { // It would otherwise read as zero.
+			return fault.New(fault.InvalidRequest, "the value at /offsets/%d is null, not an offset", i)
+		}
+		offsets[i] = *offset
+	}
+	var before int64
+	c, err := findCursor(r.Context(), b, r.PathValue("name"), body.Topic, body.Partition)
+	if err == nil && body.Through != nil {
+		before, err = cursor.Before(*body.Through)
+	}
+	if err != nil {
+		return err
+	}
+	state, err := b.AckCursor(r.Context(), c, before, offsets, nil)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, map[string]int64{"position": state.Offset, "holes": int64(state.Holes)})
+}
+
+// readCursor changes nothing, so a cursor that does not exist yet reads as one at the log start.
+func readCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
+	query, err := readQuery(r, "topic", "partition", "from", "max", "wait")
+	if err != nil {
+		return err
+	}
+	req, partition, err := parseCursorRead(query)
+	if err != nil {
+		return err
+	}
+	c, err := findCursor(r.Context(), b, r.PathValue("name"), query.Get("topic"), partition)
+	if err != nil {
+		return err
+	}
+	batch, err := b.ReadCursor(r.Context(), c, req)
+	if err != nil {
+		return err
+	}
+	if batch.Missed > 0 {
+		return fault.New(fault.OffsetOutOfRange,
+			"cursor %q missed %d record(s) of %s, which were deleted before it read them; acknowledge through offset %d to go on",
+			c.Name, batch.Missed, c.Partition, batch.Next-1)
+	}
+	var lines []byte
+	for i := range batch.Records {
+		lines = append(recordjson.Append(lines, &batch.Records[i]), '\n')
+	}
+	setContentType(w, "application/x-ndjson")
+	_, _ = w.Write(lines) // A client that has gone cannot be told more.
+	return nil
+}
+
+func parseCursorRead(query url.Values) (req cursor.Request, partition *int32, err error) {
+	number := func(name string, bits int, least, fallback int64) int64 {
+		if !query.Has(name) {
+			return fallback
+		}
+		n, bad := strconv.ParseInt(query.Get(name), 10, bits)
+		if bad != nil || n < least {
+			err = errors.Join(err, fault.New(fault.InvalidRequest, "%s=%q is not a whole number from %d up", name, query.Get(name), least))
+		}
+		return n
+	}
+	req.From, req.MaxRecords = number("from", 64, 0, 0), int(number("max", 32, 1, cursorRecordsRead))
+	if query.Has("partition") {
+		partition = new(int32(number("partition", 32, 0, 0)))
+	}
+	if err == nil && query.Has("wait") {
+		if req.Wait, err = settings.ParseDuration(query.Get("wait")); err != nil {
+			err = fault.New(fault.InvalidRequest, "wait: %v", err)
+		}
+	}
+	return req, partition, err
+}
