@@ -26,9 +26,6 @@ type consumeOptions struct {
 	cursor, exec        string
 }
 
-// consumeCursor is consume under --cursor.
-var consumeCursor func(ctx context.Context, a *app, o *consumeOptions, out *recordWriter) error
-
 func newConsume(a *app) *cobra.Command {
 	var o consumeOptions
 	var key string

@@ -83,7 +83,7 @@ func (a *app) choosePartitions(ctx context.Context, topic string, only *int32) (
 	if err != nil {
 		return nil, err
 	}
-	res, err := topics.DescribeTopic(ctx, &oncelogv1.DescribeTopicRequest{Name: topic, Brief: true})
+	res, err := topics.DescribeTopic(ctx, &oncelogv1.DescribeTopicRequest{Name: topic})
 	if err != nil {
 		return nil, err
 	}

@@ -14,13 +14,10 @@ import (
 
 func init() { register(api{min: 0, max: 6, frameBytesMax: frameMedium}, describeGroups) }
 
+var groupOperations = []acl.Operation{acl.Read, acl.Delete, acl.Describe, acl.DescribeConfigs, acl.AlterConfigs}
+
 func describeGroups(c *call, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
-	seen := map[string]bool{} // Or a small request could name a large group many times.
-	for _, name := range req.Groups {
-		if seen[name] {
-			continue
-		}
-		seen[name] = true
+	for _, name := range distinct(req.Groups, itself) {
 		out := kmsg.NewDescribeGroupsResponseGroup()
 		out.Group = name
 		err := c.describeGroup(&out)
@@ -31,12 +28,7 @@ func describeGroups(c *call, req *kmsg.DescribeGroupsRequest, resp *kmsg.Describ
 		}
 		out.ErrorCode, out.ErrorMessage = coordinatorCode(err), errorMessage(err)
 		if err == nil && req.IncludeAuthorizedOperations {
-			out.AuthorizedOperations = 0
-			for _, op := range []acl.Operation{acl.Read, acl.Delete, acl.Describe, acl.DescribeConfigs, acl.AlterConfigs} {
-				if c.broker.Authorize(c.ctx, op, acl.Group(name)) == nil {
-					out.AuthorizedOperations |= 1 << op
-				}
-			}
+			out.AuthorizedOperations = c.allowed(acl.Group(name), groupOperations)
 		}
 		resp.Groups = append(resp.Groups, out)
 	}

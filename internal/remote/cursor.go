@@ -16,10 +16,11 @@ import (
 const cursorWait = 50 * time.Second
 
 // OpenCursor makes the caller the reader of a server's cursor, which is created at start if need be.
-func (c *Conn) OpenCursor(ctx context.Context, o cursor.Options, start record.Position) (*cursor.Reader, error) {
+// Unless topicID is empty, the topic must have that ID.
+func (c *Conn) OpenCursor(ctx context.Context, o cursor.Options, topicID string, start record.Position) (*cursor.Reader, error) {
 	s := cursorSource{
 		conn: c, stub: Stub(c, oncelogv1connect.NewCursorServiceClient),
-		ref: &oncelogv1.CursorRef{Name: o.Name, Topic: o.Topic, Partition: o.Partition},
+		ref: &oncelogv1.CursorRef{Name: o.Name, Topic: o.Topic, TopicId: topicID, Partition: o.Partition},
 	}
 	opened, err := Call(ctx, c, s.stub.OpenCursor, &oncelogv1.OpenCursorRequest{Cursor: s.ref, Start: start.String()})
 	if err != nil {

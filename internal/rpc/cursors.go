@@ -24,13 +24,13 @@ func init() {
 type cursorService struct{ b *broker.Broker }
 
 func (s cursorService) find(ctx context.Context, ref *oncelogv1.CursorRef) (broker.Cursor, error) {
-	p, err := s.b.Partition(ctx, ref.GetTopic(), ref.GetPartition())
+	p, err := findPartition(ctx, s.b, ref)
 	return broker.Cursor{Name: ref.GetName(), Partition: p, Reader: ref.GetReader()}, err
 }
 
 // findAt is find for a request that also names a position.
 func (s cursorService) findAt(ctx context.Context, ref *oncelogv1.CursorRef, position string) (broker.Cursor, record.Position, error) {
-	at, err := record.ParsePosition(position, time.Now())
+	at, err := parsePosition(position)
 	if err != nil {
 		return broker.Cursor{}, at, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
@@ -54,15 +53,13 @@ func (s cursorService) DeleteCursor(ctx context.Context, req *oncelogv1.DeleteCu
 }
 
 func cursorMessage(d *group.Description, lags []broker.Lag) *oncelogv1.Cursor {
-	// Kafka's clients may send any bytes as a name, and one such must not spoil a whole reply.
-	text := func(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
-	m := &oncelogv1.Cursor{Name: text(d.Name), Kind: "group", State: string(d.State), Protocol: text(d.Protocol)}
+	m := &oncelogv1.Cursor{Name: wire.Text(d.Name), Kind: "group", State: string(d.State), Protocol: wire.Text(d.Protocol)}
 	for _, member := range d.Members {
-		out := &oncelogv1.CursorMember{Id: text(member.ID), InstanceId: text(member.InstanceID), ClientId: text(member.ClientID), Host: member.ClientHost}
+		out := &oncelogv1.CursorMember{Id: wire.Text(member.ID), InstanceId: wire.Text(member.InstanceID), ClientId: wire.Text(member.ClientID), Host: member.ClientHost}
 		assigned := d.Assigned(&member)
 		for _, topic := range slices.Sorted(maps.Keys(assigned)) {
 			for _, index := range assigned[topic] {
-				out.Partitions = append(out.Partitions, fmt.Sprintf("%s-%d", text(topic), index))
+				out.Partitions = append(out.Partitions, fmt.Sprintf("%s-%d", wire.Text(topic), index))
 			}
 		}
 		m.Members = append(m.Members, out)
@@ -76,7 +73,7 @@ func cursorMessage(d *group.Description, lags []broker.Lag) *oncelogv1.Cursor {
 			out.Updated = wire.FromTime(time.UnixMilli(lag.UpdatedMs))
 		}
 		if lag.Err != nil {
-			out.Error = text(lag.Err.Error())
+			out.Error = wire.Text(lag.Err.Error())
 		}
 		if lag.Cursor && len(d.Members) == 0 {
 			m.Kind = "cursor"

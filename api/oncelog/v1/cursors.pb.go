@@ -30,7 +30,9 @@ type CursorRef struct {
 	Partition int32                  `protobuf:"varint,3,opt,name=partition,proto3" json:"partition,omitempty"`
 	// The token from OpenCursor, which fails with "cursor_fenced" once another
 	// reader has the cursor. Zero acts from outside, beside any reader.
-	Reader        uint64 `protobuf:"varint,4,opt,name=reader,proto3" json:"reader,omitempty"`
+	Reader uint64 `protobuf:"varint,4,opt,name=reader,proto3" json:"reader,omitempty"`
+	// If not empty, the topic must have this ID.
+	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,6 +93,13 @@ func (x *CursorRef) GetReader() uint64 {
 		return x.Reader
 	}
 	return 0
+}
+
+func (x *CursorRef) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
 }
 
 type OpenCursorRequest struct {
@@ -1393,12 +1402,13 @@ var File_oncelog_v1_cursors_proto protoreflect.FileDescriptor
 const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\n" +
 	"\x18oncelog/v1/cursors.proto\x12\n" +
-	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/records.proto\"k\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/records.proto\"\x86\x01\n" +
 	"\tCursorRef\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x16\n" +
-	"\x06reader\x18\x04 \x01(\x04R\x06reader\"X\n" +
+	"\x06reader\x18\x04 \x01(\x04R\x06reader\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\"X\n" +
 	"\x11OpenCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\tR\x05start\"H\n" +

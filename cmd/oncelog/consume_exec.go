@@ -1,0 +1,67 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/recordjson"
+)
+
+const (
+	recordVariable   = "ONCELOG_RECORD_"
+	variableBytesMax = 32 << 10
+	// execGrace is how long a command has to finish after a signal, before it is killed.
+	execGrace = 5 * time.Second
+)
+
+// execute runs --exec on a record. The record reaches it as input and variables, never as shell text.
+func (c *cursorConsumer) execute(ctx context.Context, r *record.Record) error {
+	shell, flag := "/bin/sh", "-c"
+	if runtime.GOOS == "windows" {
+		shell, flag = "cmd", "/C"
+	}
+	input := r.Value
+	if c.out.json {
+		input = append(recordjson.Append(nil, r), '\n')
+	}
+	cmd := exec.CommandContext(ctx, shell, flag, c.exec) //nolint:gosec // The user's own command.
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), c.app.stdout, c.app.stderr
+	cmd.Env = recordEnvironment(c.topic, r)
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, execGrace
+	err := cmd.Run()
+	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
+		return nil
+	}
+	return fmt.Errorf("--exec failed on %s-%d at offset %d: %w; the cursor stays at that record, and 'oncelog cursor skip' passes it",
+		c.topic, r.Partition, r.Offset, err)
+}
+
+func recordEnvironment(topic string, r *record.Record) []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, recordVariable) })
+	set := func(name, value string) {
+		if len(value) <= variableBytesMax && !strings.Contains(value, "\x00") {
+			env = append(env, recordVariable+name+"="+value)
+		}
+	}
+	set("TOPIC", topic)
+	set("PARTITION", strconv.Itoa(int(r.Partition)))
+	set("OFFSET", strconv.FormatInt(r.Offset, 10))
+	set("TIME", r.Time.UTC().Format(time.RFC3339Nano))
+	if r.Key != nil {
+		set("KEY", string(r.Key))
+	}
+	if r.ID != "" {
+		set("ID", r.ID)
+	}
+	return env
+}
