@@ -32,6 +32,7 @@ type Reader struct {
 	mu        sync.Mutex
 	place     place
 	interrupt context.CancelFunc // ends the read under way
+	seeks     int                // under way; no read starts until they end
 }
 
 // place is how far a Reader has got.
@@ -81,11 +82,14 @@ func (r *Reader) readOnce(ctx context.Context, req Request) (batch *Batch, err e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.mu.Lock()
-	start := r.place
+	start, seeking := r.place, r.seeks > 0
 	r.interrupt = cancel
 	r.mu.Unlock()
 
-	if req.From = start.from; start.missed {
+	if req.From = start.from; seeking {
+		<-ctx.Done() // The seek interrupts us when it ends.
+		err = ctx.Err()
+	} else if start.missed {
 		err = r.source.Ack(ctx, start.from, nil)
 	}
 	if err == nil {
@@ -108,17 +112,20 @@ func (r *Reader) readOnce(ctx context.Context, req Request) (batch *Batch, err e
 }
 
 // Rewind makes the next Read start again at the first unacknowledged record.
-func (r *Reader) Rewind() {
+func (r *Reader) Rewind() { r.restart(0) }
+
+func (r *Reader) restart(seeks int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.seeks += seeks
 	r.place = place{moves: r.place.moves + 1}
 	r.interrupt()
 }
 
 // Seek moves the cursor, and forgets its single acknowledgements.
 func (r *Reader) Seek(ctx context.Context, to record.Position) error {
-	r.Rewind()       // So that no acknowledgement of missed records is sent after the seek.
-	defer r.Rewind() // Even a seek that fails may have taken effect.
+	r.restart(+1)
+	defer r.restart(-1) // Even a seek that fails may have taken effect.
 	return r.source.Seek(ctx, to)
 }
 
