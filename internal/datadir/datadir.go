@@ -59,6 +59,10 @@ func Lock(fsys vfs.FS, dir string) (io.Closer, error) {
 	case err != nil:
 		return nil, fmt.Errorf("lock the data directory %s: %w", dir, err)
 	}
+	// The last process may have died after naming the identity file and before syncing that.
+	if err := fsys.SyncDir(dir); err != nil {
+		return nil, errors.Join(fmt.Errorf("sync the data directory %s: %w", dir, err), lock.Close())
+	}
 	return lock, nil
 }
 
