@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/cleaner"
+	"github.com/oncelog/oncelog/internal/idset"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/segment"
@@ -33,7 +34,8 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 	b.ids = idstore.NewPool(s.IDMemoryBytes)
 
 	return map[shard.Kind]shard.Factory{
-		shard.KindGroup: b.newGroupMachine,
+		shard.KindGroup:     b.newGroupMachine,
+		shard.KindIDSet:     idset.Factory(b.ids),
 		shard.KindMeta:      b.meta.Factory,
 		shard.KindTxn:       b.txnFactory(),
 		shard.KindPartition: partition.Factory(b.partitionOptions()),
@@ -42,7 +44,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 
 func (b *Broker) partitionOptions() *partition.Options {
 	return &partition.Options{
-		Positions: b.cursorPositions,
+		Positions:  b.cursorPositions,
 		Segments:   b.segments,
 		IDs:        b.ids,
 		Process:    b.process,
@@ -55,6 +57,8 @@ func (b *Broker) partitionOptions() *partition.Options {
 // startWork starts the background work, once the driver is open.
 func (b *Broker) startWork() {
 	b.every(settings.Millis(b.cfg.Settings.RetentionCheckIntervalMs), "retention", b.maintain)
+	b.every(idSetsTendEvery, "expiring IDs", b.tendIDSets)
+	b.every(keysRetireEvery, "retiring fingerprint keys", b.tendKeys)
 	b.every(settings.Millis(b.cfg.Settings.CleanerBackoffMs), "compaction", b.compact)
 	if caller, ok := b.driver.(shard.NodeCaller); ok {
 		caller.HandleNode(b.serveNode)

@@ -13,11 +13,12 @@ func (m *Machine) Apply(e *shard.Entry) (any, error) {
 	defer m.locks.tidy()
 	switch e.Op {
 	case Tick.Code():
-		settings, err := Tick.Decode(e)
+		tick, err := Tick.Decode(e)
 		if err != nil {
 			return fault.New(fault.InvalidRequest, "%v", err), nil
 		}
-		m.advance(e.Clock, *settings)
+		m.store.Require(tick.Key)
+		m.advance(e.Clock, tick.Settings)
 		return &shard.None{}, nil
 	case Change.Code():
 		var req Request

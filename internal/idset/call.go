@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -91,6 +92,8 @@ func (c *Call) Validate() error {
 		return fault.New(fault.InvalidRequest, "%s needs an owner: any text that names this one attempt, such as a random UUID", c.Op)
 	case len(c.Owner) > OwnerBytesMax:
 		return fault.New(fault.InvalidRequest, "the owner is %d bytes long, over the limit of %d", len(c.Owner), OwnerBytesMax)
+	case !utf8.ValidString(c.Owner):
+		return fault.New(fault.InvalidRequest, "the owner is not UTF-8 text")
 	case len(c.Bucket) > BucketBytesMax:
 		return fault.New(fault.InvalidRequest, "the bucket's name is %d bytes long, over the limit of %d", len(c.Bucket), BucketBytesMax)
 	case c.Timeout != 0 && c.Op != Lock:
@@ -185,4 +188,16 @@ func (c *Call) Join(shares []Share, replies []*Reply) *Reply {
 		}
 	}
 	return whole
+}
+
+// Convert copies statuses or indexes to the integer type that an API uses. Nil stays nil.
+func Convert[To, From ~uint8 | ~uint32 | ~int](from []From) []To {
+	if from == nil {
+		return nil
+	}
+	to := make([]To, len(from))
+	for i, n := range from {
+		to[i] = To(n)
+	}
+	return to
 }

@@ -152,8 +152,11 @@ func (m *Machine) Due(now shard.Time, settings Settings) bool {
 	defer m.mu.Unlock()
 	longAgo := now.Add(-RetakenWithin)
 	return settings.Version > m.settings.Version || m.locks.live.due(longAgo) || m.locks.lapsed.due(longAgo) ||
-		m.store.Due(m.settings.mark(now)) || m.store.Stats().GarbageBytes > 0
+		m.store.Due(m.settings.mark(now))
 }
+
+// GarbageBytes returns the disk that a checkpoint would free.
+func (m *Machine) GarbageBytes() int64 { return m.store.Stats().GarbageBytes }
 
 // Flush implements shard.Machine. Entries are committed before they are applied, so nothing is held back.
 func (*Machine) Flush() error { return nil }

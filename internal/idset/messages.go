@@ -17,7 +17,7 @@ var (
 	// Query checks.
 	Query = shard.Define[Request, Reply](0x0502, shard.ModeQuery, "idset.Query")
 	// Tick brings a shard its set's settings, and expires what is due.
-	Tick = shard.Define[Settings, shard.None](0x0503, shard.ModeCommand, "idset.Tick")
+	Tick = shard.Define[TickRequest, shard.None](0x0503, shard.ModeCommand, "idset.Tick")
 	// Describe returns a shard's figures.
 	Describe = shard.Define[shard.None, Stats](0x0504, shard.ModeQuery, "idset.Describe")
 )
@@ -26,6 +26,13 @@ var (
 type Settings struct {
 	Version uint64        `cbor:"1,keyasint"` // a shard ignores one older than its own
 	Window  time.Duration `cbor:"2,keyasint"`
+}
+
+// TickRequest is what a shard should know of the metadata.
+type TickRequest struct {
+	Settings Settings `cbor:"1,keyasint"`
+	// Key is the newest fingerprint key. From now on the shard refuses IDs made without it.
+	Key idstore.Generation `cbor:"2,keyasint"`
 }
 
 // Owner is a hash of an owner's name. The zero Owner is nobody.

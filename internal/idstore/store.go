@@ -100,7 +100,7 @@ func (s *Store) CheckKeys(p Prints) error {
 
 func (s *Store) checkKeys(p Prints) error {
 	if p.Len() > 0 && p.Generation < s.newest {
-		return fault.New(fault.Busy, "the fingerprint key has just been rotated; try again")
+		return fault.New(fault.StaleKey, "the fingerprint key has just been rotated; try again")
 	}
 	return nil
 }
@@ -114,6 +114,13 @@ func (s *Store) Admit(p Prints) error {
 		s.newest = max(s.newest, p.Generation)
 	}
 	return s.checkKeys(p)
+}
+
+// Require makes Admit refuse lists made without key g, as if it had seen one made with it.
+func (s *Store) Require(g Generation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.newest = max(s.newest, g)
 }
 
 // Add remembers one ID, fingerprinted under key g, as committed at now. If the ID

@@ -51,8 +51,11 @@ type IDSetRequest struct {
 	LockTimeout time.Duration `cbor:"5,keyasint,omitempty"`
 }
 
+// CheckIDSetName holds a set's name to the rules for a topic's.
+func CheckIDSetName(name string) error { return checkName(fault.InvalidRequest, "set", name) }
+
 func createIDSet(e *edit, req *IDSetRequest) error {
-	if err := checkName(fault.InvalidRequest, "set", req.Name); err != nil {
+	if err := CheckIDSetName(req.Name); err != nil {
 		return err
 	}
 	p := e.newPlanner()

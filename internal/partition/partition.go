@@ -173,6 +173,9 @@ func (p *Partition) applyConfigure(_ *shard.Entry, c *Config) (any, error) {
 			return nil, err
 		}
 	}
+	if c.dedups() {
+		p.ids.Require(c.Keys[0].Generation)
+	}
 	p.state.Config = c
 	p.state.Compacted = p.state.Compacted || c.Settings.Compact
 	p.state.Quota = quotaState{}

@@ -48,6 +48,7 @@ type Broker struct {
 	JournalBytesMax    int64
 	SegmentBufferBytes int64
 	OpenFilesMax       int
+	IDLocksMax         int
 	IDMemoryBytes      int64
 	DiskReserveBytes   int64
 }
@@ -118,7 +119,9 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *int64 { return &b.SegmentBufferBytes }),
 	integer("segment.open.files.max", 4096, 4, "The most segment files kept open.",
 		func(b *Broker) *int { return &b.OpenFilesMax }),
-	long("ids.memory.bytes", 64<<20, 4096, "The memory for IDs that are not yet sealed into files.",
+	integer("ids.locks.max", 1_000_000, 1, "The most locks that one shard of an ID set holds. Past it, new locks get status 0.",
+		func(b *Broker) *int { return &b.IDLocksMax }),
+	long("ids.memory.bytes", 32<<20, 4096, "The memory for IDs that are not yet sealed into files.",
 		func(b *Broker) *int64 { return &b.IDMemoryBytes }),
 	long("disk.reserve.bytes", -1, -1, "The free space below which appends are refused. -1 picks it from the disk's size.",
 		func(b *Broker) *int64 { return &b.DiskReserveBytes }),

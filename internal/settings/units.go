@@ -15,7 +15,7 @@ const Forever = 100 * 365 * 24 * time.Hour
 
 // Millis converts a setting in milliseconds, saturating at Forever.
 func Millis(ms int64) time.Duration {
-	return time.Duration(min(ms, Forever.Milliseconds())) * time.Millisecond
+	return time.Duration(max(min(ms, Forever.Milliseconds()), -Forever.Milliseconds())) * time.Millisecond
 }
 
 var (

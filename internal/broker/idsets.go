@@ -1,0 +1,230 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/idset"
+	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// DefaultIDSet is the set behind Shackle's routes. It is made when it is first named.
+const DefaultIDSet = "default"
+
+const (
+	idWindowDefault    = 30 * 24 * time.Hour
+	lockTimeoutDefault = 30 * time.Second
+	// idSetShardsDefaultMax caps the default of one shard for each node.
+	idSetShardsDefaultMax = 8
+	// idSetsTendEvery is how often quiet shards are asked whether they have anything to expire.
+	idSetsTendEvery = 5 * time.Second
+)
+
+// IDSetOptions are an ID set's settings. Zero is the default, or to AlterIDSet no change.
+type IDSetOptions struct {
+	Window      time.Duration
+	LockTimeout time.Duration
+	Shards      int
+}
+
+func (o IDSetOptions) check() error {
+	switch {
+	case o.Window != 0 && (o.Window < time.Millisecond || o.Window > idset.WindowMax):
+		return fault.New(fault.InvalidSetting, "an ID set's window must be between 1 ms and 100 years, not %v", o.Window)
+	case o.LockTimeout != 0 && (o.LockTimeout < time.Millisecond || o.LockTimeout > idset.LockTimeoutMax):
+		return fault.New(fault.InvalidSetting, "an ID set's lock timeout must be between 1 ms and 7 days, not %v", o.LockTimeout)
+	}
+	return nil
+}
+
+// IDSet returns the ID set of a name, to a caller who may describe it.
+func (b *Broker) IDSet(ctx context.Context, name string) (*meta.IDSet, error) {
+	return b.idSetFor(ctx, acl.Describe, name)
+}
+
+// idSetFor checks the right before it looks, so that a refusal says nothing of what exists.
+func (b *Broker) idSetFor(ctx context.Context, op acl.Operation, name string) (*meta.IDSet, error) {
+	if err := b.Authorize(ctx, op, acl.IDSet(name)); err != nil {
+		return nil, err
+	}
+	if s := b.View().IDSets[name]; s != nil && b.life.Err() == nil {
+		return s, nil
+	}
+	v, err := b.FreshView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if name != DefaultIDSet || v.IDSets[name] != nil {
+		return v.IDSet(name)
+	}
+	return b.EnsureIDSet(acl.Trusted(ctx), name, IDSetOptions{})
+}
+
+// EnsureIDSet returns the set of a name, creating or altering it to match o.
+// It needs only the right to describe a set that matches already.
+func (b *Broker) EnsureIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
+	if err := b.Authorize(ctx, acl.Describe, acl.IDSet(name)); err != nil {
+		return nil, err
+	}
+	for {
+		v, err := b.FreshView(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if s := v.IDSets[name]; s != nil {
+			if (o.Window == 0 || o.Window == s.Window) && (o.LockTimeout == 0 || o.LockTimeout == s.LockTimeout) && (o.Shards == 0 || o.Shards == len(s.Shards)) {
+				return s, nil
+			}
+			return b.AlterIDSet(ctx, name, o)
+		}
+		if s, err := b.CreateIDSet(ctx, name, o); !errors.Is(err, fault.AlreadyExists) {
+			return s, err
+		}
+	}
+}
+
+// IDSets returns the sets that the caller may describe, in order of name.
+func (b *Broker) IDSets(ctx context.Context) ([]*meta.IDSet, error) {
+	v, err := b.FreshView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(v.SortedIDSets(), func(s *meta.IDSet) bool {
+		return b.Authorize(ctx, acl.Describe, acl.IDSet(s.Name)) != nil
+	}), nil
+}
+
+// CreateIDSet returns once every shard of the new set can take calls.
+func (b *Broker) CreateIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
+	if b.Authorize(ctx, acl.Create, acl.Cluster) != nil {
+		if err := b.Authorize(ctx, acl.Create, acl.IDSet(name)); err != nil {
+			return nil, err
+		}
+	}
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	req := &meta.IDSetRequest{
+		Name: name, ID: newUUID(), Shards: cmp.Or(o.Shards, min(len(b.View().Nodes), idSetShardsDefaultMax)),
+		Window: cmp.Or(o.Window, idWindowDefault), LockTimeout: cmp.Or(o.LockTimeout, lockTimeoutDefault),
+	}
+	if err := meta.CheckIDSetName(name); err != nil {
+		return nil, err
+	}
+	return b.changeIDSet(ctx, meta.CreateIDSet, req)
+}
+
+// AlterIDSet returns once every shard has the new settings. A longer window
+// does not bring back IDs that have expired, and held locks keep their deadlines.
+func (b *Broker) AlterIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
+	s, err := b.idSetFor(ctx, acl.Alter, name)
+	if err != nil {
+		return nil, err
+	}
+	if o.Shards != 0 && o.Shards != len(s.Shards) {
+		return nil, fault.New(fault.InvalidSetting, "ID set %q has %d shards, and their number cannot change", name, len(s.Shards))
+	}
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	return b.changeIDSet(ctx, meta.AlterIDSet, &meta.IDSetRequest{Name: name, ID: s.ID, Window: o.Window, LockTimeout: o.LockTimeout})
+}
+
+func (b *Broker) changeIDSet(ctx context.Context, c meta.Command[meta.IDSetRequest], req *meta.IDSetRequest) (*meta.IDSet, error) {
+	v, err := change(ctx, b, c, req, false)
+	if err != nil {
+		return nil, err
+	}
+	s, err := v.IDSet(req.Name)
+	if err != nil {
+		return nil, err
+	}
+	return s, forEach(ctx, s.Shards, func(ctx context.Context, _ int, id shard.ID) error { return b.tickIDs(ctx, v, s, id) })
+}
+
+// DeleteIDSet forgets a set with all its IDs and locks.
+func (b *Broker) DeleteIDSet(ctx context.Context, s *meta.IDSet) error {
+	if err := b.Authorize(ctx, acl.Delete, acl.IDSet(s.Name)); err != nil {
+		return err
+	}
+	_, err := change(ctx, b, meta.DeleteIDSet, &meta.IDSetRequest{Name: s.Name, ID: s.ID}, false)
+	return err
+}
+
+// DescribeIDSet returns the figures of each of a set's shards.
+func (b *Broker) DescribeIDSet(ctx context.Context, s *meta.IDSet) ([]idset.Stats, error) {
+	if err := b.Authorize(ctx, acl.Describe, acl.IDSet(s.Name)); err != nil {
+		return nil, err
+	}
+	all := make([]idset.Stats, len(s.Shards))
+	return all, forEach(ctx, s.Shards, func(ctx context.Context, i int, id shard.ID) error {
+		stats, err := idset.Describe.Call(ctx, b.router, id, &shard.None{})
+		if err == nil {
+			all[i] = *stats
+		}
+		return b.explainIDs(s, err)
+	})
+}
+
+// explainIDs turns the errors of a removed shard into that of a deleted set.
+func (b *Broker) explainIDs(s *meta.IDSet, err error) error {
+	if err != nil && b.View().Removed(s.Shards[0]) {
+		return fault.New(fault.UnknownIDSet, "ID set %q has been deleted", s.Name)
+	}
+	return err
+}
+
+func idSettings(s *meta.IDSet) idset.Settings {
+	return idset.Settings{Version: s.Version, Window: s.Window}
+}
+
+func (b *Broker) tickIDs(ctx context.Context, v *meta.View, s *meta.IDSet, id shard.ID) error {
+	_, err := idset.Tick.Call(ctx, b.router, id, &idset.TickRequest{Settings: idSettings(s), Key: v.Keys[0].Generation})
+	return b.explainIDs(s, err)
+}
+
+// LocalIDShard is the replica of one of an ID set's shards on this node.
+type LocalIDShard struct {
+	Machine *idset.Machine
+	Replica shard.Replica
+}
+
+// LocalIDShards returns this node's running replicas of ID sets. It checks no rights.
+func (b *Broker) LocalIDShards() []LocalIDShard {
+	var all []LocalIDShard
+	for _, r := range b.driver.Replicas() {
+		if machine, _ := r.Machine().(*idset.Machine); machine != nil && r.Status().Err == nil {
+			all = append(all, LocalIDShard{machine, r})
+		}
+	}
+	return all
+}
+
+// tendIDSets expires IDs and locks in the quiet shards that this node leads, and
+// checkpoints the replicas that have files to free.
+func (b *Broker) tendIDSets(ctx context.Context) error {
+	v := b.View()
+	return forEach(ctx, b.LocalIDShards(), func(ctx context.Context, _ int, l LocalIDShard) (err error) {
+		spec := l.Replica.Spec()
+		s := v.IDSets[spec.Name]
+		if s == nil || !slices.Contains(s.Shards, spec.ID) {
+			return nil
+		}
+		if l.Replica.Status().Leading && l.Machine.Due(l.Replica.Now(), idSettings(s)) {
+			err = b.tickIDs(ctx, v, s, spec.ID)
+		}
+		if err == nil && l.Machine.GarbageBytes() > 0 {
+			err = b.driver.Checkpoint(ctx, spec.ID)
+		}
+		if b.View().Removed(spec.ID) {
+			return nil
+		}
+		return err
+	})
+}

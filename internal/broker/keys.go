@@ -1,0 +1,92 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/idstore"
+	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// keysRetireEvery is how often, while there are old fingerprint keys, shards are asked whether they still need them.
+const keysRetireEvery = 10 * time.Minute
+
+// RotateKey replaces the key that fingerprints new IDs, and returns the generations in
+// use, newest first. An older key is kept, for lookups only, until its IDs have expired.
+func (b *Broker) RotateKey(ctx context.Context) ([]idstore.Generation, error) {
+	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
+		return nil, err
+	}
+	ctx = acl.Trusted(ctx)
+	if err := b.retireKeys(ctx); err != nil {
+		return nil, err
+	}
+	v, err := change(ctx, b, meta.RotateKey, new(idstore.NewKey(b.View().Keys[0].Generation+1)), false)
+	if err != nil {
+		return nil, err
+	}
+	var generations []idstore.Generation
+	for _, key := range v.Keys {
+		generations = append(generations, key.Generation)
+	}
+	return generations, b.awaitConfigured(ctx, v, deduplicating(v)...)
+}
+
+func deduplicating(v *meta.View) []*meta.Topic {
+	return slices.DeleteFunc(v.SortedTopics(), func(t *meta.Topic) bool { return t.Settings.DedupWindowMs <= 0 })
+}
+
+// tendKeys retires keys from the node that leads the metadata.
+func (b *Broker) tendKeys(ctx context.Context) error {
+	if len(b.View().Keys) < 2 || b.driver.Leader(shard.MetaID).Node != b.NodeID() {
+		return nil
+	}
+	return b.retireKeys(ctx)
+}
+
+// retireKeys drops the keys that no unexpired ID or lock was stored under. Each shard is told
+// of the newest key before it is asked, so that it can take nothing under an older one afterwards.
+func (b *Broker) retireKeys(ctx context.Context) error {
+	v, err := b.FreshView(ctx)
+	if err != nil || len(v.Keys) < 2 {
+		return err
+	}
+	oldest := v.Keys[0].Generation
+	for _, t := range deduplicating(v) {
+		if err := b.awaitConfigured(ctx, v, t); err != nil {
+			return err
+		}
+		partitions, err := b.Describe(ctx, t, partition.DescribeRequest{})
+		if errors.Is(err, fault.UnknownTopic) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		for _, p := range partitions {
+			oldest = idstore.Earlier(oldest, p.Stats.IDs.OldestKey)
+		}
+	}
+	for _, s := range v.SortedIDSets() {
+		err := forEach(ctx, s.Shards, func(ctx context.Context, _ int, id shard.ID) error { return b.tickIDs(ctx, v, s, id) })
+		shards, describeErr := b.DescribeIDSet(ctx, s)
+		if err = errors.Join(err, describeErr); errors.Is(err, fault.UnknownIDSet) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		for _, stats := range shards {
+			oldest = idstore.Earlier(oldest, stats.Store.OldestKey)
+		}
+	}
+	if oldest <= v.Keys[len(v.Keys)-1].Generation {
+		return nil
+	}
+	_, err = change(ctx, b, meta.RetireKeys, &oldest, false)
+	return err
+}
