@@ -7,7 +7,7 @@
 // A partition's files are read in order of name. Times may repeat or fall.
 package slait
 
-const (
-	headerBytes = 12
-	extension   = ".log"
-)
+// HeaderBytes is the size of a record without its payload.
+const HeaderBytes = 12
+
+const extension = ".log"

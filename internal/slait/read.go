@@ -161,12 +161,12 @@ func (r *reader) readFile(path string) (Tear, error) {
 	}
 	r.input.Reset(file)
 	rest := Tear{Path: path, Bytes: info.Size()}
-	for rest.Bytes >= headerBytes {
-		header, err := r.input.Peek(headerBytes)
+	for rest.Bytes >= HeaderBytes {
+		header, err := r.input.Peek(HeaderBytes)
 		if err != nil {
 			return rest, fmt.Errorf("read %s: %w", path, err)
 		}
-		size := headerBytes + int64(binary.LittleEndian.Uint32(header[8:]))
+		size := HeaderBytes + int64(binary.LittleEndian.Uint32(header[8:]))
 		if size > rest.Bytes {
 			break
 		}
@@ -193,7 +193,7 @@ func (r *reader) record() *record.Record {
 	return &record.Record{
 		Time:  time.Unix(0, ns),
 		Key:   r.key,
-		Value: r.frame[headerBytes:],
+		Value: r.frame[HeaderBytes:],
 		ID:    fmt.Sprintf("%s/%d+%d/%08x", r.key, r.newest, r.since, crc32.ChecksumIEEE(r.frame)),
 	}
 }

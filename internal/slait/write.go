@@ -84,8 +84,8 @@ func (w *Writer) Write(r *record.Record) error {
 	out.buffer = binary.LittleEndian.AppendUint64(out.buffer, uint64(ns))
 	out.buffer = binary.LittleEndian.AppendUint32(out.buffer, uint32(len(r.Value)))
 	out.buffer = append(out.buffer, r.Value...)
-	out.size += int64(headerBytes + len(r.Value))
-	if w.buffered += headerBytes + len(r.Value); w.buffered >= bufferBytesMax {
+	out.size += int64(HeaderBytes + len(r.Value))
+	if w.buffered += HeaderBytes + len(r.Value); w.buffered >= bufferBytesMax {
 		return w.flush(false)
 	}
 	return nil

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/settings"
+)
+
+func init() { register("", newStatus) }
+
+func newStatus(a *app) *cobra.Command {
+	var check bool
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show disk by topic, lag, what blocks cleaning, the oldest transaction, and replicas",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			service, err := stub(a, oncelogv1connect.NewStatusServiceClient)
+			if err != nil {
+				return err
+			}
+			res, err := service.GetStatus(cmd.Context(), &oncelogv1.GetStatusRequest{})
+			if err != nil {
+				return err
+			}
+			if err = a.print(res, func(t *table) { printStatus(t, res) }); err == nil && check && len(res.Problems) > 0 {
+				return errSilent
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&check, "check", false, "exit 1 if there is a problem")
+	return a.clientCommand(cmd)
+}
+
+func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
+	t.row(fmt.Sprintf("Node %d of cluster %s", s.Node, s.ClusterId))
+	t.row()
+	t.row("NODE", "STATE", "REPLICAS", "LEADS")
+	for _, n := range s.Nodes {
+		t.row(n.Id, map[bool]string{true: "up", false: "down"}[n.Alive], n.Replicas, n.Leaders)
+	}
+	t.row()
+	t.row("TOPIC", "PARTITIONS", "IN SYNC", "OFFSETS", "DISK", "IDS", "ID DISK")
+	for _, topic := range s.Topics {
+		t.row(topic.Name, topic.Partitions, topic.Partitions-topic.UnderReplicated, topic.Offsets,
+			settings.FormatSize(topic.Bytes), topic.Ids, settings.FormatSize(topic.IdBytes))
+	}
+	if len(s.Lags) > 0 {
+		t.row()
+		t.row("CURSOR", "TOPIC", "LAG")
+		for _, lag := range s.Lags {
+			t.row(lag.Cursor, lag.Topic, lag.Records)
+		}
+	}
+	var transactions []string
+	if oldest := s.OldestTransaction; oldest != nil {
+		age := time.Since(oldest.Began.AsTime()).Round(time.Second)
+		transactions = []string{fmt.Sprintf("%d; the oldest is %q, begun %s ago", s.OpenTransactions, oldest.Id, age)}
+	}
+	t.row()
+	printList(t, "Open transactions", transactions)
+	printList(t, "Blocking cleaning", s.Blockers)
+	printList(t, "Problems", s.Problems)
+}
+
+func printList(t *table, title string, items []string) {
+	if len(items) == 0 {
+		t.row(title, "none")
+	}
+	for _, item := range items {
+		t.row(title, item)
+		title = ""
+	}
+}

@@ -1,0 +1,199 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// statusWait is how long Status waits for a shard before it reports that as a problem.
+const statusWait = 5 * time.Second
+
+// Status is an operator's overview.
+type Status struct {
+	Nodes  []NodeSummary
+	Topics []TopicSummary
+	Lags   []LagSummary
+	// OpenTxns are the transactions under way, the oldest first.
+	OpenTxns []TxnInfo
+	// Blockers say what keeps cleaning from freeing space, and Problems what needs attention.
+	Blockers, Problems []string
+}
+
+// NodeSummary counts the partitions that a node holds and leads.
+type NodeSummary struct {
+	ID                shard.NodeID
+	Alive             bool
+	Replicas, Leaders int32
+}
+
+// TopicSummary adds up the leaders' replicas of a topic's partitions.
+type TopicSummary struct {
+	Name                                     string
+	Partitions, UnderReplicated, Unavailable int32
+	Offsets, Bytes, IDs, IDBytes             int64
+}
+
+// LagSummary adds up a cursor's lag in one topic.
+type LagSummary struct {
+	Cursor, Topic   string
+	Records, Missed int64
+}
+
+// Status gathers the overview for a caller who may describe the cluster, leaving out the
+// topics, groups and transactions that they may not. It needs no quorum: it starts from
+// what this node knows, and what does not answer becomes a problem.
+func (b *Broker) Status(ctx context.Context) (*Status, error) {
+	if err := b.Authorize(ctx, acl.Describe, acl.Cluster); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusWait)
+	defer cancel()
+	var s, lags, txns Status
+	if err := b.Ready(); err != nil {
+		s.problemf("node %d is not ready: %v", b.NodeID(), err)
+	}
+	var parts sync.WaitGroup
+	parts.Go(func() { b.summarizeLags(ctx, &lags) })
+	parts.Go(func() { b.summarizeTxns(ctx, &txns) })
+	b.summarizePartitions(ctx, &s)
+	parts.Wait()
+	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, txns.Problems)
+	return &s, nil
+}
+
+func (s *Status) problemf(format string, args ...any) {
+	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
+}
+
+// described is a partition's answer, or why it gave none.
+type described struct {
+	*partition.Description
+	p   Partition
+	err error
+}
+
+func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
+	v := b.View()
+	topics := slices.DeleteFunc(v.SortedTopics(), func(t *meta.Topic) bool { return b.Authorize(ctx, acl.Describe, acl.Topic(t.Name)) != nil })
+	var all []Partition
+	for _, t := range topics {
+		all = append(all, PartitionsOf(t)...)
+	}
+	answers := make([]described, len(all))
+	_ = forEach(ctx, all, func(ctx context.Context, i int, p Partition) error {
+		waits := v.Topics[p.Topic].Settings.RetentionCursors != settings.CursorsIgnore
+		answers[i].p = p
+		answers[i].Description, answers[i].err = ask(ctx, b, acl.Describe, p, partition.Describe, &partition.DescribeRequest{Cursors: waits})
+		return nil
+	})
+
+	replicas, leaders := map[shard.NodeID]int32{}, map[shard.NodeID]int32{}
+	for _, t := range topics {
+		sum := s.summarizeTopic(t, answers[:len(t.Partitions)])
+		answers = answers[len(t.Partitions):]
+		for _, id := range t.Partitions {
+			lead, nodes := b.driver.Leader(id), v.Shards[id].Replicas
+			leaders[lead.Node]++
+			for _, node := range nodes {
+				replicas[node]++
+			}
+			if slices.ContainsFunc(nodes, func(node shard.NodeID) bool { return !slices.Contains(lead.InSync, node) }) {
+				sum.UnderReplicated++
+			}
+		}
+		if sum.UnderReplicated > 0 {
+			s.problemf("topic %s: %d of %d partitions have a replica that is not in sync", t.Name, sum.UnderReplicated, sum.Partitions)
+		}
+		s.Topics = append(s.Topics, sum)
+	}
+	for _, n := range v.SortedNodes() {
+		s.Nodes = append(s.Nodes, NodeSummary{ID: n.ID, Alive: b.Alive(n.ID), Replicas: replicas[n.ID], Leaders: leaders[n.ID]})
+		if !b.Alive(n.ID) {
+			s.problemf("node %d is not answering", n.ID)
+		}
+	}
+}
+
+// summarizeTopic notes the worst partition for each kind of blocker and problem.
+func (s *Status) summarizeTopic(t *meta.Topic, answers []described) TopicSummary {
+	sum := TopicSummary{Name: t.Name, Partitions: int32(len(answers))}
+	var silent, held, stuck, overQuota *described
+	for i := range answers {
+		d := &answers[i]
+		if d.err != nil {
+			silent = d
+			sum.Unavailable++
+			continue
+		}
+		sum.Offsets += d.Stats.Ends.High - d.Stats.Ends.Start
+		sum.Bytes += d.Stats.Bytes
+		sum.IDs += d.Stats.IDs.IDs
+		sum.IDBytes += d.Stats.IDs.DiskBytes
+		if d.Slowest != nil && d.HeldBytes > 0 && (held == nil || d.HeldBytes > held.HeldBytes) {
+			held = d
+		}
+		if d.OldestTxn != nil && (stuck == nil || d.OldestTxn.LastTimestamp < stuck.OldestTxn.LastTimestamp) {
+			stuck = d
+		}
+		if d.Stats.OverQuota {
+			overQuota = d
+		}
+	}
+	if held != nil {
+		s.Blockers = append(s.Blockers, fmt.Sprintf("%s: cursor %q at offset %d holds back %s", held.p, held.Slowest.Name, held.Slowest.Offset, settings.FormatSize(held.HeldBytes)))
+	}
+	if stuck != nil {
+		s.Blockers = append(s.Blockers, fmt.Sprintf("%s: producer %d's open transaction holds back cleaning and readers from offset %d", stuck.p, stuck.OldestTxn.ID, stuck.OldestTxn.TxnFirstOffset))
+	}
+	if silent != nil {
+		s.problemf("topic %s: %d of %d partitions did not answer, such as %s: %v", t.Name, sum.Unavailable, sum.Partitions, silent.p, silent.err)
+	}
+	if overQuota != nil {
+		s.problemf("%s is over its backlog quota, and refuses writes until its slowest cursor moves", overQuota.p)
+	}
+	return sum
+}
+
+func (b *Broker) summarizeLags(ctx context.Context, s *Status) {
+	groups, err := b.Groups(ctx, GroupQuery{Detail: true})
+	if err != nil {
+		s.problemf("the cursors could not be listed: %v", err)
+	}
+	for i, lags := range b.Lags(ctx, groups) {
+		first := len(s.Lags)
+		for _, lag := range lags {
+			if lag.Err != nil {
+				continue // The partition's own problem is reported.
+			}
+			topic := lag.Partition.Topic
+			at := first + slices.IndexFunc(s.Lags[first:], func(sum LagSummary) bool { return sum.Topic == topic })
+			if at < first {
+				at, s.Lags = len(s.Lags), append(s.Lags, LagSummary{Cursor: groups[i].Name, Topic: topic})
+			}
+			s.Lags[at].Records += lag.Records
+			s.Lags[at].Missed += lag.Missed
+		}
+	}
+	for _, sum := range s.Lags {
+		if sum.Missed > 0 {
+			s.problemf("cursor %q missed up to %d record(s) of %s, which were deleted before it read them", sum.Cursor, sum.Missed, sum.Topic)
+		}
+	}
+}
+
+func (b *Broker) summarizeTxns(ctx context.Context, s *Status) {
+	var err error
+	if s.OpenTxns, err = b.Txns(ctx, TxnQuery{Open: true}); err != nil {
+		s.problemf("the transactions could not be listed: %v", err)
+	}
+	slices.SortStableFunc(s.OpenTxns, func(a, b TxnInfo) int { return a.Began.Compare(b.Began) })
+}
