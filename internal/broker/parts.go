@@ -15,6 +15,7 @@ import (
 
 // parts is what a node's shards share.
 type parts struct {
+	txnSlots  txnSlots
 	kinds     map[shard.Kind]shard.Factory
 	process   partition.Process
 	segments  *segment.Pool

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"time"
+	"unicode/utf8"
 
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/group"
@@ -15,6 +16,9 @@ import (
 func CheckID(id string) error {
 	if id == "" || len(id) > IDBytesMax {
 		return fault.New(fault.InvalidRequest, "a transactional ID needs 1 to %d bytes, and this one has %d", IDBytesMax, len(id))
+	}
+	if !utf8.ValidString(id) {
+		return fault.New(fault.InvalidRequest, "transactional ID %q is not UTF-8", id)
 	}
 	return nil
 }

@@ -1,0 +1,237 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/group"
+	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/txn"
+)
+
+const (
+	// transactsMax is how many Transact calls a node runs at once. More wait their turn.
+	transactsMax = 256
+	// transactTimeout is how long readers are held back if a node dies in the middle of one.
+	transactTimeout = 30 * time.Second
+)
+
+// TxnAppend is records for one topic. A record whose Partition is AnyPartition is routed.
+type TxnAppend struct {
+	Topic   *meta.Topic
+	Records []record.Record
+	Writer  uint64 // the exclusive writer's token, or zero
+}
+
+// TxnAck acknowledges, for a cursor, everything below Before and each of Offsets.
+type TxnAck struct {
+	Cursor  Cursor
+	Before  int64
+	Offsets []int64
+}
+
+// txnWrite is all that a transaction appends to one partition.
+type txnWrite struct {
+	partition Partition
+	request   partition.AppendRequest
+	results   []*record.Result // where each record's result goes
+}
+
+// Transact stores appends and moves cursors, all or none, and returns each append's results.
+// After an error nothing was committed, unless the error is retriable: then all may have been.
+func (b *Broker) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAck) ([][]record.Result, error) {
+	writes, results, err := b.planWrites(ctx, appends)
+	switch {
+	case err != nil:
+	case len(acks) == 0 && len(writes) == 0:
+	case len(acks) == 0 && len(writes) == 1: // One partition's append is atomic as it is.
+		err = b.write(ctx, writes[0], nil)
+	default:
+		err = b.transact(ctx, writes, acks)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return results, nil
+}
+
+func (b *Broker) planWrites(ctx context.Context, appends []TxnAppend) (writes []*txnWrite, results [][]record.Result, err error) {
+	byShard := map[shard.ID]*txnWrite{}
+	for i, a := range appends {
+		if err := b.Authorize(ctx, acl.Write, acl.Topic(a.Topic.Name)); err != nil {
+			return nil, nil, err
+		}
+		shares, err := b.Split(a.Topic, a.Records, true)
+		if err != nil {
+			return nil, nil, fmt.Errorf("append %d, to %s: %w", i, a.Topic.Name, err)
+		}
+		results = append(results, make([]record.Result, len(a.Records)))
+		for _, share := range shares {
+			w := byShard[share.Partition.Shard]
+			if w == nil {
+				w = &txnWrite{partition: share.Partition, request: partition.AppendRequest{Writer: a.Writer}}
+				byShard[share.Partition.Shard], writes = w, append(writes, w)
+			} else if w.request.Writer != a.Writer {
+				return nil, nil, fault.New(fault.WriterFenced, "a transaction appends to %s both through an exclusive writer and past it", share.Partition)
+			}
+			w.request.Records = append(w.request.Records, share.Records...)
+			for _, at := range share.Indexes {
+				w.results = append(w.results, &results[i][at])
+			}
+		}
+	}
+	return writes, results, nil
+}
+
+func (b *Broker) write(ctx context.Context, w *txnWrite, in *partition.Txn) error {
+	req := w.request
+	req.Txn = in
+	got, err := b.Append(ctx, w.partition, &req)
+	for i, result := range got {
+		*w.results[i] = result
+	}
+	return err
+}
+
+func (b *Broker) transact(ctx context.Context, writes []*txnWrite, acks []TxnAck) error {
+	var partitions []Partition
+	var groups []string
+	for _, w := range writes {
+		partitions = append(partitions, w.partition)
+	}
+	for _, a := range acks {
+		groups = append(groups, a.Cursor.Name)
+	}
+	to, err := b.participants(ctx, partitions, groups)
+	if err != nil {
+		return err
+	}
+	slot, err := b.txnSlots.take(ctx, b.NodeID())
+	if err != nil {
+		return err
+	}
+	defer b.txnSlots.put(slot)
+
+	giveUp := time.Now().Add(patience)
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		if err = b.attempt(ctx, slot, to, writes, acks); err == nil {
+			return nil
+		}
+		// Taking the ID anew aborts the attempt, and fences whatever of it is still on its way.
+		// If that fails too, the timeout aborts it.
+		cleanup, cancel := context.WithTimeout(b.life, patience)
+		_ = b.claim(cleanup, slot)
+		cancel()
+
+		switch fault.CodeOf(err) {
+		case fault.IDLocked: // Waiting inside the transaction could deadlock with the one that has the lock.
+		case fault.ProducerFenced, fault.InvalidProducerEpoch, fault.InvalidProducerID, fault.InvalidTxnState, fault.ConcurrentTxn:
+			// The coordinator aborted it at a failover, or had forgotten the ID.
+		default:
+			return err
+		}
+		if time.Now().After(giveUp) {
+			return err
+		}
+		select {
+		case <-time.After(pause/2 + rand.N(pause)):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// claim gives a slot a new epoch.
+func (b *Broker) claim(ctx context.Context, slot *txnSlot) (err error) {
+	slot.producer, err = b.initTxn(ctx, b.router, b.View().TxnShard(slot.id), &txn.InitRequest{ID: slot.id, Timeout: transactTimeout, Native: true})
+	slot.claimed = err == nil
+	return err
+}
+
+func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, writes []*txnWrite, acks []TxnAck) error {
+	if !slot.claimed {
+		if err := b.claim(ctx, slot); err != nil {
+			return err
+		}
+	}
+	coordinator, p := b.View().TxnShard(slot.id), slot.producer
+	opened, err := txn.Add.Call(ctx, b.router, coordinator, &txn.AddRequest{ID: slot.id, Producer: p, Participants: to})
+	if err != nil {
+		return err
+	}
+	// Cursors go first, so that a reader that has been fenced leaves no aborted records behind.
+	err = forEach(ctx, acks, func(ctx context.Context, _ int, a TxnAck) error {
+		_, err := b.AckCursor(ctx, a.Cursor, a.Before, a.Offsets, &group.Producer{ID: p.ID, Epoch: p.Epoch})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	in := &partition.Txn{ProducerID: p.ID, Epoch: p.Epoch, Number: opened.Number}
+	if err := forEach(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) }); err != nil {
+		return err
+	}
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	// The caller's context no longer counts: giving up now would only hide the outcome.
+	commit, cancel := context.WithTimeout(b.life, transactTimeout)
+	defer cancel()
+	_, err = txn.End.Call(commit, b.router, coordinator, &txn.EndRequest{ID: slot.id, Producer: p, Commit: true})
+	if err != nil && fault.CodeOf(err).Class() != fault.ClassConflict {
+		return fault.New(fault.Timeout, "the transaction may or may not have committed: %v", err)
+	}
+	return err
+}
+
+// txnSlot is one of the node's own transactional IDs. They are reused, so that partitions
+// remember only as many producers as there were transactions at once.
+type txnSlot struct {
+	id       string
+	producer txn.Producer
+	claimed  bool
+}
+
+type txnSlots struct {
+	mu    sync.Mutex
+	turns chan struct{} // holds a token for each slot in use
+	free  []*txnSlot
+	made  int
+}
+
+func (s *txnSlots) take(ctx context.Context, node shard.NodeID) (*txnSlot, error) {
+	s.mu.Lock()
+	if s.turns == nil {
+		s.turns = make(chan struct{}, transactsMax)
+	}
+	s.mu.Unlock()
+	select {
+	case s.turns <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if n := len(s.free); n > 0 {
+		slot := s.free[n-1]
+		s.free = s.free[:n-1]
+		return slot, nil
+	}
+	s.made++
+	return &txnSlot{id: fmt.Sprintf("%s%d-%d", nativeTxnPrefix, node, s.made)}, nil
+}
+
+func (s *txnSlots) put(slot *txnSlot) {
+	s.mu.Lock()
+	s.free = append(s.free, slot)
+	s.mu.Unlock()
+	<-s.turns
+}
