@@ -102,6 +102,7 @@ var (
 var (
 	ProducerFenced    = define("producer_fenced", ClassConflict, 90)
 	InvalidTxnState   = define("invalid_txn_state", ClassConflict, 48)
+	TxnAbortable      = define("txn_abortable", ClassConflict, 120)
 	InvalidProducerID = define("invalid_producer_id", ClassConflict, 49)
 	InvalidTxnTimeout = define("invalid_txn_timeout", ClassInvalid, 50)
 	ConcurrentTxn     = define("concurrent_txn", ClassUnavailable, 51)

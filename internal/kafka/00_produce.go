@@ -32,16 +32,18 @@ const (
 	// pooledEntriesMax keeps a huge request's slices from being reused.
 	pooledEntriesMax = 4096
 
-	produceZstdFrom = 7
+	produceZstdFrom      = 7
+	produceAbortableFrom = 11
 )
 
 // produce is one request, from its decoding to its reply.
 type produce struct {
-	conn    *conn
-	header  header
-	arrived time.Duration
-	acks    int16
-	txnID   []byte // nil if null; aliases the frame
+	conn      *conn
+	header    header
+	arrived   time.Duration
+	acks      int16
+	txnID     []byte // nil if null; aliases the frame
+	abortable bool   // It is part of a transaction, and its version knows TRANSACTION_ABORTABLE.
 
 	topics     []produceTopic
 	partitions []producePartition // of all the topics, in order
@@ -97,6 +99,7 @@ func serveProduce(c *conn, h header, body []byte) error {
 func (p *produce) decode(body []byte) error {
 	d := decoder{Reader: kbin.Reader{Src: body}, flexible: p.header.flexible()}
 	p.txnID = d.text()
+	p.abortable = p.txnID != nil && p.header.version >= produceAbortableFrom
 	p.acks = d.Int16()
 	d.Int32() // The timeout: a commit ends by itself, with a result or with lost leadership.
 	nameBytes := 0
@@ -179,6 +182,8 @@ func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partit
 		return machine, err
 	}
 	switch b := batch.Batch(records); {
+	case b.Size() > len(records): // The frame is whole, so sending it again cannot help.
+		return nil, fault.New(fault.InvalidRecord, "the batch is cut short: %d of %d bytes", len(records), b.Size())
 	case b.Transactional() && p.txnID == nil:
 		return nil, fault.New(fault.TxnDenied, "the batch is transactional, and its request has no transactional ID")
 	case b.Codec() == batch.Zstd && p.header.version < produceZstdFrom:
@@ -190,6 +195,9 @@ func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partit
 // Complete implements shard.Completion.
 func (part *producePartition) Complete(reply any, err error) {
 	if part.err = err; err != nil {
+		if part.request.abortable {
+			part.err = asAbortable(err)
+		}
 		part.base, part.appendTime, part.start = -1, -1, -1
 	} else {
 		stored := reply.(*partition.AppendReply)

@@ -45,7 +45,8 @@ func (c *call) describeGroup(out *kmsg.DescribeGroupsResponseGroup) error {
 	out.State, out.ProtocolType, out.Protocol = string(d.State), d.ProtocolType, d.Protocol
 	for _, m := range d.Members {
 		out.Members = append(out.Members, kmsg.DescribeGroupsResponseGroupMember{
-			MemberID: m.ID, InstanceID: orNull(m.InstanceID), ClientID: m.ClientID, ClientHost: m.ClientHost,
+			MemberID: m.ID, InstanceID: orNull(m.InstanceID), ClientID: m.ClientID,
+			ClientHost:       "/" + m.ClientHost, // As Java prints an address, which is what scripts expect.
 			ProtocolMetadata: m.Metadata, MemberAssignment: m.Assignment,
 		})
 	}

@@ -38,6 +38,9 @@ func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOf
 		if errors.Is(err, fault.UnknownGroup) {
 			return fault.IllegalGeneration.Kafka()
 		}
+		if req.Version >= 4 {
+			err = asAbortable(err)
+		}
 		return coordinatorCode(err)
 	})
 }

@@ -122,8 +122,14 @@ func (c *conn) handshake() error {
 }
 
 func (c *conn) serveOne() error {
-	prefix, err := c.in.peek(prefixBytes)
+	prefix, err := c.in.peek(4)
 	if err != nil {
+		return err
+	}
+	if size := binary.BigEndian.Uint32(prefix); size < prefixBytes-4 { // The rest of the prefix would never come.
+		return fmt.Errorf("a request has %d bytes, too few to name its API", size)
+	}
+	if prefix, err = c.in.peek(prefixBytes); err != nil {
 		return err
 	}
 	a, size, err := c.check(prefix)

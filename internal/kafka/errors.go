@@ -58,3 +58,12 @@ func asUnknownTopic(err error) error {
 	}
 	return err
 }
+
+// asAbortable is for the newer versions of writes in a transaction. Their clients take
+// INVALID_TXN_STATE for fatal, but can abort and go on after TRANSACTION_ABORTABLE.
+func asAbortable(err error) error {
+	if fault.CodeOf(err) == fault.InvalidTxnState {
+		return fault.New(fault.TxnAbortable, "%v", err)
+	}
+	return err
+}
