@@ -54,6 +54,9 @@ func (t *Trial) Topic(partitions int, settings ...string) (string, error) {
 		return "", fmt.Errorf("create topic: %w", err)
 	}
 	t.Cleanup(func() error {
+		if !t.Servers[0].Running() {
+			return nil
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), adminTimeout)
 		defer cancel()
 		_, err := admin.DeleteTopic(ctx, topic)

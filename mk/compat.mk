@@ -1,8 +1,10 @@
-.PHONY: compat compat-franz compat-franz-cluster
+.PHONY: compat compat-franz compat-franz-cluster chaos soak
 
 # Most cases wait on timers, so more of them run at once than there are cores.
 COMPAT_TEST = cd test/compat && go test -count=1 -parallel 6
 FRANZ ?= .
+CHAOS ?= 10m
+SOAK ?= 30m
 
 # COMPAT passes flags, as in: make compat COMPAT='-run Protocol/oncelog'
 compat: ## Drive the binary with nine Kafka clients and Kafka's tools, and compare it with Kafka
@@ -14,3 +16,9 @@ compat-franz: ## Run franz-go's own tests against the binary; FRANZ=REGEXP picks
 
 compat-franz-cluster: ## The same against three nodes, with three replicas
 	COMPAT_BROKERS=cluster $(MAKE) compat-franz
+
+chaos: ## Kill, pause and partition three nodes under real clients, for CHAOS=10m
+	export COMPAT_BROKERS=cluster COMPAT_CHAOS=$(CHAOS) && $(COMPAT_TEST) -v -timeout 0 -run TestChaos .
+
+soak: ## Run every feature at once for SOAK=30m, and check that nothing grows
+	export COMPAT_SOAK=$(SOAK) && $(COMPAT_TEST) -v -timeout 0 -run TestSoak .

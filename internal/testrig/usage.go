@@ -25,10 +25,20 @@ func (n *Node) Usage() Usage {
 	return UsageOf(n.run.Load().Process.Pid)
 }
 
-// OpenFiles counts the descriptors of the node's process.
-func (n *Node) OpenFiles() (int, error) {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", n.run.Load().Process.Pid))
-	return len(entries), err
+// OpenFiles returns what each descriptor of the node's process refers to, such as
+// a path or "socket:[INODE]".
+func (n *Node) OpenFiles() (targets []string) {
+	if !n.Running() {
+		return nil
+	}
+	dir := fmt.Sprintf("/proc/%d/fd/", n.run.Load().Process.Pid)
+	entries, _ := os.ReadDir(dir) // The process may end, and a descriptor close, meanwhile.
+	for _, e := range entries {
+		if target, err := os.Readlink(dir + e.Name()); err == nil {
+			targets = append(targets, target)
+		}
+	}
+	return targets
 }
 
 // UsageOf returns the usage of a process, or zero if it has ended.

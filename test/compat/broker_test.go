@@ -8,6 +8,7 @@ import (
 	"io"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -174,6 +175,15 @@ func (b *broker) awaitTopic(topic string, partitions int) {
 	eventually(b.t, func() error {
 		got := len(b.ends(topic))
 		return need(got == partitions, "%s has %d partitions, want %d", topic, got, partitions)
+	})
+}
+
+// awaitEmpty waits until retention has deleted all of a topic's records.
+func (b *broker) awaitEmpty(topic string) {
+	b.t.Helper()
+	eventually(b.t, func() error {
+		starts, ends := b.starts(topic), b.ends(topic)
+		return need(slices.Equal(starts, ends), "%s still holds %v to %v", topic, starts, ends)
 	})
 }
 

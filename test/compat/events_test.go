@@ -86,16 +86,31 @@ func (e event) toFranz(topic string) *kgo.Record {
 	return r
 }
 
-// write stores events from this process, with franz-go.
-func (b *broker) write(topic string, events []event, opts ...kgo.Opt) {
-	b.t.Helper()
+func fromFranz(records []*kgo.Record) []record {
+	converted := make([]record, len(records))
+	for i, r := range records {
+		converted[i] = record{event: event{key: string(r.Key), value: string(r.Value)}, partition: int64(r.Partition), offset: r.Offset}
+		if len(r.Headers) > 0 {
+			converted[i].id = string(r.Headers[0].Value)
+		}
+	}
+	return converted
+}
+
+func toFranz(topic string, events []event) []*kgo.Record {
 	records := make([]*kgo.Record, len(events))
 	for i, e := range events {
 		records[i] = e.toFranz(topic)
 	}
+	return records
+}
+
+// write stores events from this process, with franz-go.
+func (b *broker) write(topic string, events []event, opts ...kgo.Opt) {
+	b.t.Helper()
 	cl := b.client(append([]kgo.Opt{kgo.ProducerBatchCompression(kgo.GzipCompression())}, opts...)...)
 	defer cl.Close()
-	must(b.t, cl.ProduceSync(b.ctx(), records...).FirstErr())
+	must(b.t, cl.ProduceSync(b.ctx(), toFranz(topic, events)...).FirstErr())
 }
 
 // scan returns the committed records of a topic up to its present end, read in

@@ -66,10 +66,7 @@ func TestGroupResumesAfterTrailingDuplicates(t *testing.T) {
 		b.awaitNoLag(group, topic)
 		m.stop()
 		expectOnce(b.t, m.records(), first)
-		eventually(b.t, func() error {
-			starts, ends := b.starts(topic), b.ends(topic)
-			return need(slices.Equal(starts, ends), "the log holds %v to %v, which the group has read", starts, ends)
-		})
+		b.awaitEmpty(topic)
 
 		// A member that was reset to the latest offset would miss these.
 		second := makeEvents("second", 100)

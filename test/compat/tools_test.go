@@ -22,6 +22,7 @@ func TestTools(t *testing.T) {
 	k.run("cluster", clusterTools)
 	k.run("console", consoleTools)
 	k.run("consumer-groups", consumerGroupsTool)
+	k.run("cursor", cursorInGroupsTool)
 	k.run("transactions", transactionsTool)
 	k.run("dump-log", dumpLogTool)
 }

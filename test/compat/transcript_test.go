@@ -52,14 +52,15 @@ func TestProtocol(t *testing.T) {
 // A transcript holds lines of "label: answer". A label that is noted again, at
 // another version say, must get the same answer.
 type transcript struct {
-	path  string
-	want  map[string]string
-	noted map[string]bool
-	text  strings.Builder // Only with -update.
+	path   string
+	want   map[string]string
+	noted  map[string]bool
+	failed map[string]bool
+	text   strings.Builder // Only with -update.
 }
 
 func openTranscript(t *testing.T, path string) *transcript {
-	tr := &transcript{path: path, want: map[string]string{}, noted: map[string]bool{}}
+	tr := &transcript{path: path, want: map[string]string{}, noted: map[string]bool{}, failed: map[string]bool{}}
 	if *update {
 		return tr
 	}
@@ -86,7 +87,8 @@ func (tr *transcript) close(t *testing.T) {
 // note checks an answer against the transcript.
 func (s *session) note(label string, answer ...any) {
 	s.t.Helper()
-	if err := s.check(label, answer); err != nil {
+	if err := s.check(label, answer); err != nil && !s.transcript.failed[label] {
+		s.transcript.failed[label] = true
 		s.t.Error(err)
 	}
 }
