@@ -31,6 +31,11 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 	if err != nil {
 		return nil, err
 	}
+	queued, err := b.admitIDs(call)
+	if err != nil {
+		return nil, err
+	}
+	defer queued()
 	v := b.View()
 	shares := b.splitIDs(v, s, call)
 	replies := make([]*idset.Reply, len(shares))

@@ -49,6 +49,9 @@ func (b *Broker) open() error {
 		return err
 	}
 	b.closers = append(b.closers, lock.Close)
+	if err := b.guardDisk(); err != nil {
+		return err
+	}
 	if err := b.identify(); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/cleaner"
+	"github.com/oncelog/oncelog/internal/disk"
 	"github.com/oncelog/oncelog/internal/idset"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/partition"
@@ -18,6 +19,7 @@ type parts struct {
 	txnSlots  txnSlots
 	kinds     map[shard.Kind]shard.Factory
 	process   partition.Process
+	disk      *disk.Guard
 	segments  *segment.Pool
 	ids       *idstore.Pool
 	cleaner   *cleaner.Cleaner
@@ -50,14 +52,18 @@ func (b *Broker) partitionOptions() *partition.Options {
 		IDs:        b.ids,
 		Process:    b.process,
 		Now:        b.now,
+		Disk:       b.disk,
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return b.driver.Checkpoint(ctx, id) },
 		Dispatch:   func() { b.driver.Commit() },
+
+		ProducerExpiry: settings.Millis(b.cfg.Settings.ProducerIDExpirationMs),
 	}
 }
 
 // startWork starts the background work, once the driver is open.
 func (b *Broker) startWork() {
 	b.every(settings.Millis(b.cfg.Settings.RetentionCheckIntervalMs), "retention", b.maintain)
+	b.every(diskCheckEvery, "freeing the journal on a full disk", b.checkDisk)
 	b.every(idSetsTendEvery, "expiring IDs", b.tendIDSets)
 	b.every(keysRetireEvery, "retiring fingerprint keys", b.tendKeys)
 	b.every(settings.Millis(b.cfg.Settings.CleanerBackoffMs), "compaction", b.compact)

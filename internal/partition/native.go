@@ -64,6 +64,7 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 	if err != nil {
 		return err
 	}
+	defer p.queued(bytes)
 
 	s := getScratch()
 	defer s.release()

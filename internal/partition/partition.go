@@ -33,8 +33,15 @@ type Options struct {
 	Checkpoint func(ctx context.Context, id shard.ID) error
 	// Dispatch starts committing what has been proposed.
 	Dispatch func()
-	// Admit, if set, may refuse an append of so many bytes before it is proposed.
-	Admit func(bytes int) error
+	// Disk, if set, may refuse an append before it is proposed.
+	Disk Disk
+}
+
+// Disk knows whether there is room to store more.
+type Disk interface {
+	// Admit refuses so many bytes, or counts them as on their way until Queued.
+	Admit(bytes int) error
+	Queued(bytes int)
 }
 
 func (o *Options) now() time.Time {

@@ -17,6 +17,7 @@ func (p *Partition) Produce(ctx context.Context, data []byte, done shard.Complet
 	var cmd appendCommand
 	c, err := p.admit(ctx, len(data))
 	if err == nil {
+		defer p.queued(len(data))
 		err = p.prepareBatch(c, data, &cmd, s)
 	}
 	if err != nil {
@@ -32,8 +33,8 @@ func (p *Partition) admit(ctx context.Context, bytes int) (*Config, error) {
 	if c == nil {
 		return nil, p.errUnconfigured()
 	}
-	if p.opts.Admit != nil {
-		if err := p.opts.Admit(bytes); err != nil {
+	if p.opts.Disk != nil {
+		if err := p.opts.Disk.Admit(bytes); err != nil {
 			return nil, err
 		}
 	}
@@ -42,6 +43,13 @@ func (p *Partition) admit(ctx context.Context, bytes int) (*Config, error) {
 		p.spendQuota(ctx, c, bytes)
 	}
 	return c, nil
+}
+
+// queued follows a successful admit.
+func (p *Partition) queued(bytes int) {
+	if p.opts.Disk != nil {
+		p.opts.Disk.Queued(bytes)
+	}
 }
 
 func (p *Partition) prepareBatch(c *Config, data []byte, cmd *appendCommand, s *scratch) error {
