@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -11,10 +12,12 @@ import (
 	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/cleaner"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/inspect"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/segment"
 	"github.com/oncelog/oncelog/internal/settings"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // One node's part of Clean and Erase.
@@ -101,12 +104,7 @@ func (b *Broker) awaitReplica(ctx context.Context, name Partition, goal replicaG
 // await polls until done is true, ctx ends or limit passes, and returns done's last answer.
 func await(ctx context.Context, limit time.Duration, done func() bool) bool {
 	for giveUp := time.Now().Add(limit); !done(); {
-		if !time.Now().Before(giveUp) {
-			return false
-		}
-		select {
-		case <-time.After(5 * time.Millisecond):
-		case <-ctx.Done():
+		if !time.Now().Before(giveUp) || sleep(ctx, 5*time.Millisecond) != nil {
 			return false
 		}
 	}
@@ -211,6 +209,10 @@ func (b *Broker) wipe(ctx context.Context, cleaned []LocalPartition) error {
 	}
 	if !await(ctx, blockerPatience, func() bool { return !b.backingUp.Load() }) {
 		return fault.New(fault.PolicyViolation, "a backup is under way, and keeps the old segments until it ends; clean again then")
+	}
+	aside := filepath.Join(b.cfg.Dir, inspect.AsideDir)
+	if exists, _ := vfs.Exists(b.cfg.FS, aside); exists {
+		return fault.New(fault.PolicyViolation, "the topic is clean, but %s holds bytes that a repair set aside, which may include old values; move or delete it", aside)
 	}
 	return nil
 }

@@ -24,6 +24,7 @@ type parts struct {
 	ids       *idstore.Pool
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
+	patrol    patrol
 }
 
 // assemble makes the shared parts, and returns the factory for each kind of shard.
@@ -67,6 +68,7 @@ func (b *Broker) startWork() {
 	b.every(idSetsTendEvery, "expiring IDs", b.tendIDSets)
 	b.every(keysRetireEvery, "retiring fingerprint keys", b.tendKeys)
 	b.every(settings.Millis(b.cfg.Settings.CleanerBackoffMs), "compaction", b.compact)
+	b.startFileWork()
 	if caller, ok := b.driver.(shard.NodeCaller); ok {
 		caller.HandleNode(b.serveNode)
 	}

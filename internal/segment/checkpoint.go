@@ -155,33 +155,33 @@ func (l *Log) Restore(data []byte) error {
 	if err != nil {
 		return fmt.Errorf("restore %s: %w", l.dir, err)
 	}
-	segments := make([]*segment, len(st.Segments))
-	views := make([]view, len(segments))
-	l.mu.Lock()
-	l.reset()
-	for i, m := range st.Segments {
-		segments[i] = l.newSegment(m)
-		views[i] = l.fileView(segments[i])
-		l.size += m.End.Pos
-	}
-	l.segments, l.end, l.generation, l.note = segments, st.End, st.Generation, st.Note
-	l.dirDurable = len(segments) > 0
-	l.mu.Unlock()
-
-	for i := range views {
-		if err := views[i].restore(); err != nil && (!l.pool.opts.Salvage || !errors.Is(err, fault.Damaged)) {
+	for _, v := range l.load(st) {
+		if err := v.restore(); err != nil {
 			return l.fail(err)
 		}
 	}
 	return l.removeUnlisted(st.files())
 }
 
+// load adopts a state without looking at the files, and returns a view of each segment.
+func (l *Log) load(st state) []view {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reset()
+	views := make([]view, len(st.Segments))
+	for i, m := range st.Segments {
+		l.segments = append(l.segments, l.newSegment(m))
+		views[i] = l.fileView(l.segments[i])
+		l.size += m.End.Pos
+	}
+	l.end, l.generation, l.note = st.End, st.Generation, st.Note
+	l.dirDurable = len(views) > 0
+	return views
+}
+
 func (v *view) restore() error {
 	s := v.segment
 	if err := s.log.cutBack(v.End.Pos); err != nil {
-		v.log.mu.Lock()
-		defer v.log.mu.Unlock()
-		s.Active = false // A salvaged log must not append beyond a hole.
 		return err
 	}
 	if v.Indexed > 0 {

@@ -30,7 +30,12 @@ type file struct {
 }
 
 // pin returns the open file, which stays open until unpin.
-func (f *file) pin() (vfs.File, error) { return f.pinWith(os.O_RDWR) }
+func (f *file) pin() (vfs.File, error) {
+	if f.pool.opts.ReadOnly {
+		return f.pinWith(os.O_RDONLY)
+	}
+	return f.pinWith(os.O_RDWR)
+}
 
 func (f *file) pinWith(flag int) (vfs.File, error) {
 	p := f.pool

@@ -22,8 +22,8 @@ type PoolOptions struct {
 	FlushAfter time.Duration
 	// MarkInterval is the distance in bytes between seek index entries. The default is 32 KiB.
 	MarkInterval int64
-	// Salvage lets Restore load a log whose segments are missing or cut short, for repair.
-	Salvage bool
+	// ReadOnly opens files for reading only, so that a copy that cannot be written can be checked.
+	ReadOnly bool
 	// Log hears of rebuilt indexes. The default discards.
 	Log *slog.Logger
 }

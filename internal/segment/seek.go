@@ -57,7 +57,9 @@ var (
 func ReadSeekIndex(r io.ReaderAt, path string, size int64, visit func(Mark) error) error {
 	block := make([]byte, marksPerRead*markSize)
 	damaged := func(pos int64, err error) error { return &fault.CorruptionError{Path: path, Pos: pos, Err: err} }
-	if n, _ := r.ReadAt(block[:len(seekHeader)], 0); string(block[:n]) != seekHeader {
+	if n, err := r.ReadAt(block[:len(seekHeader)], 0); n < len(seekHeader) && !errors.Is(err, io.EOF) {
+		return err
+	} else if string(block[:n]) != seekHeader {
 		return damaged(0, errSeekHeader)
 	}
 	for pos := seekPos(0); pos < size; {

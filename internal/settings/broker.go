@@ -26,6 +26,9 @@ type Broker struct {
 	CleanerBufferBytes    int64
 	CleanerBytesPerSecond int64
 
+	VerifyIntervalMs     int64
+	VerifyBytesPerSecond int64
+
 	GroupInitialRebalanceDelayMs int64
 	GroupMinSessionTimeoutMs     int64
 	GroupMaxSessionTimeoutMs     int64
@@ -77,6 +80,10 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *int64 { return &b.CleanerBufferBytes }),
 	long("log.cleaner.io.max.bytes.per.second", 512<<20, 1, "The most that compaction reads and writes in a second.",
 		func(b *Broker) *int64 { return &b.CleanerBytesPerSecond }),
+	long("verify.interval.ms", day, 0, "The pause between rounds of the background check of segments. 0 turns it off.",
+		func(b *Broker) *int64 { return &b.VerifyIntervalMs }),
+	long("verify.io.max.bytes.per.second", 16<<20, 1, "The most that the background check reads in a second.",
+		func(b *Broker) *int64 { return &b.VerifyBytesPerSecond }),
 
 	long("group.initial.rebalance.delay.ms", 0, 0, "How long a new group waits for more members.",
 		func(b *Broker) *int64 { return &b.GroupInitialRebalanceDelayMs }),

@@ -1,0 +1,22 @@
+package oncelog
+
+import (
+	"context"
+
+	"github.com/oncelog/oncelog/internal/backup"
+	"github.com/oncelog/oncelog/internal/vfs"
+)
+
+// Backup copies the whole store, as it is at one moment, to dir, which must be new or empty.
+// Appends go on meanwhile. The copy is durable on return; after a failure dir is empty again.
+func (s *Store) Backup(ctx context.Context, dir string) error {
+	_, err := backup.Store(vfs.OS(), dir, func(send func(backup.Chunk) error) error { return s.b.Backup(ctx, send) })
+	return err
+}
+
+// Restore makes dataDir, which must be new or empty, a data directory with the records, IDs,
+// cursors, transactions, users and settings of the backup in dir. It checks each file's checksum.
+func Restore(ctx context.Context, dir, dataDir string) error {
+	_, err := backup.Restore(vfs.OS(), dir, dataDir, func(int64) error { return context.Cause(ctx) })
+	return err
+}

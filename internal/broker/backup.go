@@ -1,0 +1,55 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/backup"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// backupLinkDir holds, within the data directory, hard links to the files of the backup under way.
+const backupLinkDir = "backup.links"
+
+// Backup passes to send a copy of every shard on this node, as of one position in its journal.
+// Writes go on meanwhile. The copy holds every topic, user and key, so it takes the right to
+// alter the cluster.
+func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err error) {
+	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
+		return err
+	}
+	cutter, ok := b.driver.(shard.Cutter)
+	if !ok {
+		return fault.New(fault.Unsupported, "this node cannot be backed up while it runs")
+	}
+	if !b.backingUp.CompareAndSwap(false, true) {
+		return fault.New(fault.PolicyViolation, "a backup of this node is already under way")
+	}
+	defer func() {
+		err = errors.Join(err, b.removeBackupLinks())
+		b.backingUp.Store(false)
+	}()
+	ctx, cancel := b.whileOpen(ctx)
+	defer cancel()
+
+	m := &backup.Manifest{Taken: b.now().UTC(), ClusterID: b.ClusterID(), NodeID: int32(b.NodeID()), Member: b.Clustered()}
+	linkDir := filepath.Join(b.cfg.Dir, backupLinkDir)
+	cut, err := cutter.Cut(ctx, linkDir)
+	if err != nil {
+		return err
+	}
+	return backup.Send(b.cfg.FS, linkDir, cut, m, func(c backup.Chunk) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return send(c)
+	})
+}
+
+// removeBackupLinks also runs at start, since links left by a crash would keep deleted data on disk.
+func (b *Broker) removeBackupLinks() error {
+	return b.cfg.FS.RemoveAll(filepath.Join(b.cfg.Dir, backupLinkDir))
+}

@@ -1,0 +1,120 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/inspect"
+	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+const (
+	patrolBurstBytes = 1 << 20
+	// The first round starts at least this soon, so that a node that restarts often is checked too.
+	patrolDelayMax = 10 * time.Minute
+)
+
+// patrol is the background check, which finds damage in segments that nobody reads.
+type patrol struct {
+	mu      sync.Mutex
+	stats   PatrolStats
+	damaged map[shard.ID]int
+}
+
+// PatrolStats describe the background check.
+type PatrolStats struct {
+	Bytes int64
+	// Damaged counts the damaged ranges that each partition's latest check found.
+	Damaged int
+	// Finished is when the last whole round ended, or zero.
+	Finished time.Time
+}
+
+// PatrolStats describes the background check of this node's segments.
+func (b *Broker) PatrolStats() PatrolStats {
+	b.patrol.mu.Lock()
+	defer b.patrol.mu.Unlock()
+	stats := b.patrol.stats
+	for id, n := range b.patrol.damaged {
+		if b.driver.Replica(id) != nil {
+			stats.Damaged += n
+		}
+	}
+	return stats
+}
+
+// startFileWork starts what looks after files that no request is about.
+func (b *Broker) startFileWork() {
+	b.reporter("removing the links of an unfinished backup")(b.removeBackupLinks())
+	interval := settings.Millis(b.cfg.Settings.VerifyIntervalMs)
+	if interval == 0 {
+		return
+	}
+	b.workers.Go(func() {
+		report := b.reporter("the background check of segments")
+		for pause := min(interval, patrolDelayMax); sleep(b.life, pause) == nil; pause = interval {
+			report(b.checkSegments(b.life))
+		}
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// checkSegments reads every segment once. It starts at a random partition, since a restart
+// forgets how far a round had come.
+func (b *Broker) checkSegments(ctx context.Context) error {
+	throttle := rate.NewLimiter(rate.Limit(b.cfg.Settings.VerifyBytesPerSecond), patrolBurstBytes)
+	pace := func(bytes int64) (err error) {
+		for ; bytes > 0 && err == nil; bytes -= patrolBurstBytes {
+			err = throttle.WaitN(ctx, int(min(bytes, patrolBurstBytes)))
+		}
+		return err
+	}
+	all := b.LocalPartitions()
+	first := rand.IntN(len(all) + 1)
+	var failure error
+	for _, p := range slices.Concat(all[first:], all[:first]) {
+		in := &inspect.Inspector{Pace: pace}
+		if err := p.Machine.Log().Check(in); ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if failure == nil && !errors.Is(err, fault.Closed) {
+			failure = err
+		}
+		for _, f := range in.Findings {
+			b.log.Error("a segment is damaged; restore it, replace this node, or stop it and run 'oncelog verify --repair'",
+				"file", f.Path, "position", f.Pos, "problem", f.Problem, "unreadable", f.Loss)
+		}
+		b.patrol.note(p.Shard, in)
+	}
+	b.patrol.mu.Lock()
+	defer b.patrol.mu.Unlock()
+	b.patrol.stats.Finished = b.now()
+	return failure
+}
+
+func (p *patrol) note(id shard.ID, in *inspect.Inspector) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stats.Bytes += in.Bytes
+	if p.damaged == nil {
+		p.damaged = map[shard.ID]int{}
+	}
+	if p.damaged[id] = len(in.Findings); len(in.Findings) == 0 {
+		delete(p.damaged, id)
+	}
+}

@@ -1,0 +1,42 @@
+package partition
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/idstore"
+	"github.com/oncelog/oncelog/internal/inspect"
+	"github.com/oncelog/oncelog/internal/segment"
+)
+
+// Verify checks the files that a checkpoint's state lists, in a partition that is not open.
+// A repair that changes anything returns the state to load in its place.
+func Verify(in *inspect.Inspector, dir string, data []byte) (repaired []byte, err error) {
+	s, err := decodeSaved(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	ends := []int64{s.State.Ends.High}
+	for _, txn := range s.Txns {
+		ends = append(ends, txn.HighBefore)
+	}
+	before := len(in.Findings)
+	log, err := segment.Verify(in, dir, s.Log, ends)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(in.Findings[before:], func(f *inspect.Finding) bool { return f.Offsets != nil }) {
+		s.State.Compacted = true // Any offset may be a gap from now on.
+	}
+	ids, err := idstore.Verify(in, dir, s.IDs)
+	if err != nil || log == nil && ids == nil {
+		return nil, err
+	}
+	if log != nil {
+		s.Log = log
+	}
+	if ids != nil {
+		s.IDs = ids
+	}
+	return s.encode()
+}
