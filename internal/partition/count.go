@@ -173,20 +173,45 @@ func (p *Partition) Backlog(ctx context.Context, req *BacklogRequest) (*BacklogR
 		if span.To >= 0 {
 			to = min(to, span.To)
 		}
-		counted, err := p.skipForward(ctx, &v, from, to, math.MaxInt64, true)
+		records, err := p.countCommitted(ctx, &v, from, to)
 		if err != nil {
 			return nil, err
 		}
-		if counted.Skipped == 0 {
+		if records == 0 {
 			continue
 		}
 		bytes, err := p.bytesBetween(from, to)
 		if err != nil {
 			return nil, err
 		}
-		reply.Records, reply.Bytes = reply.Records+counted.Skipped, reply.Bytes+bytes
+		reply.Records, reply.Bytes = reply.Records+records, reply.Bytes+bytes
 	}
 	return reply, nil
+}
+
+// countCommitted counts the committed records in [from, to). It reads only the segments
+// at the two ends, and those that an aborted transaction reaches into.
+func (p *Partition) countCommitted(ctx context.Context, v *view, from, to int64) (records int64, err error) {
+	readTo := func(end int64) error {
+		counted, err := p.skipForward(ctx, v, from, end, math.MaxInt64, true)
+		records += counted.Skipped
+		return err
+	}
+	for _, s := range p.log.Segments() {
+		if s.Base < from || s.End > to || !v.Compacted && s.Base >= v.DenseFrom {
+			continue
+		}
+		aborted, err := p.log.Aborted(s.Base, s.End)
+		if err == nil && len(aborted) == 0 {
+			err = readTo(s.Base)
+			records, from = records+s.Records, s.End
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	err = readTo(to)
+	return records, err
 }
 
 func (p *Partition) bytesBetween(from, to int64) (int64, error) {
