@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/test/compat/driver"
 )
@@ -111,13 +111,12 @@ func TestOtherRoutingIsRefusedUntilFixed(t *testing.T) {
 	t.Run("the message names each cure", func(t *testing.T) {
 		s := dial(b.in(t), nil)
 		topic := s.topic(6, dedupOn)
-		cl := s.client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		keyed := newBatch("key=value")
+		keyed.records[0].Headers = []kmsg.Header{{Key: "id", Value: []byte("1")}}
 		var refusals []string
 		for p := range int32(6) {
-			r := events[0].toFranz(topic)
-			r.Partition = p
-			if err := cl.ProduceSync(s.ctx(), r).FirstErr(); err != nil {
-				refusals = append(refusals, err.Error())
+			if answer := call(s, produceRequest(topic, p, keyed.bytes())).Topics[0].Partitions[0]; answer.ErrorCode != 0 {
+				refusals = append(refusals, quoted(answer.ErrorMessage))
 			}
 		}
 		if len(refusals) != 5 {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/oncelog/oncelog/test/compat/driver"
@@ -76,6 +77,53 @@ func TestGroupResumesAfterTrailingDuplicates(t *testing.T) {
 		b.awaitNoLag(group, topic)
 		expectOnce(b.t, m.records(), second)
 	})
+}
+
+// The same, where the group's position lies before a transaction's marker.
+func TestGroupResumesAfterTrailingMarker(t *testing.T) {
+	oncelogOnly(t)
+	t.Parallel()
+	shared(t).eachClient(func(b *broker, c client) {
+		topic, group := b.topic(1, "retention.cursors=consume"), b.name()
+		cl := b.client(kgo.TransactionalID(b.name()))
+		b.transact(cl, topic, makeEvents("first", 3))
+		must(b.t, cl.EndTransaction(b.ctx(), kgo.TryCommit))
+		position := kadm.Offsets{}
+		position.AddOffset(topic, 0, 3, -1)
+		must(b.t, b.admin.CommitAllOffsets(b.ctx(), group, position))
+		b.awaitEmpty(topic)
+
+		second := makeEvents("second", 10)
+		b.write(topic, second)
+		m := b.start(c, driver.Job{Op: driver.Join, Topic: topic, Group: group, Reset: "latest"})
+		m.awaitLines(len(second))
+		expectOnce(b.t, m.records(), second)
+	})
+}
+
+// A static member that replaced itself is still known after each restart.
+func TestStaticMemberSurvivesKills(t *testing.T) {
+	t.Parallel()
+	b := private(t, brokerKinds[0])
+	if len(b.nodes) > 1 {
+		t.Skip("it speaks to one node")
+	}
+	group := b.name()
+	for round, replacements := range []int{5, 1, 1} {
+		b.awaitCoordinators()
+		var m *member
+		for range replacements {
+			m = dial(b, nil).member(group)
+			m.instance = new("only")
+			m.join()
+			m.sync(m)
+		}
+		b.crash()
+		b.awaitCoordinators()
+		if m.session = dial(b, nil); m.heartbeat() != 0 {
+			t.Fatalf("after restart %d, its heartbeat is answered %v", round+1, m.heartbeat())
+		}
+	}
 }
 
 // A group and its offsets outlive the server.
