@@ -24,16 +24,22 @@ func (h *harness) path(suffix string) string {
 	return filepath.Join(dir, h.log.segments[0].name(suffix))
 }
 
-// damage restores the log from a copy of the disk in which one file is changed, or removed for nil.
-func (h *harness) damage(path string, opts PoolOptions, change func([]byte) []byte) (*harness, error) {
+// damaged returns a copy of the disk in which one file is changed, or removed for nil.
+func (h *harness) damaged(path string, change func([]byte) []byte) *vfs.Mem {
 	fs := h.fs.Image(vfs.KeepUnsynced, 0)
 	data, err := vfs.ReadFile(fs, path)
 	check(h.t, errors.Join(err, fs.Remove(path)))
 	if data = change(data); data != nil {
 		check(h.t, vfs.WriteFile(fs, path, data))
 	}
+	check(h.t, fs.SyncDir(dir))
+	return fs
+}
+
+// damage restores the log from such a copy.
+func (h *harness) damage(path string, change func([]byte) []byte) (*harness, error) {
 	after := &harness{t: h.t, rng: h.rng, saved: h.saved, savedState: h.savedState}
-	return after, after.open(fs, opts)
+	return after, after.open(h.damaged(path, change), tiny)
 }
 
 func flip(pos int) func([]byte) []byte {
@@ -47,7 +53,7 @@ func TestAFlippedBitAnywhereInASegmentIsReported(t *testing.T) {
 	h := stored(t)
 	path := h.path(LogSuffix)
 	for pos := range int(h.log.Segments()[0].Bytes) {
-		after, err := h.damage(path, tiny, flip(pos))
+		after, err := h.damage(path, flip(pos))
 		check(t, err)
 		damage, ok := errors.AsType[*fault.CorruptionError](after.compareAll())
 		if !ok || damage.Path != path || damage.Pos > int64(pos) || damage.Pos < int64(pos)-600 {
@@ -64,7 +70,7 @@ func TestAFlippedBitAnywhereInASegmentIsReported(t *testing.T) {
 func TestAShortOrMissingSegmentIsReported(t *testing.T) {
 	h := stored(t)
 	for pos, change := range map[int64]func([]byte) []byte{0: lose, h.log.Segments()[0].Bytes / 2: halve} {
-		_, err := h.damage(h.path(LogSuffix), tiny, change)
+		_, err := h.damage(h.path(LogSuffix), change)
 		if damage, ok := errors.AsType[*fault.CorruptionError](err); !ok || damage.Path != h.path(LogSuffix) || damage.Pos != pos {
 			t.Errorf("got %v, want damage at %d", err, pos)
 		}
@@ -77,7 +83,7 @@ func TestIndexesAreRebuilt(t *testing.T) {
 		want, err := vfs.ReadFile(h.fs, h.path(suffix))
 		check(t, err)
 		for _, change := range []func([]byte) []byte{lose, halve, flip(9), flip(len(want) - 1)} {
-			after, err := h.damage(h.path(suffix), tiny, change)
+			after, err := h.damage(h.path(suffix), change)
 			check(t, err)
 			check(t, after.compareAll())
 			for range 100 {

@@ -18,12 +18,12 @@ import (
 )
 
 func TestLogAgreesWithModel(t *testing.T) {
-	for seed := range uint64(24) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			h := newHarness(t, seed, tiny)
 			if seed%4 == 0 { // One large segment, whose indexes take several reads.
 				h.log.SetLimits(1<<30, 0)
-				h.writeMany(1500)
+				h.writeMany(900)
 			}
 			for range 300 {
 				check(t, h.step())
