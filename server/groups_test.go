@@ -246,6 +246,23 @@ func TestMarkersAndAbortedRecordsLeaveACursorNoLag(t *testing.T) {
 	})
 }
 
+func TestAGroupThatMissedNothingIsNeverReportedBelowTheLogStart(t *testing.T) {
+	t.Parallel()
+	r := newGroupRig(t, map[string]string{"retention.cursors": "consume"})
+	producer := r.client(kgo.TransactionalID("p"), kgo.DefaultProduceTopic("t"))
+	r.check(producer.BeginTransaction())
+	r.check(producer.ProduceSync(r.ctx, kgo.StringRecord("v")).FirstErr())
+	r.check(producer.EndTransaction(r.ctx, kgo.TryCommit))
+	r.consume(r.member("g"), 0, 1)
+	r.await("the marker is trimmed", func() bool {
+		start, _ := r.topic.Partition(0).Start(r.ctx)
+		return start == 2
+	})
+	if at, err := r.committed("g", false); at != 2 || err != nil {
+		t.Errorf("the group is at %d, %v", at, err)
+	}
+}
+
 func TestOffsetsCommitWithTheirTransaction(t *testing.T) {
 	t.Parallel()
 	r := newGroupRig(t, nil)

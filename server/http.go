@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/console"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/rest"
 	"github.com/oncelog/oncelog/internal/rpc"
@@ -57,6 +58,7 @@ func (s *Server) routes() *http.ServeMux {
 	})
 	mux.Handle("GET /metrics", s.metrics.handler())
 	s.mountProfiles(mux)
+	console.Register(mux)
 	rpc.Register(mux, s.broker)
 	rest.Register(mux, s.broker)
 	return mux

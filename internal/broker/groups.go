@@ -8,6 +8,7 @@ import (
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/group"
+	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -106,7 +107,23 @@ func (b *Broker) GroupOffsets(ctx context.Context, name string, all bool, partit
 	if err != nil {
 		return nil, err
 	}
-	return b.visible(ctx, reply.Positions), nil
+	positions := b.visible(ctx, reply.Positions)
+	b.liftToStart(ctx, positions)
+	return positions, nil
+}
+
+// liftToStart moves a position that lies below its log start, but has missed no record, up to
+// it. Some clients compare the two themselves, and would reset. A partition that cannot say is left.
+func (b *Broker) liftToStart(ctx context.Context, positions []group.Position) {
+	partitions := make([]Partition, len(positions))
+	for i, p := range positions {
+		partitions[i] = fromGroup(p.Partition)
+	}
+	for i, g := range b.Glance(ctx, partitions, partition.DescribeRequest{}) {
+		if p, ends := &positions[i], g.Stats.Ends; g.Err == nil && p.Offset >= 0 && p.Offset < ends.Start && ends.Missed(p.Offset) == 0 {
+			p.Offset, p.LeaderEpoch = ends.Start, -1
+		}
+	}
 }
 
 // visible drops the positions in deleted topics, and in those that the caller may not describe.

@@ -59,8 +59,7 @@ func (r *rig) newMachine(state []byte) *Machine {
 }
 
 func (r *rig) start(state []byte) {
-	r.m = r.newMachine(state)
-	r.term++
+	r.m, r.term = r.newMachine(state), 1 // As on a single node, whose term never moves.
 	r.m.Lead(r.term, true)
 }
 

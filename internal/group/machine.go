@@ -63,6 +63,7 @@ func (m *Machine) Lead(term uint64, leading bool) {
 	m.reign = r
 	r.expiry = m.after(r, m.cfg.ExpiryInterval, func() { m.expire(r) })
 	for name, g := range m.state.groups {
+		r.serial = max(r.serial, g.membership.Serial) // A single node keeps its term through a restart.
 		if len(g.membership.Members) > 0 {
 			r.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), g.membership)}
 			m.arm(r, r.live[name])

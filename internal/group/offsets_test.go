@@ -42,6 +42,18 @@ func TestMembersAndOffsetsSurviveARestart(t *testing.T) {
 	})
 }
 
+func TestSavesAfterARestartAreNotTakenForStale(t *testing.T) {
+	withRig(t, func(r *rig) {
+		for range 5 {
+			call(r, Leave, LeaveRequest{Group: "g", Members: []Identity{r.joinAlone("g")}})
+		}
+		r.restart()
+		who := r.joinAlone("g")
+		r.restart()
+		call(r, Heartbeat, HeartbeatRequest{Group: "g", Member: who})
+	})
+}
+
 func TestLosingLeadershipReleasesWaitingJoins(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.joinAlone("g")

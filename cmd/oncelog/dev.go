@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/oncelog/oncelog/internal/demo"
+	"github.com/oncelog/oncelog/server"
+)
+
+func init() { register("", newDev) }
+
+// devOptions are the flags of dev.
+type devOptions struct {
+	server.Config
+	data string
+	demo bool
+}
+
+func newDev(a *app) *cobra.Command {
+	var o devOptions
+	cmd := &cobra.Command{
+		Use:     "dev",
+		Short:   "Run a throwaway server to try things on",
+		Long:    "Run a server on loopback until an interrupt. Unless --data is given, what it stored is then deleted.",
+		Example: "  oncelog dev --demo",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), a) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&o.demo, "demo", false, "run a synthetic stream of orders, so that the console has something to show")
+	flags.StringVar(&o.data, "data", "", "keep everything in `DIR`, not in a temporary directory")
+	flags.StringVar(&o.Kafka, "kafka", "127.0.0.1:9092", "listen for Kafka clients on `HOST:PORT`")
+	flags.StringVar(&o.HTTP, "http", "127.0.0.1:9080", "serve the console, HTTP and gRPC on `HOST:PORT`")
+	return cmd
+}
+
+func (o *devOptions) run(ctx context.Context, a *app) (err error) {
+	if o.Logger, err = a.logger("warn", "text"); err != nil {
+		return err
+	}
+	dir, fate := o.data, "kept"
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "oncelog-dev-"); err != nil {
+			return err
+		}
+		fate = "deleted at exit"
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	}
+	srv, err := server.Open(dir, o.Config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, srv.Close()) }()
+
+	var shop sync.WaitGroup
+	defer shop.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if o.demo {
+		opened, err := demo.Open(ctx, srv.Store())
+		if err != nil {
+			return fmt.Errorf("start the demo: %w", err)
+		}
+		shop.Go(func() { opened.Run(ctx, func(err error) { o.Logger.Warn("the demo was disturbed", "cause", err) }) })
+	}
+	a.notef("Console  %s\nKafka    %s\nData     %s (%s)\nStop with Ctrl-C.", srv.URL(), srv.KafkaAddr(), dir, fate)
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-srv.Failed():
+		return err
+	}
+}

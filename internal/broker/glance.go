@@ -1,0 +1,40 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/partition"
+)
+
+// glanceTimeout is how long a dashboard waits for partitions that have no leader.
+const glanceTimeout = 2 * time.Second
+
+// Glance is a partition as a dashboard shows it: its description, or why there is none.
+type Glance struct {
+	partition.Description
+	Err error
+}
+
+// Glance describes partitions, each apart from the others' failures. With an empty request
+// it fills in only Stats, and takes them from this node's replica where there is one.
+func (b *Broker) Glance(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []Glance {
+	ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
+	defer cancel()
+	all := make([]Glance, len(partitions))
+	_ = forEach(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
+		if req == (partition.DescribeRequest{}) {
+			if local, r, err := b.Following(ctx, acl.Describe, p); err == nil {
+				all[i].Stats, all[i].Err = local.Stats(), r.Status().Err
+				return nil
+			}
+		}
+		d, err := ask(ctx, b, acl.Describe, p, partition.Describe, &req)
+		if all[i].Err = err; err == nil {
+			all[i].Description = *d
+		}
+		return nil
+	})
+	return all
+}

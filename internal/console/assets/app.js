@@ -1,0 +1,99 @@
+// The frame around the pages, and the routing between them.
+
+import { request, rpc } from "./api.js";
+import { notify } from "./dialog.js";
+import { h, update } from "./dom.js";
+import { cursorsPage } from "./pages/cursors.js";
+import { idsPage } from "./pages/ids.js";
+import { loginPage } from "./pages/login.js";
+import { nodesPage } from "./pages/nodes.js";
+import { overviewPage } from "./pages/overview.js";
+import { topicsPage } from "./pages/topics.js";
+import { transactionsPage } from "./pages/transactions.js";
+import { button, empty, heading, href, icon } from "./ui.js";
+
+/** @type {{id: string, label: string, outline: string, show: (page: import("./ui.js").Page) => void}[]} */
+const sections = [
+  { id: "", label: "Overview", outline: "M3 13h4l3-8 4 14 3-6h4", show: overviewPage },
+  { id: "topics", label: "Topics", outline: "M4 6h16M4 12h16M4 18h10", show: topicsPage },
+  { id: "cursors", label: "Cursors", outline: "M6 21V4h12l-3 4.5 3 4.5H6", show: cursorsPage },
+  { id: "ids", label: "ID sets", outline: "M10 4 8 20M16 4l-2 16M5 9h15M4 15h15", show: idsPage },
+  { id: "transactions", label: "Transactions", outline: "M4 8h15l-4-4M20 16H5l4 4", show: transactionsPage },
+  { id: "nodes", label: "Nodes", outline: "M4 5h16v6H4zM4 13h16v6H4zM8 8h.01M8 16h.01", show: nodesPage },
+];
+
+const nav = h("nav", { "aria-label": "Sections" });
+const viewer = h("div", { class: "viewer" });
+const main = h("main", { tabindex: -1 });
+let leave = new AbortController();
+let loggedOut = false;
+
+/** @returns {void} */
+function toggleTheme() {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  try {
+    localStorage.setItem("oncelog-theme", root.dataset.theme);
+  } catch {
+    // The choice then lasts until the page is closed.
+  }
+}
+
+/** @param {string} part of an address @returns {string} */
+function decode(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part;
+  }
+}
+
+/** @returns {void} */
+function route() {
+  leave.abort();
+  leave = new AbortController();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  const [address, query] = location.hash.replace(/^#\/?/, "").split("?");
+  const [id, ...path] = address.split("/").map(decode);
+  const page = { main, path, query: new URLSearchParams(query), signal: leave.signal };
+  const section = sections.find((s) => s.id === id);
+  update(nav, sections.map((s) => h("a", { href: href(s.id), "aria-current": s === section && "page" }, icon(s.outline), s.label)));
+  document.body.classList.toggle("logged-out", loggedOut);
+  main.replaceChildren();
+  if (loggedOut) loginPage(page, () => start());
+  else if (section) section.show(page);
+  else main.append(heading("No such page", ""), empty("There is nothing at this address", h("a", { href: href("") }, "Go to the overview")));
+}
+
+/** @returns {Promise<void>} */
+async function start() {
+  loggedOut = false;
+  route();
+  /** @type {{user?: string, node?: number}} */
+  const { user, node } = await rpc("ConsoleService/GetViewer").catch(() => ({}));
+  const logOut = () => request("v1/logout", { body: {} }).then(() => dispatchEvent(new Event("logged-out")), (error) => notify(error.message));
+  update(viewer, h("span", { class: "muted" }, [user, node && `node ${node}`].filter(Boolean).join(" on ")), user && button("Log out", logOut, "quiet"));
+}
+
+document.body.append(
+  button("Skip to the page", () => main.focus(), "skip"),
+  h("aside", {},
+    h("a", { class: "brand", href: href("") }, h("img", { src: "console/logo.svg", alt: "" }), "oncelog"),
+    nav,
+    h("footer", {}, viewer, h("button", { class: "quiet", "aria-label": "Switch between light and dark", title: "Light or dark", onclick: toggleTheme },
+      icon("M20 14a8 8 0 1 1-10-10 7 7 0 0 0 10 10z")))),
+  main,
+  h("div", { id: "notices", role: "status" }));
+
+addEventListener("hashchange", () => {
+  route();
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+addEventListener("logged-out", () => {
+  if (loggedOut) return;
+  loggedOut = true;
+  route();
+});
+start();
