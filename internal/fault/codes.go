@@ -21,6 +21,7 @@ var (
 	NoLeader        = define("no_leader", ClassUnavailable, 5)
 	Timeout         = define("timeout", ClassUnavailable, 7)
 	Busy            = define("busy", ClassUnavailable, 7)
+	OutcomeUnknown  = define("outcome_unknown", ClassUnavailable, 6)
 	Storage         = define("storage", ClassInternal, 56)
 	Damaged         = define("damaged", ClassDataLoss, 56)
 	DiskFull        = define("disk_full", ClassExhausted, 56)
