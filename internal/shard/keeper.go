@@ -393,6 +393,27 @@ func (k *Keeper) Visit(ctx context.Context, ids []ID, visit func(*Capture) error
 	return k.submit(ctx, &request{job: func() error { return firstError(held, k.checkpointBatch(held, visit)) }})
 }
 
+// Overwrite durably replaces a shard's checkpoint, and disowns all its records so far.
+// The driver has written those, and fails the shard's captures meanwhile.
+func (k *Keeper) Overwrite(ctx context.Context, h *Held, saved Saved) error {
+	return k.submit(ctx, &request{job: func() error {
+		select {
+		case h.slot <- struct{}{}:
+		default:
+			return k.errSlow(h)
+		}
+		c := &Capture{Held: h, Saved: saved, From: k.journal.End()}
+		defer c.finish(true)
+		return k.save([]*Capture{c})
+	}})
+}
+
+// Amend durably replaces the checkpoint of a shard that has had no records since it was
+// created or overwritten, and of which no capture can succeed yet.
+func (k *Keeper) Amend(h *Held, saved Saved) error {
+	return k.save([]*Capture{{Held: h, Saved: saved, From: h.claim().from}})
+}
+
 // Full reports whether the journal is at its cap.
 func (k *Keeper) Full() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax }
 

@@ -36,6 +36,7 @@ type pipeline struct {
 	mu       sync.Mutex
 	changed  sync.Cond // a group has finished
 	filling  *group
+	retrying *group // taken, and to be written again
 	written  []*group
 	spare    []*group
 	writing  bool
@@ -202,19 +203,18 @@ func (s *Sequencer) Commit() {
 // once is set. It reports whether the caller now holds the applying role. The caller holds mu.
 func (s *Sequencer) writeGroups(once bool) (apply bool) {
 	for {
-		for len(s.written) >= writtenMax {
-			s.changed.Wait()
+		g := s.takeGroup()
+		if !s.write(g) {
+			s.retrying = g
+			if once { // The caller may have a deadline.
+				s.work <- roleWrite
+				return false
+			}
+			s.mu.Unlock()
+			time.Sleep(rewriteAfter)
+			s.mu.Lock()
+			continue
 		}
-		g := s.filling
-		if n := len(s.spare); n > 0 {
-			s.filling, s.spare = s.spare[n-1], s.spare[:n-1]
-		} else {
-			s.filling = new(group)
-		}
-		s.taken++
-		s.wakeProposers()
-		g.err = s.write(g)
-
 		s.written = append(s.written, g)
 		apply, s.applying = !s.applying, true
 		if once || len(s.filling.items) == 0 {
@@ -228,33 +228,46 @@ func (s *Sequencer) writeGroups(once bool) (apply bool) {
 	}
 }
 
-// write releases mu meanwhile. Later entries are numbered already, so a group that finds
-// no room cannot be refused: it waits, and new proposals are refused instead.
-func (s *Sequencer) write(g *group) error {
-	for {
-		s.mu.Unlock()
-		err := s.journal.Write(&g.batch)
-		s.mu.Lock()
-		if err == nil || s.journal.Err() != nil {
-			if err != nil {
-				s.wakeProposers()
-				s.cfg.Log.Error("a write was not acknowledged", "error", err)
-			}
-			s.blocked = nil
-			return err
-		}
-		if s.closed {
-			return s.journal.Abandon(err)
-		}
-		if s.blocked == nil {
-			s.cfg.Log.Error("the journal cannot write, and keeps trying", "error", err)
-		}
-		s.blocked = BlockedBy(err)
-		s.wakeProposers()
-		s.mu.Unlock()
-		time.Sleep(rewriteAfter)
-		s.mu.Lock()
+func (s *Sequencer) takeGroup() *group {
+	if g := s.retrying; g != nil {
+		s.retrying = nil
+		return g
 	}
+	for len(s.written) >= writtenMax {
+		s.changed.Wait()
+	}
+	g := s.filling
+	if n := len(s.spare); n > 0 {
+		s.filling, s.spare = s.spare[n-1], s.spare[:n-1]
+	} else {
+		s.filling = new(group)
+	}
+	s.taken++
+	s.wakeProposers()
+	return g
+}
+
+// write releases mu meanwhile, and returns false if g must be written again. Later entries are
+// numbered already, so a group that finds no room cannot be refused: new proposals are instead.
+func (s *Sequencer) write(g *group) bool {
+	s.mu.Unlock()
+	g.err = s.journal.Write(&g.batch)
+	s.mu.Lock()
+	if g.err == nil {
+		s.blocked = nil
+		return true
+	}
+	s.wakeProposers()
+	if s.closed || s.journal.Err() != nil {
+		g.err, s.blocked = s.journal.Abandon(g.err), nil
+		s.cfg.Log.Error("a write was not acknowledged", "error", g.err)
+		return true
+	}
+	if s.blocked == nil {
+		s.cfg.Log.Error("the journal cannot write, and keeps trying", "error", g.err)
+	}
+	s.blocked = BlockedBy(g.err)
+	return false
 }
 
 // BlockedBy returns the refusal that proposals get while a journal write is being retried.
