@@ -40,7 +40,7 @@ the default for all topics. A flag wins over its variable, and --set over --conf
   oncelog serve --node-id 1 --peer a:9093 --cluster 1=a:9093,2=b:9093,3=c:9093`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := o.complete(a, cmd.Flags()); err != nil {
+			if err := o.complete(a); err != nil {
 				return err
 			}
 			return serve(cmd.Context(), o.data, o.Config)
@@ -73,7 +73,7 @@ the default for all topics. A flag wins over its variable, and --set over --conf
 }
 
 // complete fills in the parts of the Config that are not flags as they stand.
-func (o *serveOptions) complete(a *app, flags *pflag.FlagSet) (err error) {
+func (o *serveOptions) complete(a *app) (err error) {
 	if o.sync != "always" && o.sync != "never" {
 		return usagef("--sync is always or never, not %q", o.sync)
 	}
@@ -105,9 +105,6 @@ func (o *serveOptions) complete(a *app, flags *pflag.FlagSet) (err error) {
 		}
 	}
 	maps.Copy(o.Settings, given)
-	if o.Settings["listeners"] != "" && !flags.Changed("kafka") {
-		o.Kafka = ""
-	}
 	return nil
 }
 

@@ -82,8 +82,13 @@ func findLayout(t *text, format Format, o *Options) (*layout, error) {
 		return nil, fmt.Errorf("no header was found in the first %d lines: look for a quote that is never closed, or give --header-line", sampleLines)
 	case best.dataLike:
 		return nil, fmt.Errorf("line %d looks like data, not like the columns' names: name them with --columns A,B,C, or say where they are with --header-line N", best.headerLine)
+	case best.mayBeHeadings(o):
+		return nil, fmt.Errorf("line %d leaves columns unnamed, and the names may be on line %d: say which line has them with --header-line", best.headerLine, best.rows[best.header+1].line)
 	case best.header > 0:
 		o.notef("taking line %d as the header and passing over what is above it; --header-line changes that", best.headerLine)
+	}
+	if line := best.unitsLine(); line > 0 {
+		o.notef("warning: line %d looks like a row of units, but counts as a record; --skip 1 passes over it", line)
 	}
 	return best, nil
 }
@@ -200,6 +205,37 @@ func (l *layout) resemblesNext(i int) bool {
 		}
 	}
 	return false
+}
+
+// mayBeHeadings reports whether the header could be headings over groups of columns, with the names below it.
+func (l *layout) mayBeHeadings(o *Options) bool {
+	if l.header+1 >= len(l.rows) || (l.hasAll && o.needsFields()) {
+		return false
+	}
+	header, below := l.rows[l.header], l.rows[l.header+1]
+	unnamed := below.filled - header.filled
+	if strings.TrimSpace(header.cells[0]) == "" {
+		unnamed-- // A first column of row numbers or labels often has no name.
+	}
+	return unnamed > 0 && len(header.cells) >= below.used() && !slices.ContainsFunc(below.cells, figures.MatchString)
+}
+
+// unitsLine returns the line below the header if it has no figures where the next has, and gaps or brackets.
+func (l *layout) unitsLine() int64 {
+	if l.headerLine == 0 || l.header+2 >= len(l.rows) {
+		return 0
+	}
+	row, below := l.rows[l.header+1], l.rows[l.header+2]
+	bracketed := slices.ContainsFunc(row.cells, func(cell string) bool { return strings.HasPrefix(cell, "(") || strings.HasPrefix(cell, "[") })
+	if slices.ContainsFunc(row.cells, figures.MatchString) || (row.filled >= below.filled && !bracketed) {
+		return 0
+	}
+	for i, cell := range row.cells[:min(len(row.cells), len(below.cells))] {
+		if cell != "" && figures.MatchString(below.cells[i]) {
+			return row.line
+		}
+	}
+	return 0
 }
 
 func (r sampleRow) isTitle(width int) bool {

@@ -164,7 +164,7 @@ func TestForms(t *testing.T) {
 		{`{"a.b":"x","a":{"c":["y"]},"k":null}`, "", Options{ID: "a.b", Key: "a.c.0"}, []string{`y|x|{"a.b":"x","a":{"c":["y"]},"k":null}`}},
 		{"a,b\r\n\"x\r\n\"\"y\"\",\",5\" pipe\r\n", "t.csv", Options{}, []string{`{"a":"x\n\"y\",","b":"5\" pipe"}`}},
 		{"a;b\n1,5;2,5\n3,5;4\n", "t.csv", Options{}, []string{`{"a":"1,5","b":"2,5"}`, `{"a":"3,5","b":"4"}`}},
-		{"a,b\n x , y \n", "t.csv", Options{}, []string{`{"a":" x ","b":" y "}`}},
+		{"a,b\n x , y \n", "t.csv", Options{ID: "a"}, []string{`x|{"a":" x ","b":" y "}`}},
 		{"a,b\nx,\ny,\n", "t.csv", Options{}, []string{`{"a":"x","b":""}`, `{"a":"y","b":""}`}},
 		{"name\nAnn\nBo\n", "t.csv", Options{}, []string{`{"name":"Ann"}`, `{"name":"Bo"}`}},
 		{",a\n0,x\n", "t.csv", Options{}, []string{`{"column_1":"0","a":"x"}`}},
@@ -207,6 +207,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"a,b\nx,\"y\"z\n", "t.csv", Options{}, []string{"line 2", "closing quote"}},
 		{"a;b,c\nd;e,f\n", "t.csv", Options{}, []string{"--delimiter"}},
 		{"x,1\ny,2\n", "t.csv", Options{}, []string{"line 1", "--columns"}},
+		{"order,,money,\nid,who,net,tax\no-1,Ann,1,2\n", "t.csv", Options{}, []string{"line 2", "--header-line"}},
 		{"a,A\nx,y\n", "t.csv", Options{}, []string{"both named"}},
 		{"a,b\nx,y\n", "", Options{Key: "c"}, []string{`no column "c"`, `"a" "b"`}},
 		{"a,b\n1.23457E+11,y\n", "", Options{ID: "a"}, []string{"line 2", "rounded"}},
@@ -222,6 +223,23 @@ func TestRefusalsNameTheCause(t *testing.T) {
 			if err == nil || !strings.Contains(err.Error(), part) {
 				t.Errorf("%q gave %v, want a mention of %q", c.input, err, part)
 			}
+		}
+	}
+}
+
+func TestLibertiesAreNoted(t *testing.T) {
+	for input, want := range map[string]string{
+		"id,net\nx,1\ny,2\n":      "",
+		"id,net\nx,n/a\ny,2\n":    "",
+		"Sales\nid,net\nx,1\n":    "line 2 as the header",
+		"Order ID,net\nx,1\n":     `"Order ID" as "order_id"`,
+		"id,net\n,EUR\nx,1\n":     "line 2 looks like a row of units",
+		"id,net\nx,1\nTotal:,1\n": "line 3 looks like a row of totals",
+	} {
+		var notes string
+		_, err := readAll(strings.NewReader(input), "t.csv", Options{Note: func(text string) { notes += text }})
+		if err != nil || !strings.Contains(notes, want) || (want == "" && notes != "") {
+			t.Errorf("%q gave the notes %q, %v; want %q", input, notes, err, want)
 		}
 	}
 }

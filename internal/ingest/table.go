@@ -33,6 +33,8 @@ type tableSource struct {
 	header     []byte         // the header's cells, joined
 	headerLine int64
 	object     []byte
+
+	warnedOfTotals bool
 }
 
 func newTableSource(t *text, format Format, o *Options) (*tableSource, error) {
@@ -170,7 +172,18 @@ func (s *tableSource) value() ([]byte, error) {
 		}
 	}
 	s.object = append(object, '}')
+	if !s.warnedOfTotals && isTotalsLabel(row.cell(0)) {
+		s.warnedOfTotals = true
+		s.options.notef("warning: line %d looks like a row of totals, but counts as a record", row.line)
+	}
 	return s.object, nil
+}
+
+var totalsLabels = [][]byte{[]byte("total"), []byte("totals"), []byte("subtotal"), []byte("grand total"), []byte("sum")}
+
+func isTotalsLabel(cell []byte) bool {
+	cell = bytes.TrimSuffix(cell, []byte{':'})
+	return slices.ContainsFunc(totalsLabels, func(label []byte) bool { return len(cell) == len(label) && bytes.EqualFold(cell, label) })
 }
 
 func (s *tableSource) ragged(cells int) error {
@@ -185,9 +198,10 @@ func (s *tableSource) ragged(cells int) error {
 	return fmt.Errorf("the row has %d cells and %s has %d: %s, or set --delimiter or --header-line", cells, names, s.required, cure)
 }
 
+// field drops stray spaces around a cell, which would otherwise make another key or ID.
 func (s *tableSource) field(name string) ([]byte, error) {
-	if i := s.index[name]; i < s.rows.cells() && len(s.rows.cell(i)) > 0 {
-		return s.rows.cell(i), nil
+	if i := s.index[name]; i < s.rows.cells() && !isBlank(s.rows.cell(i)) {
+		return bytes.TrimSpace(s.rows.cell(i)), nil
 	}
 	return nil, nil
 }

@@ -2,10 +2,12 @@ package rest
 
 import (
 	"cmp"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/oncelog/oncelog/api"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/fault"
 )
@@ -20,7 +22,7 @@ type handler func(b *broker.Broker, w http.ResponseWriter, r *http.Request) erro
 
 var routes []Route
 
-// route adds a route. Call it from init.
+// route adds a route. Call it from init, and describe the route in api/openapi.json.
 func route(method, path string, handle handler) {
 	routes = append(routes, Route{method, path, handle})
 }
@@ -36,6 +38,10 @@ var methods = []string{http.MethodGet, http.MethodPost, http.MethodPut, http.Met
 
 // Register adds every route to mux, and answers for the rest of /v1/.
 func Register(mux *http.ServeMux, b *broker.Broker) {
+	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
+		setContentType(w, "application/json")
+		_, _ = io.WriteString(w, api.OpenAPI)
+	})
 	allowed := map[string][]string{}
 	for _, rt := range Routes() {
 		allowed[rt.Path] = append(allowed[rt.Path], rt.Method)
