@@ -9,10 +9,10 @@ SOAK ?= 30m
 # COMPAT passes flags, as in: make compat COMPAT='-run Protocol/oncelog'
 compat: ## Drive the binary with nine Kafka clients and Kafka's tools, and compare it with Kafka
 	test/compat/install.sh >/dev/null
-	$(COMPAT_TEST) -timeout 20m $(COMPAT) .
+	$(COMPAT_TEST) -timeout 20m . $(COMPAT)
 
 compat-franz: ## Run franz-go's own tests against the binary; FRANZ=REGEXP picks some
-	export COMPAT_FRANZ='$(FRANZ)' && $(COMPAT_TEST) -timeout 30m -run TestFranzSuite $(COMPAT) .
+	export COMPAT_FRANZ='$(FRANZ)' && $(COMPAT_TEST) -timeout 30m -run TestFranzSuite . $(COMPAT)
 
 compat-franz-cluster: ## The same against three nodes, with three replicas
 	COMPAT_BROKERS=cluster $(MAKE) compat-franz

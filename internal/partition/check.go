@@ -64,7 +64,7 @@ func errNoWindow(topic string) error {
 
 const murmur2Settings = "partitioner=murmur2_random in librdkafka (kcat -X, confluent-kafka), " +
 	"Balancer: kafka.Murmur2Balancer{} in kafka-go, Partitioners.DefaultPartitioner in kafkajs, " +
-	"a Producer.Partitioner that hashes with murmur2 in sarama, and the default in Java, franz-go, kafka-python and aiokafka"
+	"Producer.Partitioner = sarama.NewMurmur2Partitioner in sarama, and the default in Java, franz-go, kafka-python and aiokafka"
 
 // checkRoute refuses a record with an ID that a copy of it might not follow to this partition.
 func (c *Config) checkRoute(topic string, index int32, key, id []byte, native bool) error {
