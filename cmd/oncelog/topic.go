@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -144,9 +145,17 @@ func newTopicDescribe(a *app) *cobra.Command {
 }
 
 func printPartitions(t *table, partitions []*oncelogv1.Partition) {
-	t.row("PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC")
+	header := []any{"PARTITION", "START", "END", "SIZE", "LEADER", "REPLICAS", "IN SYNC"}
+	if slices.ContainsFunc(partitions, func(p *oncelogv1.Partition) bool { return p.HeldBy != "" }) {
+		header = append(header, "HELD BACK BY")
+	}
+	t.row(header...)
 	for _, p := range partitions {
-		t.row(p.Partition, p.Start, p.End, settings.FormatSize(p.Bytes), p.Leader, formatNodes(p.Replicas), formatNodes(p.InSync))
+		cells := []any{p.Partition, p.Start, p.End, settings.FormatSize(p.Bytes), p.Leader, formatNodes(p.Replicas), formatNodes(p.InSync)}
+		if p.HeldBy != "" {
+			cells = append(cells, fmt.Sprintf("%s at %d (%s)", p.HeldBy, p.HeldFrom, settings.FormatSize(p.HeldBytes)))
+		}
+		t.row(cells...)
 	}
 }
 

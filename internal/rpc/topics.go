@@ -74,22 +74,26 @@ func (s topicService) DescribeTopic(ctx context.Context, req *oncelogv1.Describe
 		}
 	}
 	if req.WithPartitions {
-		all, err := s.b.Describe(ctx, t, partition.DescribeRequest{})
+		all, err := s.b.Describe(ctx, t, partition.DescribeRequest{Cursors: true})
 		if err != nil {
 			return nil, err
 		}
 		for i, p := range broker.PartitionsOf(t) {
-			res.Partitions = append(res.Partitions, partitionMessage(s.b, p, &all[i].Stats))
+			res.Partitions = append(res.Partitions, partitionMessage(s.b, p, all[i]))
 		}
 	}
 	return res, nil
 }
 
-func partitionMessage(b *broker.Broker, p broker.Partition, stats *partition.Stats) *oncelogv1.Partition {
+func partitionMessage(b *broker.Broker, p broker.Partition, d *partition.Description) *oncelogv1.Partition {
+	stats := &d.Stats
 	leader := b.Driver().Leader(p.Shard)
 	m := &oncelogv1.Partition{
 		Partition: p.Index, Start: stats.Ends.Start, End: stats.Ends.High, Bytes: stats.Bytes,
 		Leader: int32(leader.Node), InSync: nodeNumbers(leader.InSync),
+	}
+	if d.Slowest != nil && d.HeldBytes > 0 {
+		m.HeldBy, m.HeldFrom, m.HeldBytes = wire.Text(d.Slowest.Name), d.Slowest.Offset, d.HeldBytes
 	}
 	if placement := b.View().Shards[p.Shard]; placement != nil {
 		m.Replicas = nodeNumbers(placement.Replicas)

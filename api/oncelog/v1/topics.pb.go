@@ -109,9 +109,13 @@ type Partition struct {
 	// The size of its segments.
 	Bytes int64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// Zero while there is none.
-	Leader        int32   `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
-	Replicas      []int32 `protobuf:"varint,6,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
-	InSync        []int32 `protobuf:"varint,7,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	Leader   int32   `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
+	Replicas []int32 `protobuf:"varint,6,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
+	InSync   []int32 `protobuf:"varint,7,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	// The cursor that retention is waiting for, if any, where it stands, and what it has not acknowledged.
+	HeldBy        string `protobuf:"bytes,8,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
+	HeldFrom      int64  `protobuf:"varint,9,opt,name=held_from,json=heldFrom,proto3" json:"held_from,omitempty"`
+	HeldBytes     int64  `protobuf:"varint,10,opt,name=held_bytes,json=heldBytes,proto3" json:"held_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +197,27 @@ func (x *Partition) GetInSync() []int32 {
 		return x.InSync
 	}
 	return nil
+}
+
+func (x *Partition) GetHeldBy() string {
+	if x != nil {
+		return x.HeldBy
+	}
+	return ""
+}
+
+func (x *Partition) GetHeldFrom() int64 {
+	if x != nil {
+		return x.HeldFrom
+	}
+	return 0
+}
+
+func (x *Partition) GetHeldBytes() int64 {
+	if x != nil {
+		return x.HeldBytes
+	}
+	return 0
 }
 
 type CreateTopicRequest struct {
@@ -1078,7 +1103,7 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\bsettings\x18\x05 \x03(\v2\x1f.oncelog.v1.Topic.SettingsEntryR\bsettings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
 	"\tPartition\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -1086,7 +1111,12 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x16\n" +
 	"\x06leader\x18\x05 \x01(\x05R\x06leader\x12\x1a\n" +
 	"\breplicas\x18\x06 \x03(\x05R\breplicas\x12\x17\n" +
-	"\ain_sync\x18\a \x03(\x05R\x06inSync\"\xeb\x01\n" +
+	"\ain_sync\x18\a \x03(\x05R\x06inSync\x12\x17\n" +
+	"\aheld_by\x18\b \x01(\tR\x06heldBy\x12\x1b\n" +
+	"\theld_from\x18\t \x01(\x03R\bheldFrom\x12\x1d\n" +
+	"\n" +
+	"held_bytes\x18\n" +
+	" \x01(\x03R\theldBytes\"\xeb\x01\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +

@@ -18,6 +18,7 @@ export function ask({ title, action, danger }, content, submit) {
   // Cancel comes first, so in a form with no fields Enter does no harm.
   const cancel = button("Cancel", () => dialog.close());
   const form = h("form", { onsubmit: send }, h("h2", {}, title), ...content, status, h("footer", {}, cancel, go));
+  /** @type {HTMLDialogElement} */
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   /** @param {Event} event @returns {Promise<void>} */
   async function send(event) {

@@ -90,6 +90,7 @@ function details(r) {
 
 /** @param {LogRecord} r @returns {HTMLElement} */
 export function recordRow(r) {
+  /** @type {HTMLElement} */
   const row = h("details", { class: "record", ontoggle: () => row.childElementCount === 1 && row.append(details(r)) },
     h("summary", {},
       h("span", {}, muted(`${r.partition}:`), r.offset),
