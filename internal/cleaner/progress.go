@@ -32,8 +32,10 @@ type sighting struct {
 	Tombstones bool `cbor:"3,keyasint,omitempty"`
 }
 
-func loadProgress(log *segment.Log) (p progress, err error) {
-	if note := log.Note(); len(note) > 0 {
+func loadProgress(log *segment.Log) (progress, error) { return decodeProgress(log.Note()) }
+
+func decodeProgress(note []byte) (p progress, err error) {
+	if len(note) > 0 {
 		if err := shard.Unmarshal(note, &p); err != nil {
 			return p, fmt.Errorf("read the cleaner's progress: %w", err)
 		}
@@ -80,7 +82,10 @@ func age(now time.Time, since int64) time.Duration { return time.Duration(now.Un
 // Dropped returns one past the last tombstone or marker that compaction has dropped from
 // a log. A follower that ends below it needs a whole copy: with only the rest, it would
 // keep deleted keys and open transactions. It rises before the records go, so ask after reading.
-func Dropped(log *segment.Log) (int64, error) {
-	p, err := loadProgress(log)
+func Dropped(log *segment.Log) (int64, error) { return DroppedBy(log.Note()) }
+
+// DroppedBy is Dropped for the note of a checkpoint.
+func DroppedBy(note []byte) (int64, error) {
+	p, err := decodeProgress(note)
 	return p.Dropped, err
 }

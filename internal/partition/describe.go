@@ -17,9 +17,7 @@ func (p *Partition) Stats() Stats {
 	st.Ends, st.OverQuota, st.BytesOut, st.IDs = v.Ends, v.Quota.Over, p.bytesOut.Load(), ids
 	st.Segments, st.Bytes = len(segments), p.log.Size()
 	st.Producers, st.OpenTxns, st.LockedIDs = p.producers.len(), len(p.txns), len(p.locks)
-	if v.Config != nil {
-		st.ConfigVersion = v.Config.Version
-	}
+	st.ConfigVersion = v.configVersion()
 	for _, txn := range p.writing {
 		if len(txn.Locks) > 0 {
 			st.IDs.OldestKey = idstore.Earlier(st.IDs.OldestKey, txn.Locks[0].Key)

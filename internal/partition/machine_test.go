@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"flag"
+	"log/slog"
 	"os"
 	"reflect"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/segment"
 	"github.com/oncelog/oncelog/internal/settings"
@@ -30,14 +32,22 @@ type bare struct {
 }
 
 func newBare(t testing.TB) *bare {
-	pool := segment.NewPool(segment.PoolOptions{})
-	m := must(Factory(&Options{Segments: pool})(shard.Env{Spec: testSpec, FS: vfs.NewMem(), Dir: "data/" + testSpec.Dir}))
-	t.Cleanup(func() { _ = m.Close(); pool.Close() })
-	if err := m.Restore(nil); err != nil {
-		t.Fatal(err)
-	}
 	now := storyStart.UnixNano()
-	return &bare{Partition: m.(*Partition), t: t, entry: shard.Entry{Term: 1, Clock: shard.Time(now), Wall: now}}
+	b := &bare{t: t, entry: shard.Entry{Term: 1, Clock: shard.Time(now), Wall: now}}
+	b.restore(vfs.NewMem(), "data/"+testSpec.Dir, nil)
+	return b
+}
+
+// restore replaces the machine with one loaded from a checkpoint.
+func (b *bare) restore(fs vfs.FS, dir string, state []byte) {
+	b.t.Helper()
+	opts := &Options{Segments: segment.NewPool(segment.PoolOptions{MarkInterval: 200}), IDs: idstore.NewPool(4096), Now: func() time.Time { return storyStart }}
+	m := must(Factory(opts)(shard.Env{Spec: testSpec, FS: fs, Dir: dir, Log: slog.New(slog.DiscardHandler)}))
+	b.t.Cleanup(func() { _ = m.Close(); opts.Segments.Close() })
+	if err := m.Restore(state); err != nil {
+		b.t.Fatal(err)
+	}
+	b.Partition = m.(*Partition)
 }
 
 func (b *bare) configured(values settings.Values) *bare {

@@ -202,6 +202,7 @@ func (p *Partition) retainOnce(ctx context.Context, v *view, dryRun bool) (*Trim
 		return p.trim(ctx, v, trimCommand{}, dryRun)
 	}
 	segments := slices.DeleteFunc(p.log.Segments(), func(s segment.Info) bool { return s.End <= v.Ends.Start })
+	all := segments
 	segments = pastLimits(segments, &c.Settings, p.opts.now().UnixMilli())
 	cmd := trimCommand{Basis: v.Basis, Start: wholeBelow(segments, v.Ends.Stable)}
 	heldBy := ""
@@ -221,10 +222,12 @@ func (p *Partition) retainOnce(ctx context.Context, v *view, dryRun bool) (*Trim
 		return nil, err
 	}
 	byLimits, consume := cmd.Start, c.Settings.RetentionCursors == settings.CursorsConsume
-	if cmd.Start = wholeBelow(segments, held.from); consume {
-		cmd.Start = held.from
+	if cmd.Start = wholeBelow(segments, held.from); consume && len(held.cursors) > 0 {
+		// Some clients start afresh from a position below the log start, so pass the
+		// slowest one, over what needs no acknowledgement, only to free a segment.
+		cmd.Start = max(min(held.from, held.cursors[0].Offset), wholeBelow(all, held.from))
 	}
-	if cmd.Start < byLimits || consume && cmd.Start < v.Ends.Stable {
+	if cmd.Start < byLimits || consume && held.from < v.Ends.Stable {
 		heldBy = held.holder()
 	}
 	evicted, err := p.planEviction(v, held, &cmd)

@@ -88,7 +88,7 @@ func otherFillsDisk(n *node) {
 	}
 	n.seed(200)
 	n.squeeze()
-	n.fill("kept")
+	_ = n.fill("kept")
 	n.squeeze()
 	n.survive()
 }
@@ -110,7 +110,7 @@ func acknowledgementsFillJournal(n *node) {
 func otherFreesDisk(n *node) {
 	n.seed(10)
 	n.squeeze()
-	n.fill("big")
+	_ = n.fill("big")
 	n.must(n.fs.Remove(filepath.Join(n.root, "other")))
 	n.eventually(func() error { return n.append("big", 100<<10) })
 	n.checkReads()
