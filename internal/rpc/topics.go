@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -58,6 +59,9 @@ func (s topicService) ListTopics(ctx context.Context, _ *oncelogv1.ListTopicsReq
 	return res, err
 }
 
+// holdersTimeout is how long a description waits for coordinators before it does without them.
+const holdersTimeout = 3 * time.Second
+
 func (s topicService) DescribeTopic(ctx context.Context, req *oncelogv1.DescribeTopicRequest) (*oncelogv1.DescribeTopicResponse, error) {
 	t, err := findTopic(ctx, s.b, req.Name, req.TopicId)
 	if err != nil {
@@ -74,7 +78,12 @@ func (s topicService) DescribeTopic(ctx context.Context, req *oncelogv1.Describe
 		}
 	}
 	if req.WithPartitions {
-		all, err := s.b.Describe(ctx, t, partition.DescribeRequest{Cursors: true})
+		brief, cancel := context.WithTimeout(ctx, holdersTimeout)
+		defer cancel()
+		all, err := s.b.Describe(brief, t, partition.DescribeRequest{Cursors: true})
+		if fault.Retriable(err) {
+			all, err = s.b.Describe(ctx, t, partition.DescribeRequest{})
+		}
 		if err != nil {
 			return nil, err
 		}
