@@ -29,7 +29,7 @@ func init() {
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 func apiVersions(_ *call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
-	if req.Version >= 3 && !(softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)) {
+	if req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)) {
 		resp.ErrorCode = fault.InvalidRequest.Kafka()
 		return
 	}

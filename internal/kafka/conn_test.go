@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 func TestTooNewApiVersionsKeepsTheConnection(t *testing.T) {
@@ -155,7 +157,7 @@ func TestClientThatDoesNotReadHoldsUpNobody(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	_ = s.Shutdown(ctx) // It cuts the connection if that is still stuck.
-	expect(t, "connections", s.Stats().Connections, 0)
+	eventually(t, "every connection has ended", func() bool { return s.Stats().Connections == 0 })
 }
 
 func TestClientThatStopsReadingIsDropped(t *testing.T) {
@@ -187,4 +189,20 @@ func TestShutdownAnswersWhatItAccepted(t *testing.T) {
 		c.expectClosed()
 	}
 	expect(t, "the end", s.dial().offset("a", timestampLatest).Offset, 50)
+}
+
+func TestShutdownDoesNotWaitForAStuckDisk(t *testing.T) {
+	disk := vfs.NewMem()
+	s := startServer(t, func(o *testOptions) { o.broker.FS, o.broker.Dir = disk, "data" })
+	s.topic("a", 1)
+	unstick := make(chan struct{})
+	defer close(unstick)
+	disk.SetHook(func(vfs.Step) error { <-unstick; return nil })
+	c := s.dial()
+	c.send(produceRequest("a", 0, batchOf("x")))
+	eventually(t, "the write is read", func() bool { return s.Stats().Requests["Produce"] == 1 })
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	expect(t, "Shutdown", s.Shutdown(ctx), context.Canceled)
+	c.expectClosed()
 }

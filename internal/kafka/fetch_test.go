@@ -24,7 +24,7 @@ func fill(c *rawConn, topic string, partitions int32) [][]string {
 	values := make([][]string, partitions)
 	for index := range partitions {
 		for i := range 3 * index {
-			value := strings.Repeat(string(rune('a'+i)), 3<<(2*i))
+			value := strings.Repeat(string('a'+i), 3<<(2*i))
 			expectCode(c.t, "produce", c.produce(topic, index, batchOf(value)).ErrorCode, nil)
 			values[index] = append(values[index], value)
 		}

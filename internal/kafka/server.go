@@ -170,7 +170,8 @@ func (s *Server) forget(c *conn, address netip.Addr) {
 
 // Shutdown stops accepting and reading, answers the requests under way, and closes every
 // connection. Long polls answer at once. If ctx ends first, it cuts the connections that
-// are left and returns ctx's error. No goroutine of the server outlives it.
+// are left and returns ctx's error. A goroutine outlives it only while its write waits for
+// a stuck disk or a lost majority, which closing the broker ends.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
 	s.draining.Store(true)
@@ -182,19 +183,30 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	s.mu.Unlock()
 
-	stop := context.AfterFunc(ctx, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for c := range s.conns {
-			c.abort()
-		}
-	})
-	s.running.Wait()
-	if !stop() {
-		return ctx.Err()
+	ended := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+		return nil
+	case <-ctx.Done():
 	}
-	return nil
+	s.mu.Lock()
+	for c := range s.conns {
+		c.abort()
+	}
+	s.mu.Unlock()
+	select {
+	case <-ended:
+	case <-time.After(abortPatience):
+	}
+	return ctx.Err()
 }
+
+// abortPatience is how long Shutdown waits for connections that it has cut.
+const abortPatience = time.Second
 
 func (s *Server) warn(message string, args ...any) {
 	if s.warnings.Allow() {

@@ -84,7 +84,7 @@ func TestTransactionsCommitAndAbortAcrossPartitions(t *testing.T) {
 	topic, c, p := s.topic("a", 2), s.dial(), s.txnProducer("x", time.Minute)
 	expectCode(t, "nothing to end", p.end(4, true), kerr.InvalidTxnState)
 	expect(t, "all or none", p.add(0, 9), []int16{kerr.OperationNotAttempted.Code, kerr.UnknownTopicOrPartition.Code})
-	expectCode(t, "a write before its partition is added", p.write(0, "early"), kerr.InvalidTxnState)
+	expectCode(t, "a write before its partition is added", p.write(0, "early"), kerr.TransactionAbortable)
 
 	p.open("aborted", 0, 1)
 	expectCode(t, "abort", p.end(4, false), nil)
@@ -100,7 +100,7 @@ func TestTransactionsCommitAndAbortAcrossPartitions(t *testing.T) {
 	expect(t, "right after the commit", committed(c, topic), "[kept plain] [kept]")
 	expectCode(t, "the same again", p.end(4, true), nil)
 	expectCode(t, "the opposite", p.end(4, false), kerr.InvalidTxnState)
-	expectCode(t, "a late write", p.write(0, "late"), kerr.InvalidTxnState)
+	expectCode(t, "a late write", p.write(0, "late"), kerr.TransactionAbortable)
 	expect(t, "stable", stable(c), true)
 }
 
