@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/journal"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // appliersMax bounds the goroutines that apply entries. There is one for every two processors.
@@ -38,7 +39,7 @@ type Driver struct {
 	wakeWriter chan struct{}
 	appliers   []*applier
 
-	membersMu sync.Mutex // one creation, replacement or removal of replicas at a time
+	membersMu vfs.Mutex // one creation, replacement or removal of replicas at a time
 
 	mu        sync.Mutex
 	disk      *diskFile // changed under membersMu too

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"go.etcd.io/raft/v3"
@@ -12,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/journal"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 const (
@@ -37,7 +37,7 @@ type replica struct {
 	flushed  atomic.Uint64
 	clock    atomic.Int64 // of the last entry applied
 
-	applyMu sync.Mutex // held through every call to the machine but Serve
+	applyMu vfs.Mutex // held through every call to the machine but Serve
 	applier applierState
 
 	// The rest is guarded by d.mu.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/fault"
@@ -26,7 +25,7 @@ type checkpointLog struct {
 	slackBytes int64
 	fileBytes  atomic.Int64 // end, for readers that must not wait for a sync
 
-	mu sync.Mutex
+	mu vfs.Mutex
 	catalog
 	file   vfs.File
 	tag    uint64

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +36,7 @@ type Journal struct {
 	failure     atomic.Pointer[fault.Error]
 	counters    counters
 
-	writeMu   sync.Mutex
+	writeMu   vfs.Mutex
 	current   *file // nil until the next write
 	marked    Pos   // the most that any frame says is synced
 	frames    int64 // in current

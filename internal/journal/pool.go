@@ -69,7 +69,7 @@ type pool struct {
 	hurry        atomic.Bool // the writer waits for the spare
 	background   sync.WaitGroup
 
-	prepareMu  sync.Mutex
+	prepareMu  vfs.Mutex
 	nextSeq    uint64
 	dirSyncErr error
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // unpinned is the pin of a shard that needs nothing in the journal.
@@ -88,7 +89,7 @@ type Keeper struct {
 	journal *journal.Journal
 	host    Host
 
-	saveMu sync.Mutex // orders a shard's removal with its other checkpoints
+	saveMu vfs.Mutex // orders a shard's removal with its other checkpoints
 
 	mu      sync.Mutex
 	held    map[ID]*Held

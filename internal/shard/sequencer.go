@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // Sequencer is the Driver of a single node.
@@ -21,10 +21,10 @@ type Sequencer struct {
 	journal *journal.Journal
 	inSync  []NodeID
 
-	membersMu sync.Mutex // one Start, Remove, Cut or Close at a time
+	membersMu vfs.Mutex // one Start, Remove, Cut or Close at a time
 	replicas  atomic.Pointer[map[ID]*replica]
 
-	applyMu sync.Mutex // held through every call to a machine but Serve
+	applyMu vfs.Mutex // held through every call to a machine but Serve
 	applied atomic.Uint64
 	touched []*replica // those with entries applied and not flushed
 
