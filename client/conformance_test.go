@@ -207,7 +207,8 @@ func followersSeeNewRecords(t *testing.T, ctx context.Context, _ anyTopic, log o
 		t.Fatalf("the read ended after %d", seen)
 	}
 	holds(t, log.Read(ctx, oncelog.Follow(), oncelog.ToOffset(3)), "0 1 2")
-	for range log.Read(ctx, oncelog.Follow()) {
+	for _, err := range log.Read(ctx, oncelog.Follow()) {
+		succeed(t, err)
 		break // This must not wait for the stream to end.
 	}
 }

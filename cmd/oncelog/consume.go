@@ -93,7 +93,7 @@ func consumeSelection(ctx context.Context, a *app, o *consumeOptions, out *recor
 	if err != nil {
 		return err
 	}
-	var shown io.Writer = io.Discard
+	shown := io.Discard
 	if !o.follow && isFile(a.stdout) { // A bar would garble records that reach the terminal, even through a pipe.
 		bar := a.progress("reading", -1)
 		defer bar.Finish() //nolint:errcheck // It only draws.

@@ -104,7 +104,7 @@ func (p *producer) run(ctx context.Context, topic string, files []string) error 
 	if err != nil {
 		return err
 	}
-	var shown io.Writer = io.Discard
+	shown := io.Discard
 	bar := a.progress("appending", size)
 	if size >= 0 || !isTerminal(a.stdin) { // A bar would garble what is being typed.
 		shown = bar

@@ -119,6 +119,7 @@ func (c *Conn) Close() {
 func Stub[T any](c *Conn, newClient func(connect.HTTPClient, string, ...connect.ClientOption) T) T {
 	return newClient(c, "http://oncelog",
 		connect.WithInterceptors(interceptor{c}),
+		connect.WithCodec(wire.Codec{}),
 		connect.WithReadMaxBytes(wire.MessageBytesMax),
 		connect.WithAcceptCompression("gzip", nil, nil))
 }

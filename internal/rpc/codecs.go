@@ -8,6 +8,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/oncelog/oncelog/internal/wire"
 )
 
 // fieldsMax bounds the fields of a request, at any depth. Two bytes on the wire can
@@ -16,23 +18,14 @@ const fieldsMax = 2 << 20
 
 var errTooManyFields = fmt.Errorf("the request has more than %d fields: send it in several parts", fieldsMax)
 
-// boundedProto is Connect's binary codec, with fieldsMax.
-type boundedProto struct{}
+// boundedProto is the binary codec, with fieldsMax.
+type boundedProto struct{ wire.Codec }
 
-func (boundedProto) Name() string { return "proto" }
-
-func (boundedProto) Marshal(m any) ([]byte, error) { return proto.Marshal(m.(proto.Message)) }
-
-func (boundedProto) MarshalAppend(dst []byte, m any) ([]byte, error) {
-	return proto.MarshalOptions{}.MarshalAppend(dst, m.(proto.Message))
-}
-
-func (boundedProto) Unmarshal(data []byte, m any) error {
-	message := m.(proto.Message)
-	if len(data) > 2*fieldsMax && countFields(data, message.ProtoReflect().Descriptor()) > fieldsMax {
+func (c boundedProto) Unmarshal(data []byte, m any) error {
+	if len(data) > 2*fieldsMax && countFields(data, m.(proto.Message).ProtoReflect().Descriptor()) > fieldsMax {
 		return errTooManyFields
 	}
-	return proto.Unmarshal(data, message)
+	return c.Codec.Unmarshal(data, m)
 }
 
 // countFields stops at malformed data, which decoding then reports. No request type contains itself.
