@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"sync/atomic"
 	"time"
@@ -35,12 +36,22 @@ type Options struct {
 type Cleaner struct {
 	opts     Options
 	throttle *rate.Limiter
-	turn     chan struct{} // held by the job that runs, and guards keys and chunk
+	turn     chan struct{} // held by the job that runs, and guards keys, chunk and failed
 	keys     keyMap
 	chunk    []byte
+	failed   map[*segment.Log]failure
 
 	passes, bytesRead, bytesWritten, bytesFreed, recordsRemoved, busy atomic.Int64
 }
+
+// failure keeps Compact from a log for restFactor times as long as its failed job took,
+// so that a damaged segment or a full disk does not have it read over and over.
+type failure struct {
+	err   error
+	until time.Time
+}
+
+const restFactor = 20
 
 // Stats count a Cleaner's work since it was made.
 type Stats struct {
@@ -71,7 +82,7 @@ func New(opts Options) *Cleaner {
 		opts.Now = time.Now
 	}
 	limit := rate.Limit(cmp.Or(float64(opts.BytesPerSecond), math.MaxFloat64))
-	return &Cleaner{opts: opts, throttle: rate.NewLimiter(limit, chunkBytes), turn: make(chan struct{}, 1)}
+	return &Cleaner{opts: opts, throttle: rate.NewLimiter(limit, chunkBytes), turn: make(chan struct{}, 1), failed: map[*segment.Log]failure{}}
 }
 
 // Stats returns the counters.
@@ -111,16 +122,23 @@ func (c *Cleaner) run(ctx context.Context, t Target, checkpoint Checkpointer, fo
 	case <-ctx.Done():
 		return Result{}, context.Cause(ctx)
 	}
-	defer func(began time.Time) {
-		c.busy.Add(int64(time.Since(began)))
-		<-c.turn
-	}(time.Now())
+	defer func() { <-c.turn }()
+	began := time.Now()
+	maps.DeleteFunc(c.failed, func(log *segment.Log, f failure) bool { return !began.Before(f.until) || force && log == t.Log })
+	if f, ok := c.failed[t.Log]; ok {
+		return Result{}, f.err
+	}
 
 	j := &job{Target: t, cleaner: c, checkpoint: checkpoint}
 	err := j.run(ctx, force)
 	for errors.Is(err, segment.ErrStale) { // Retention took segments from under it.
 		err = j.run(ctx, force)
 	}
+	took := time.Since(began)
+	if err != nil && ctx.Err() == nil {
+		c.failed[t.Log] = failure{err, time.Now().Add(restFactor * took)}
+	}
+	c.busy.Add(int64(took))
 	c.bytesFreed.Add(j.BytesFreed)
 	c.recordsRemoved.Add(j.RecordsRemoved)
 	return j.Result, err

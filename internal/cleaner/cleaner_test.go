@@ -207,6 +207,31 @@ func TestCleaningIsThrottledAndCanBeCancelled(t *testing.T) {
 	})
 }
 
+func TestAJobThatFailsLosesNothingAndIsNotRepeatedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newReplica(t, 0, settings.Values{"segment.ms": "1"})
+		for key := 'a'; key <= 'z'; key++ {
+			r.put(plain, string(key)+"=old", string(key)+"="+strings.Repeat("v", 200<<10))
+		}
+		r.cleaner = New(Options{
+			Now:  func() time.Time { return r.now.Add(time.Hour) },
+			Room: func() error { time.Sleep(time.Second); return vfs.ErrNoSpace },
+		})
+		var read [3]int64
+		for i, pause := range []time.Duration{0, time.Second, time.Minute} {
+			time.Sleep(pause)
+			if _, err := r.cleaner.Compact(t.Context(), r.target(), nil); !errors.Is(err, vfs.ErrNoSpace) {
+				t.Fatalf("got %v", err)
+			}
+			read[i] = r.cleaner.Stats().BytesRead
+		}
+		if names, _ := r.fs.List("topics/t-0"); read[1] != read[0] || read[2] == read[1] || len(names) != 1 {
+			t.Errorf("it read %v bytes, and left %v", read, names)
+		}
+		check(t, judge(r.log, &r.history))
+	})
+}
+
 func TestProgressStaysSmall(t *testing.T) {
 	var p progress
 	for i := range int64(10_000) {

@@ -214,7 +214,7 @@ func (v *view) readChunk(buf []byte, r Range) (Chunk, error) {
 		to = firstEnd
 	}
 	buf, err = v.readChecked(buf, from, to)
-	if errors.Is(err, fault.Damaged) && to != firstEnd {
+	if err != nil && errors.Is(err, fault.Damaged) && to != firstEnd {
 		buf, err = v.readChecked(buf, from, firstEnd) // Serve what precedes the damage.
 	}
 	if err != nil {
