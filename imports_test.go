@@ -25,7 +25,7 @@ var layers = []string{
 	"internal/cleaner internal/idstore internal/segment internal/txnindex",
 	"internal/shard",
 	"internal/journal",
-	"internal/batch internal/record internal/settings internal/datadir internal/acl",
+	"internal/batch internal/record internal/settings internal/datadir internal/acl internal/auth internal/certs",
 	"internal/vfs internal/fault",
 }
 

@@ -24,6 +24,9 @@ type Config struct {
 
 	// TLSCertFile and TLSKeyFile turn on TLS for every port. They are read again when they change.
 	TLSCertFile, TLSKeyFile string
+	// TLSPeerCAFile holds the authority that signs the certificates of the cluster's nodes, and nothing
+	// else. Without it every node must have the same certificate.
+	TLSPeerCAFile string
 	// Auth makes every client log in, and denies what no ACL allows.
 	Auth bool
 	// Insecure allows listening beyond loopback without Auth.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/console"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/rest"
@@ -31,8 +32,11 @@ func (s *Server) serveHTTP() {
 	}
 	var base context.Context
 	base, s.endRequests = context.WithCancelCause(context.Background())
+	mux := s.routes()
+	s.httpLimits = newHTTPLimits(s.broker.Settings())
 	s.http = &http.Server{
-		Handler:           s.metrics.observeHTTP(s.routes()),
+		Handler:           s.httpLimits.meter(s.guard(mux, s.metrics.observeHTTP(mux))),
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: streamsMax},
 		BaseContext:       func(net.Listener) context.Context { return base },
 		Protocols:         new(http.Protocols),
 		MaxHeaderBytes:    headerBytesMax,
@@ -43,7 +47,8 @@ func (s *Server) serveHTTP() {
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetHTTP2(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true) // gRPC without TLS
-	s.serve(func() error { return s.http.Serve(s.httpSocket) })
+	socket := s.withTLS(limitedListener{s.httpSocket, s.httpLimits}, "h2", "http/1.1")
+	s.serve(func() error { return s.http.Serve(socket) })
 }
 
 func (s *Server) routes() *http.ServeMux {
@@ -56,7 +61,7 @@ func (s *Server) routes() *http.ServeMux {
 		}
 		answerProbe(w, s.broker.Ready())
 	})
-	mux.Handle("GET /metrics", s.metrics.handler())
+	mux.Handle("GET /metrics", s.needs(acl.Describe, s.metrics.handler()))
 	s.mountProfiles(mux)
 	console.Register(mux)
 	rpc.Register(mux, s.broker)

@@ -13,6 +13,7 @@ import (
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/bridge"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/certs"
 	"github.com/oncelog/oncelog/internal/kafka"
 	"github.com/oncelog/oncelog/internal/settings"
 )
@@ -26,19 +27,22 @@ type Server struct {
 	log     *slog.Logger
 	broker  *broker.Broker
 	metrics *metrics
+	certs   *certs.Source // nil without TLS
 
 	kafka          *kafka.Server
 	kafkaListeners []*kafkaListener
 	http           *http.Server
 	httpSocket     net.Listener
+	httpLimits     *httpLimits
 	// endRequests cancels the HTTP requests that would otherwise wait for ever.
 	endRequests context.CancelCauseFunc
 
-	draining atomic.Bool
-	serving  sync.WaitGroup
-	failed   chan error
-	closing  sync.Once
-	closed   error
+	draining  atomic.Bool
+	serving   sync.WaitGroup
+	importing sync.WaitGroup
+	failed    chan error
+	closing   sync.Once
+	closed    error
 }
 
 // Open opens a data directory, creating it if need be, and starts listening. A single
@@ -55,6 +59,9 @@ func Open(dir string, cfg Config) (*Server, error) {
 	if s.kafkaListeners, err = planListeners(cfg, &parsed); err != nil {
 		return nil, err
 	}
+	if err := s.secure(); err != nil {
+		return nil, err
+	}
 	// The directory is claimed before the ports, so that a second server hears of that first.
 	s.broker, err = broker.Open(broker.Config{
 		Dir: dir, Settings: &parsed, Log: s.log, SyncNever: cfg.SyncNever, MaxDiskBytes: cfg.MaxDiskBytes, Auth: cfg.Auth,
@@ -63,6 +70,9 @@ func Open(dir string, cfg Config) (*Server, error) {
 		return nil, err
 	}
 	s.metrics = newMetrics(s)
+	if err := s.importUsers(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	if err := s.listen(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -99,7 +109,7 @@ func (s *Server) serveKafka() {
 		Log:              s.log,
 	})
 	for _, l := range s.kafkaListeners {
-		s.serve(func() error { return s.kafka.Serve(l.socket, l.name) })
+		s.serve(func() error { return s.kafka.Serve(s.withTLS(l.socket), l.name) })
 	}
 }
 
@@ -191,6 +201,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.closeSockets()
 		s.serving.Wait()
 		s.closed = s.broker.Close()
+		s.importing.Wait()
 	})
 	return s.closed
 }

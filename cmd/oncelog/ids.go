@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
@@ -30,15 +31,20 @@ func init() {
 
 type idClient = oncelogv1connect.IDServiceClient
 
-// idsCommand returns a client command that runs work against the ID service.
-func idsCommand(a *app, use, short string, args cobra.PositionalArgs, work func(context.Context, idClient, []string) error) *cobra.Command {
-	return a.clientCommand(&cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
-		service, err := stub(a, oncelogv1connect.NewIDServiceClient)
+// serviceCommand makes cmd a client command that runs work against one service.
+func serviceCommand[T any](a *app, newClient func(connect.HTTPClient, string, ...connect.ClientOption) T, cmd *cobra.Command, work func(context.Context, T, []string) error) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		service, err := stub(a, newClient)
 		if err != nil {
 			return err
 		}
 		return work(cmd.Context(), service, args)
-	}})
+	}
+	return a.clientCommand(cmd)
+}
+
+func idsCommand(a *app, use, short string, args cobra.PositionalArgs, work func(context.Context, idClient, []string) error) *cobra.Command {
+	return serviceCommand(a, oncelogv1connect.NewIDServiceClient, &cobra.Command{Use: use, Short: short, Args: args}, work)
 }
 
 // idSetFlags are the settings that create and alter take.

@@ -58,6 +58,7 @@ the default for all topics. A flag wins over its variable, and --set over --conf
 	flags.StringArrayVar(&o.set, "set", nil, "give a setting as `NAME=VALUE`; may be repeated")
 	flags.StringVar(&o.TLSCertFile, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`")
 	flags.StringVar(&o.TLSKeyFile, "tls-key", "", "the `FILE` with the certificate's key")
+	flags.StringVar(&o.TLSPeerCAFile, "tls-peer-ca", "", "take as nodes those with a certificate from the authority in `FILE`")
 	flags.BoolVar(&o.Auth, "auth", false, "make clients log in, and deny what no ACL allows")
 	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without --auth")
 	flags.Int32Var(&o.NodeID, "node-id", 0, "this node's number `N` in a cluster")

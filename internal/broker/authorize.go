@@ -4,14 +4,56 @@ import (
 	"context"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/fault"
 )
 
+// ErrNoLogin refuses a caller who has not logged in.
+var ErrNoLogin error = fault.New(fault.Unauthenticated, "this server needs a login: give a user and password (--user and --password-file, or HTTP Basic)")
+
 // Authorize refuses an operation that the caller in ctx has no right to. It is the only
-// place where rights are checked, for every protocol.
+// place where rights are checked, for every protocol. What no ACL allows is denied.
 func (b *Broker) Authorize(ctx context.Context, op acl.Operation, on acl.Resource) error {
-	if !b.cfg.Auth || acl.PrincipalOf(ctx) == nil {
+	p, rules, err := b.caller(ctx)
+	if p == nil || rules.Allow(p, op, on) {
+		return err
+	}
+	return acl.Denied(p, op, on)
+}
+
+// authorizeSome is Authorize for a right on any one resource of a type.
+func (b *Broker) authorizeSome(ctx context.Context, op acl.Operation, t acl.ResourceType) bool {
+	p, rules, err := b.caller(ctx)
+	return err == nil && (p == nil || rules.AllowSome(p, op, t))
+}
+
+// caller returns whom to check against which rules. With no principal, err is the verdict.
+func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.Rules, error) {
+	if !b.cfg.Auth {
+		return nil, nil, nil
+	}
+	p := acl.PrincipalOf(ctx)
+	if p == nil {
+		return nil, nil, nil
+	}
+	v := b.View()
+	switch u := v.Users[p.User]; {
+	case p.User == "":
+		return nil, nil, ErrNoLogin
+	case u == nil:
+		return p, nil, nil // Deleted since it logged in, so not even the rules for everyone apply.
+	case u.Admin:
+		return nil, nil, nil
+	}
+	return p, v.Rules, nil
+}
+
+// Gate returns what checks this node's logins, or nil if it needs none.
+func (b *Broker) Gate() *auth.Gate { return b.gate }
+
+func (b *Broker) newGate() *auth.Gate {
+	if !b.cfg.Auth {
 		return nil
 	}
-	return fault.New(fault.Unauthenticated, "operation %d on %q needs a login", op, on.Name)
+	return auth.NewGate(func(name string) *auth.User { return b.View().Users[name] }, b.log)
 }

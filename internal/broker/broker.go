@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/meta"
@@ -55,6 +56,7 @@ type Broker struct {
 	identity datadir.Identity
 	log      *slog.Logger
 	meta     *meta.Published
+	gate     *auth.Gate
 	parts
 
 	driver shard.Driver

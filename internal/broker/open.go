@@ -36,7 +36,7 @@ func Open(cfg Config) (*Broker, error) {
 	}
 	b := &Broker{cfg: cfg, log: cfg.Log, meta: meta.NewPublished(), opened: make(chan struct{})}
 	b.life, b.stop = context.WithCancelCause(context.Background())
-	b.router = patientRouter{b}
+	b.router, b.gate = patientRouter{b}, b.newGate()
 	if err := b.open(); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/settings"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/txn"
@@ -66,11 +65,8 @@ func (b *Broker) ledTxnShard(id shard.ID) *txn.Coordinator {
 
 // InitIdempotentProducer returns a new producer, to a caller who may write to some topic.
 func (b *Broker) InitIdempotentProducer(ctx context.Context) (txn.Producer, error) {
-	if denied := b.Authorize(ctx, acl.IdempotentWrite, acl.Cluster); denied != nil {
-		writable := func(t *meta.Topic) bool { return b.Authorize(ctx, acl.Write, acl.Topic(t.Name)) == nil }
-		if !slices.ContainsFunc(b.View().SortedTopics(), writable) {
-			return txn.Producer{}, denied
-		}
+	if denied := b.Authorize(ctx, acl.IdempotentWrite, acl.Cluster); denied != nil && !b.authorizeSome(ctx, acl.Write, acl.TypeTopic) {
+		return txn.Producer{}, denied
 	}
 	id, err := b.NewProducerID(ctx)
 	return txn.Producer{ID: id}, err

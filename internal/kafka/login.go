@@ -10,6 +10,8 @@ import (
 type login struct {
 	loggedIn  bool
 	hangingUp bool
+	// exchange takes the next token of the mechanism that SaslHandshake chose, and returns the answer.
+	exchange func(token []byte) ([]byte, error)
 	// rawToken, while set, is given each frame as a bare SASL token, and returns the token
 	// to send back: the exchange that follows SaslHandshake v0. An error closes the connection.
 	rawToken func(token []byte) ([]byte, error)

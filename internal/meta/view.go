@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/settings"
@@ -38,6 +40,9 @@ type View struct {
 	// NextShard is above every shard ID ever given, so a lower ID that is not in Shards has been removed.
 	NextShard      shard.ID `cbor:"12,keyasint"`
 	NextProducerID int64    `cbor:"13,keyasint,omitempty"`
+
+	Users map[string]*auth.User `cbor:"30,keyasint,omitempty"`
+	Rules acl.Rules             `cbor:"31,keyasint,omitempty"`
 
 	byID       map[UUID]*Topic
 	superseded chan struct{}

@@ -1,0 +1,138 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/auth"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/meta"
+)
+
+// accessView returns fresh metadata to a caller with a right on the cluster. As in
+// Kafka, describing it shows users and ACLs, and altering it changes them.
+func (b *Broker) accessView(ctx context.Context, op acl.Operation) (*meta.View, error) {
+	if err := b.Authorize(ctx, op, acl.Cluster); err != nil {
+		return nil, err
+	}
+	return b.FreshView(ctx)
+}
+
+// Users returns the users in order of name. Their credentials must not be sent on.
+func (b *Broker) Users(ctx context.Context) ([]*auth.User, error) {
+	v, err := b.accessView(ctx, acl.Describe)
+	if err != nil {
+		return nil, err
+	}
+	return v.SortedUsers(), nil
+}
+
+// PutUser adds a user, or gives one that exists a new password. A nil admin leaves that as it is.
+func (b *Broker) PutUser(ctx context.Context, name, password string, admin *bool) (u *auth.User, existed bool, err error) {
+	v, err := b.accessView(ctx, acl.Alter)
+	if err != nil {
+		return nil, false, err
+	}
+	old := v.Users[name]
+	if admin == nil {
+		admin = new(old != nil && old.Admin)
+	}
+	if u, err = auth.NewUser(name, password, *admin); err == nil {
+		_, err = command(ctx, b, meta.PutUser, u)
+	}
+	return u, old != nil, err
+}
+
+// AlterCredentials sets and deletes a user's credentials, as Kafka's tools do.
+func (b *Broker) AlterCredentials(ctx context.Context, req *meta.CredentialsRequest) error {
+	v, err := b.accessView(ctx, acl.Alter)
+	if err != nil {
+		return err
+	}
+	for _, m := range req.Delete {
+		if u := v.Users[req.Name]; u == nil || u.Credentials[m].Iterations == 0 {
+			return fault.New(fault.NotFound, "user %.140q has no %s credential to delete", req.Name, m)
+		}
+	}
+	_, err = command(ctx, b, meta.AlterCredentials, req)
+	return err
+}
+
+// DeleteUser deletes a user, and returns the ACLs that went with it. Its open connections lose every right.
+func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.Rules, error) {
+	v, err := b.accessView(ctx, acl.Alter)
+	if err != nil {
+		return nil, err
+	}
+	if v.Users[name] == nil {
+		return nil, fault.New(fault.NotFound, "there is no user %.140q", name)
+	}
+	_, err = change(acl.Trusted(ctx), b, meta.DeleteUser, &name, dryRun)
+	return v.Rules.Select(func(r acl.Rule) bool { return r.User == name }), err
+}
+
+// Rules returns every ACL, in order of user.
+func (b *Broker) Rules(ctx context.Context) (acl.Rules, error) {
+	v, err := b.accessView(ctx, acl.Describe)
+	if err != nil {
+		return nil, err
+	}
+	return v.Rules, nil
+}
+
+// AddRules adds ACLs, all or none. One that exists already is no error.
+func (b *Broker) AddRules(ctx context.Context, rules []acl.Rule) (err error) {
+	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
+		return err
+	}
+	canonical := make([]acl.Rule, len(rules))
+	for i, r := range rules {
+		if canonical[i], err = r.Canonical(); err != nil {
+			return err
+		}
+	}
+	if len(rules) > 0 {
+		_, err = command(ctx, b, meta.AddRules, &canonical)
+	}
+	return err
+}
+
+// RemoveRules removes the ACLs that match accepts, and returns them.
+func (b *Broker) RemoveRules(ctx context.Context, match func(acl.Rule) bool, dryRun bool) (acl.Rules, error) {
+	v, err := b.accessView(ctx, acl.Alter)
+	if err != nil {
+		return nil, err
+	}
+	rules := v.Rules.Select(match)
+	if len(rules) > 0 && !dryRun {
+		_, err = command(ctx, b, meta.RemoveRules, new([]acl.Rule(rules)))
+	}
+	return rules, err
+}
+
+// ImportUsers moves the users that were added while no server ran into the metadata.
+// Adding one that way never takes its being an admin away.
+func (b *Broker) ImportUsers(ctx context.Context) error {
+	users, err := auth.ReadSeed(b.cfg.FS, b.cfg.Dir)
+	if len(users) == 0 {
+		return err
+	}
+	v, err := b.FreshView(ctx)
+	if err != nil {
+		return err
+	}
+	for _, u := range users {
+		if old := v.Users[u.Name]; old != nil && old.Admin {
+			u.Admin = true
+		}
+		if _, err := command(ctx, b, meta.PutUser, &u); err != nil {
+			return fmt.Errorf("add user %s: %w", u.Name, err)
+		}
+	}
+	// Under SyncNever only a checkpoint makes the users safe from a power cut.
+	if err := b.driver.Checkpoint(ctx, meta.Spec.ID); err != nil {
+		return err
+	}
+	return auth.RemoveSeed(b.cfg.FS, b.cfg.Dir)
+}

@@ -1,0 +1,85 @@
+package kafka
+
+import (
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/xdg-go/scram"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/auth"
+	"github.com/oncelog/oncelog/internal/fault"
+)
+
+// SaslAuthenticate, v0 to v2, carries one token of the exchange. A failure closes the connection.
+func init() {
+	register(api{min: 0, max: 2, frameBytesMax: frameSmall, beforeLogin: true}, saslAuthenticate)
+}
+
+func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest, resp *kmsg.SASLAuthenticateResponse) {
+	var err error = fault.New(fault.IllegalLoginState, "SaslAuthenticate comes after SaslHandshake, on a connection that has yet to log in")
+	if c.conn.exchange != nil {
+		resp.SASLAuthBytes, err = c.conn.exchange(req.SASLAuthBytes)
+	}
+	resp.ErrorCode, resp.ErrorMessage = errorCode(err), errorMessage(err)
+	if err != nil && !c.conn.loggedIn {
+		c.conn.hangUp()
+	}
+}
+
+// Tokens hold passwords, so no error quotes one.
+var (
+	errToken      = fault.New(fault.Unauthenticated, "the SASL token is malformed")
+	errActingUser = fault.New(fault.Unauthenticated, "the SASL authorization identity must be empty, or the user's own name")
+)
+
+func (c *conn) logInAs(user string) {
+	c.exchange, c.rawToken = nil, nil
+	c.logIn(acl.WithPrincipal(c.ctx, &acl.Principal{User: user, Host: c.clientHost()}))
+}
+
+// plainExchange takes RFC 4616's one token: an identity to act as, a user and a password.
+func (c *conn) plainExchange(token []byte) ([]byte, error) {
+	fields := strings.Split(string(token), "\x00")
+	if len(fields) != 3 {
+		return nil, errToken
+	}
+	if fields[0] != "" && fields[0] != fields[1] {
+		return nil, errActingUser
+	}
+	u, err := c.server.broker.Gate().Password(c.ctx, c.clientHost(), fields[1], fields[2])
+	if err == nil {
+		c.logInAs(u.Name)
+	}
+	return nil, err
+}
+
+// scramExchange returns the function that takes RFC 5802's two tokens in turn.
+func (c *conn) scramExchange(m auth.Mechanism) func([]byte) ([]byte, error) {
+	gate := c.server.broker.Gate()
+	server, _ := scram.HashGeneratorFcn(m.Hash).NewServer(func(name string) (scram.StoredCredentials, error) { // It never fails.
+		found := gate.Credential(name, m)
+		factors := scram.KeyFactors{Salt: string(found.Salt), Iters: found.Iterations}
+		return scram.StoredCredentials{KeyFactors: factors, StoredKey: found.StoredKey, ServerKey: found.ServerKey}, nil
+	})
+	talk, begun := server.NewConversation(), false
+	return func(token []byte) ([]byte, error) {
+		if !begun {
+			begun = true
+			challenge, err := talk.Step(string(token))
+			if err != nil {
+				return nil, errToken
+			}
+			if acting := talk.AuthzID(); acting != "" && acting != talk.Username() {
+				return nil, errActingUser
+			}
+			return []byte(challenge), nil
+		}
+		signature, wrong := talk.Step(string(token))
+		if err := gate.Attempt(c.ctx, c.clientHost(), talk.Username(), wrong == nil && talk.Valid()); err != nil {
+			return nil, err
+		}
+		c.logInAs(talk.Username())
+		return []byte(signature), nil
+	}
+}

@@ -1,0 +1,111 @@
+package meta
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/auth"
+	"github.com/oncelog/oncelog/internal/fault"
+)
+
+// The commands on users and ACLs. Each is safe to send again.
+var (
+	// PutUser adds a user, or replaces the one of its name.
+	PutUser = define(0x0160, "PutUser", putUser)
+	// AlterCredentials adds the user if need be, and deletes one that is left with no credential.
+	AlterCredentials = define(0x0161, "AlterCredentials", alterCredentials)
+	// DeleteUser deletes a user by name, with the ACLs that name it.
+	DeleteUser  = define(0x0162, "DeleteUser", deleteUser)
+	AddRules    = define(0x0163, "AddRules", addRules)
+	RemoveRules = define(0x0164, "RemoveRules", removeRules)
+)
+
+// Limits on users and ACLs.
+const (
+	UsersMax = 10_000
+	RulesMax = 50_000
+)
+
+// SortedUsers returns the users in order of name.
+func (v *View) SortedUsers() []*auth.User { return sorted(v.Users) }
+
+// setUser replaces a user, or with nil deletes it. A View's clones share
+// Users, which changes seldom, so the map is copied here.
+func (e *edit) setUser(name string, u *auth.User) error {
+	old := e.Users[name]
+	if old == nil && u != nil && len(e.Users) >= UsersMax {
+		return fault.New(fault.LimitReached, "there are already %d users, which is the limit", UsersMax)
+	}
+	if old != nil && old.Admin && (u == nil || !u.Admin) && !slices.ContainsFunc(e.SortedUsers(), func(u *auth.User) bool { return u.Admin && u != old }) {
+		return fault.New(fault.PolicyViolation, "%s is the only admin; add another first", name)
+	}
+	if e.Users = cloneMap(e.Users); u == nil {
+		delete(e.Users, name)
+	} else {
+		e.Users[name] = u
+	}
+	return nil
+}
+
+func putUser(e *edit, u *auth.User) error {
+	if err := auth.CheckName(u.Name); err != nil {
+		return err
+	}
+	return e.setUser(u.Name, u)
+}
+
+// CredentialsRequest changes one user's credentials, all or none.
+type CredentialsRequest struct {
+	Name   string                             `cbor:"1,keyasint"`
+	Set    map[auth.Mechanism]auth.Credential `cbor:"2,keyasint,omitempty"`
+	Delete []auth.Mechanism                   `cbor:"3,keyasint,omitempty"`
+}
+
+func alterCredentials(e *edit, req *CredentialsRequest) error {
+	if err := auth.CheckName(req.Name); err != nil {
+		return err
+	}
+	u := auth.User{Name: req.Name}
+	if old := e.Users[req.Name]; old != nil {
+		u = *old
+	}
+	u.Credentials = cloneMap(u.Credentials)
+	maps.Copy(u.Credentials, req.Set)
+	for _, m := range req.Delete {
+		delete(u.Credentials, m)
+	}
+	if len(u.Credentials) == 0 {
+		return e.setUser(u.Name, nil)
+	}
+	return e.setUser(u.Name, &u)
+}
+
+func deleteUser(e *edit, name *string) error {
+	if e.Users[*name] == nil {
+		return nil
+	}
+	if err := e.setUser(*name, nil); err != nil {
+		return err
+	}
+	e.Rules = e.Rules.Select(func(r acl.Rule) bool { return r.User != *name })
+	return nil
+}
+
+func addRules(e *edit, rules *[]acl.Rule) error {
+	all := e.Rules.With(*rules)
+	if len(all) > RulesMax {
+		return fault.New(fault.LimitReached, "there would be %d ACLs, over the limit of %d; prefixes take fewer", len(all), RulesMax)
+	}
+	e.Rules = all
+	return nil
+}
+
+func removeRules(e *edit, rules *[]acl.Rule) error {
+	gone := make(map[acl.Rule]bool, len(*rules))
+	for _, r := range *rules {
+		gone[r] = true
+	}
+	e.Rules = e.Rules.Select(func(r acl.Rule) bool { return !gone[r] })
+	return nil
+}

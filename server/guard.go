@@ -1,0 +1,96 @@
+package server
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/rest"
+	"github.com/oncelog/oncelog/internal/wire"
+)
+
+// openPatterns need no login, and may be linked to from anywhere. None shows or changes data.
+var openPatterns = []string{
+	"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /{$}", "GET /console/{file...}",
+	"GET /v1/login", "POST /v1/login", "POST /v1/logout",
+}
+
+// guard stands before every route and RPC. It turns away other sites' pages and, under
+// --auth, callers without a login, before a byte of the body is read. Rights are the broker's to check.
+func (s *Server) guard(mux *http.ServeMux, next http.Handler) http.Handler {
+	origins := http.NewCrossOriginProtection()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		open := func() bool {
+			_, pattern := mux.Handler(r)
+			return slices.Contains(openPatterns, pattern)
+		}
+		if err := s.checkHost(r.Host); err != nil {
+			refuse(w, r, err)
+			return
+		}
+		// The check passes every GET, as one that changes nothing. Ours should not be read either.
+		if origins.Check(&http.Request{Method: http.MethodPost, Host: r.Host, URL: r.URL, Header: r.Header}) != nil && (r.Method == http.MethodPost || !open()) {
+			refuse(w, r, fault.New(fault.ClusterDenied, "a web page from another origin cannot use this server"))
+			return
+		}
+		if s.cfg.Auth {
+			caller, err := rest.Identify(s.broker, r)
+			if err != nil && !open() {
+				refuse(w, r, err)
+				return
+			}
+			r = r.WithContext(acl.WithPrincipal(r.Context(), caller))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// checkHost defeats DNS rebinding, in which a page's own name is pointed at loopback so that the
+// browser takes this server for the page's origin. A server that needs a login is safe without it.
+func (s *Server) checkHost(hostPort string) error {
+	if s.cfg.Auth || s.cfg.Insecure {
+		return nil
+	}
+	host, _ := splitAdvertised(hostPort)
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	if _, err := netip.ParseAddr(host); err == nil || host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") {
+		return nil
+	}
+	listening, _, _ := net.SplitHostPort(s.cfg.HTTP)
+	if advertised, _ := splitAdvertised(s.cfg.Advertise); strings.EqualFold(host, advertised) || strings.EqualFold(host, listening) {
+		return nil
+	}
+	return fault.New(fault.ClusterDenied, "this server has no login, so it answers only to localhost and IP addresses, not to %.260q; "+
+		"to reach it by that name, start it with --advertise NAME, --auth or --insecure", host)
+}
+
+var rpcErrors = connect.NewErrorWriter()
+
+// refuse answers in the form that the caller's protocol expects.
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if fault.CodeOf(err) == fault.Unauthenticated && r.Header.Get(rest.ConsoleHeader) == "" {
+		w.Header().Set("WWW-Authenticate", `Basic realm="oncelog", charset="UTF-8"`)
+	}
+	if r.Method == http.MethodPost && (strings.HasPrefix(r.URL.Path, "/oncelog.") || strings.HasPrefix(r.URL.Path, "/grpc.")) {
+		_ = rpcErrors.Write(w, r, wire.Error(err)) // It fails only if the client has gone.
+		return
+	}
+	rest.WriteError(w, err)
+}
+
+// needs puts a handler that is not the broker's behind a right on the cluster.
+func (s *Server) needs(op acl.Operation, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := s.broker.Authorize(r.Context(), op, acl.Cluster); err != nil {
+			refuse(w, r, err)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,90 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// smallBodyBytes is the size up to which a request may use the quarter of the budget that large ones cannot.
+const smallBodyBytes = 256 << 10
+
+// bodyBudget bounds the bytes of request bodies in memory. Bodies grow as they arrive, so
+// all of them could end up waiting for each other. To prevent that, one at a time may overdraw.
+type bodyBudget struct {
+	limit int64
+
+	mu        sync.Mutex
+	used      int64
+	overdrawn *share
+	freed     chan struct{} // made by a waiter; closed by the next release
+}
+
+func newBodyBudget(limit int64) *bodyBudget { return &bodyBudget{limit: limit} }
+
+func (b *bodyBudget) usedBytes() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used
+}
+
+// share is one request's part of a budget.
+type share struct {
+	budget *bodyBudget
+	bytes  int64
+}
+
+// grow adds n bytes to the share, and returns how long that took.
+func (s *share) grow(ctx context.Context, n int64) (waited time.Duration, err error) {
+	for {
+		freed := s.tryGrow(n)
+		if freed == nil {
+			return waited, nil
+		}
+		began := time.Now()
+		select {
+		case <-freed:
+			waited += time.Since(began)
+		case <-ctx.Done():
+			return waited, context.Cause(ctx)
+		}
+	}
+}
+
+// tryGrow returns nil if it succeeds, and otherwise a channel that says when to try again.
+func (s *share) tryGrow(n int64) <-chan struct{} {
+	b := s.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	used, limit := b.used+n, b.limit
+	if b.overdrawn != nil {
+		used -= b.overdrawn.bytes
+	}
+	if s.bytes+n > smallBodyBytes {
+		limit -= limit / 4
+	}
+	if n > 0 && used > limit && b.overdrawn != s {
+		if b.overdrawn != nil {
+			if b.freed == nil {
+				b.freed = make(chan struct{})
+			}
+			return b.freed
+		}
+		b.overdrawn = s
+	}
+	b.used, s.bytes = b.used+n, s.bytes+n
+	return nil
+}
+
+func (s *share) release() {
+	b := s.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used, s.bytes = b.used-s.bytes, 0; b.overdrawn == s {
+		b.overdrawn = nil
+	}
+	if b.freed != nil {
+		close(b.freed)
+		b.freed = nil
+	}
+}

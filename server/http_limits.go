@@ -1,0 +1,146 @@
+package server
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/settings"
+)
+
+const (
+	// A body has bodyGrace to arrive, and a second more for each bodyBytesPerSecondMin of it.
+	bodyGrace             = 30 * time.Second
+	bodyBytesPerSecondMin = 32 << 10
+	// A compressed body is counted as what it could grow to: gzip's greatest
+	// ratio, up to the most that any route takes.
+	compressedRatioMax = 1032
+	bodyBytesMax       = 160 << 20
+	// writeStepBytes is how much of a reply a client must read within the idle time.
+	writeStepBytes = 256 << 10
+	streamsMax     = 128 // on one HTTP/2 connection
+)
+
+// httpLimits keeps one slow or greedy client of the HTTP port from stalling the rest.
+type httpLimits struct {
+	connectionsMax int64
+	idle           time.Duration
+	grace          time.Duration
+
+	connections, refused atomic.Int64
+	bodies               *bodyBudget
+}
+
+func newHTTPLimits(s *settings.Broker) *httpLimits {
+	idle := settings.Millis(s.ConnectionsMaxIdleMs)
+	return &httpLimits{connectionsMax: int64(s.MaxConnections), idle: idle, grace: min(bodyGrace, idle), bodies: newBodyBudget(s.QueuedRequestBytes)}
+}
+
+// limitedListener closes connections past the limit at once.
+type limitedListener struct {
+	net.Listener
+	limits *httpLimits
+}
+
+func (l limitedListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if l.limits.connections.Load() < l.limits.connectionsMax {
+			l.limits.connections.Add(1)
+			return &limitedConn{Conn: conn, limits: l.limits}, nil
+		}
+		l.limits.refused.Add(1)
+		conn.Close()
+	}
+}
+
+type limitedConn struct {
+	net.Conn
+	limits *httpLimits
+	closed sync.Once
+	// bounded is set while someone else has given writes a deadline.
+	bounded atomic.Bool
+}
+
+func (c *limitedConn) Close() error {
+	c.closed.Do(func() { c.limits.connections.Add(-1) })
+	return c.Conn.Close()
+}
+
+// CloseWrite lets net/http deliver a refusal to a client that is still sending.
+func (c *limitedConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+
+func (c *limitedConn) SetWriteDeadline(t time.Time) error {
+	c.bounded.Store(!t.IsZero())
+	return c.Conn.SetWriteDeadline(t)
+}
+
+// Write gives up on a client that has stopped reading, however long a stream it asked for.
+func (c *limitedConn) Write(p []byte) (written int, err error) {
+	for step := range slices.Chunk(p, writeStepBytes) {
+		if !c.bounded.Load() {
+			_ = c.Conn.SetWriteDeadline(time.Now().Add(c.limits.idle)) // If this fails, so does the write.
+		}
+		n, err := c.Conn.Write(step)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// meter makes a request's body arrive in time, and counts it against the budget until it has been answered.
+func (l *httpLimits) meter(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength == 0 {
+			next.ServeHTTP(w, r)
+			return
+		}
+		body := &meteredBody{ReadCloser: r.Body, control: http.NewResponseController(w), weight: 1, deadline: time.Now().Add(l.grace)}
+		body.share.budget, body.request = l.bodies, r
+		for _, header := range []string{"Content-Encoding", "Grpc-Encoding", "Connect-Content-Encoding"} {
+			if encoding := r.Header.Get(header); encoding != "" && encoding != "identity" {
+				body.weight = compressedRatioMax
+			}
+		}
+		// This also bounds the time that net/http spends on a body that is refused unread.
+		_ = body.control.SetReadDeadline(body.deadline)
+		defer body.release()
+		metered := *r
+		metered.Body = body
+		next.ServeHTTP(w, &metered)
+	})
+}
+
+// meteredBody counts bytes as they arrive, so a client cannot hold memory by only announcing them.
+type meteredBody struct {
+	io.ReadCloser
+	share
+	request  *http.Request
+	control  *http.ResponseController
+	weight   int64
+	deadline time.Time
+}
+
+func (b *meteredBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	waited, waitErr := b.grow(b.request.Context(), min(int64(n)*b.weight, bodyBytesMax-b.bytes))
+	switch {
+	case waitErr != nil:
+		return 0, fault.New(fault.Busy, "the server has no memory for this request now (queued.max.request.bytes); try again")
+	case err == io.EOF:
+		_ = b.control.SetReadDeadline(time.Time{})
+	case err == nil:
+		b.deadline = b.deadline.Add(waited + time.Duration(n)*time.Second/bodyBytesPerSecondMin)
+		_ = b.control.SetReadDeadline(b.deadline)
+	}
+	return n, err
+}

@@ -1,0 +1,128 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/certs"
+	"github.com/oncelog/oncelog/internal/fault"
+)
+
+func init() { addMetrics(securityMetrics) }
+
+// importEvery is how soon a cluster's member tries again to add the users that wait in its directory.
+const importEvery = 100 * time.Millisecond
+
+// secure loads the certificates, and refuses a configuration that would be open to the network
+// by accident. It runs before anything is created or listened on.
+func (s *Server) secure() (err error) {
+	cfg := s.cfg
+	if (cfg.TLSCertFile == "") != (cfg.TLSKeyFile == "") || cfg.TLSPeerCAFile != "" && cfg.TLSCertFile == "" {
+		return fault.New(fault.InvalidSetting, "TLS needs both --tls-cert and --tls-key")
+	}
+	if cfg.TLSCertFile != "" {
+		if s.certs, err = certs.Open(certs.Files{Cert: cfg.TLSCertFile, Key: cfg.TLSKeyFile, PeerCA: cfg.TLSPeerCAFile}, s.log); err != nil {
+			return err
+		}
+	}
+	addresses := []string{cfg.HTTP}
+	for _, l := range s.kafkaListeners {
+		addresses = append(addresses, l.address)
+	}
+	for _, address := range addresses {
+		switch {
+		case !beyondLoopback(address):
+		case !cfg.Auth && !cfg.Insecure:
+			return fault.New(fault.InvalidSetting, "listening on %s would let anyone who can reach it read, change and delete everything; "+
+				"add --auth to require a login, or --insecure if the network is trusted", address)
+		case cfg.Auth && s.certs == nil:
+			s.log.Warn("passwords and records cross the network unencrypted; add --tls-cert and --tls-key", "address", address)
+		}
+	}
+	if beyondLoopback(cfg.Peer) && s.certs == nil && !cfg.Insecure {
+		return fault.New(fault.InvalidSetting, "listening for peers on %s would let anyone who can reach it act as a node, which --auth does not prevent; "+
+			"add --tls-cert and --tls-key, so that nodes check each other, or --insecure if the network is trusted", cfg.Peer)
+	}
+	return nil
+}
+
+// beyondLoopback reports whether other machines could reach a listener on address.
+// It is false for one that cannot be listened on, which then fails with its own error.
+func beyondLoopback(address string) bool {
+	if address == "" {
+		return false
+	}
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	return err == nil && !resolved.IP.IsLoopback()
+}
+
+// withTLS wraps a listener for clients, if there is a certificate.
+func (s *Server) withTLS(socket net.Listener, protocols ...string) net.Listener {
+	if s.certs == nil {
+		return socket
+	}
+	return tls.NewListener(socket, s.certs.Server(protocols...))
+}
+
+// peerTLS returns the configuration for both ends of connections between nodes, or nil for none.
+func (s *Server) peerTLS() *tls.Config {
+	if s.certs == nil {
+		return nil
+	}
+	return s.certs.Peer()
+}
+
+// importUsers adds the users that `oncelog user add --data` left. A cluster's member can
+// only do so once a majority has gathered, so it keeps trying until the store closes.
+func (s *Server) importUsers() error {
+	if !s.broker.Clustered() {
+		return s.importOnce()
+	}
+	s.importing.Go(func() {
+		for reported := ""; ; {
+			if s.broker.Ready() == nil {
+				err := s.importOnce()
+				if err == nil {
+					return
+				}
+				if !fault.Retriable(err) && err.Error() != reported {
+					reported = err.Error()
+					s.log.Error("cannot add the users that wait in the data directory", "error", err)
+				}
+			}
+			select {
+			case <-time.After(importEvery):
+			case <-s.broker.Done():
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (s *Server) importOnce() error {
+	if err := s.broker.ImportUsers(context.Background()); err != nil {
+		return err
+	}
+	if s.cfg.Auth && len(s.broker.View().Users) == 0 && !s.broker.Clustered() {
+		return fault.New(fault.InvalidSetting, "--auth is on, but there is no user to log in as; add one with "+
+			"`oncelog user add NAME --admin --data %s --new-password-file FILE`", s.broker.Dir())
+	}
+	return nil
+}
+
+func securityMetrics(s *Server, sc *scrape) {
+	if gate := s.broker.Gate(); gate != nil {
+		sc.counter("logins_refused_total", "Logins refused, on every port.", float64(gate.Failures()))
+	}
+	if s.certs != nil {
+		sc.gauge("tls_certificate_expiry_timestamp_seconds", "When the certificate in use expires.", float64(s.certs.Expires().Unix()))
+	}
+	if limits := s.httpLimits; limits != nil {
+		sc.gauge("http_connections", "Open HTTP connections.", float64(limits.connections.Load()))
+		sc.counter("http_connections_refused_total", "HTTP connections closed at once, at a limit.", float64(limits.refused.Load()))
+		sc.gauge("http_request_bytes", "Memory counted for the bodies of HTTP requests in flight.", float64(limits.bodies.usedBytes()))
+	}
+}
