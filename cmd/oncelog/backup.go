@@ -108,7 +108,7 @@ func newRestore(a *app) *cobra.Command {
 			return err
 		}
 		if m.Member {
-			defer a.notef("this is one member of a cluster; run 'oncelog cluster recover --data %s' before starting it", *data)
+			defer a.notef("it is now a single node; to have a cluster again, start it with --peer and join empty nodes to it")
 		}
 		return a.printBackup(m, "restored", "in", *data)
 	}

@@ -120,7 +120,7 @@ func TestOnlyARestoredMemberChangesItsClusterID(t *testing.T) {
 		check(t, err)
 		_, err = Restore(fs, "b", "data", func(int64) error { return nil })
 		check(t, err)
-		if id, _, err := datadir.Read(fs, "data"); err != nil || id.Member != member || (id.ClusterID != "c") != member {
+		if id, _, err := datadir.Read(fs, "data"); err != nil || id.Member || (id.ClusterID != "c") != member {
 			t.Errorf("got %+v, %v", id, err)
 		}
 	}

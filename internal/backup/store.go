@@ -55,8 +55,8 @@ func Store(fsys vfs.FS, dir string, source func(send func(Chunk) error) error) (
 // in dir. pace hears of the bytes copied, and its error ends the restore. After a failure
 // Restore removes what it wrote.
 //
-// The copy of a cluster's member gets a new cluster ID. It has forgotten its votes,
-// so it must never meet the old cluster's other nodes.
+// The result is always a single node. The copy of a cluster's member gets a new cluster ID,
+// so that it can never mix with the old cluster's other nodes.
 func Restore(fsys vfs.FS, dir, dataDir string, pace func(bytes int64) error) (m *Manifest, err error) {
 	if m, err = ReadManifest(fsys, dir); err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
 	if err := shard.WriteCut(t.fs, t.root, cut); err != nil {
 		return err
 	}
-	id := datadir.Identity{ClusterID: m.ClusterID, NodeID: m.NodeID, Member: m.Member}
+	id := datadir.Identity{ClusterID: m.ClusterID, NodeID: m.NodeID}
 	if m.Member {
 		id.ClusterID = datadir.NewClusterID()
 	}

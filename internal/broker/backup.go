@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/backup"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -38,6 +40,9 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 	m := &backup.Manifest{Taken: b.now().UTC(), ClusterID: b.ClusterID(), NodeID: int32(b.NodeID()), Member: b.Clustered()}
 	linkDir := filepath.Join(b.cfg.Dir, backupLinkDir)
 	cut, err := cutter.Cut(ctx, linkDir)
+	if err == nil && b.Clustered() {
+		err = b.makeAlone(cut)
+	}
 	if err != nil {
 		return err
 	}
@@ -47,6 +52,28 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 		}
 		return send(c)
 	})
+}
+
+// makeAlone turns a member's cut into a single node's, which can be restored without the others.
+func (b *Broker) makeAlone(cut *shard.Cut) error {
+	held := map[shard.ID]*shard.Saved{}
+	for i := range cut.Shards {
+		if saved := &cut.Shards[i].Saved; saved.Index > 0 {
+			held[saved.Spec.ID] = saved
+		}
+	}
+	wanted := []shard.Spec{meta.Spec}
+	if saved := held[shard.MetaID]; saved != nil {
+		var err error
+		if saved.State, wanted, err = meta.Alone(saved.State, b.NodeID()); err != nil {
+			return err
+		}
+	}
+	if missing := slices.DeleteFunc(wanted, func(s shard.Spec) bool { return held[s.ID] != nil }); len(missing) > 0 {
+		return fault.New(fault.PolicyViolation, "node %d has no copy of %d of the cluster's shards, such as %s, so its backup would lack them; "+
+			"back up a node that holds every shard, or try again if they are new", b.NodeID(), len(missing), missing[0])
+	}
+	return nil
 }
 
 // removeBackupLinks also runs at start, since links left by a crash would keep deleted data on disk.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/backup"
+	"github.com/oncelog/oncelog/internal/cluster"
 	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/idset"
@@ -30,7 +31,7 @@ var checkers = map[shard.Kind]func(in *inspect.Inspector, dir string, state []by
 
 const (
 	restoreRemedy = "restore a backup, or in a cluster replace this node"
-	memberRemedy  = "replace this node, or if it is the last copy run 'oncelog cluster recover' and repair it then"
+	memberRemedy  = "replace this node, or restore a backup"
 	backupRemedy  = "use another backup"
 )
 
@@ -117,6 +118,9 @@ func (c *check) store(repair bool) error {
 		return err
 	} else if !exists {
 		return c.fatal(journalDir, &fault.CorruptionError{Path: journalDir, Err: errors.New("the directory is missing")}, restoreRemedy)
+	}
+	if err := c.fatal(journalDir, cluster.CheckDiskFile(c.FS, c.Root), memberRemedy); err != nil {
+		return err
 	}
 	found, damage := shard.Inspect(c.FS, c.Root)
 	if found == nil {

@@ -1,0 +1,27 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/vfs"
+)
+
+// Cut implements shard.Cutter. Each shard is cut at the last entry that this node has applied.
+func (d *Driver) Cut(ctx context.Context, linkDir string) (*shard.Cut, error) {
+	if err := d.lockMembers(); err != nil {
+		return nil, err
+	}
+	defer d.membersMu.Unlock()
+	return d.keeper.Cut(ctx, linkDir)
+}
+
+// CheckDiskFile checks the file that a member keeps apart from its shards, if there is one.
+func CheckDiskFile(fsys vfs.FS, dataDir string) error {
+	if _, err := readDiskFile(fsys, dataDir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
