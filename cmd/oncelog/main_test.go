@@ -2,11 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 func TestWrongUsageExitsTwo(t *testing.T) {
@@ -136,7 +139,7 @@ func TestTopicCommands(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	c := newCLI(t)
-	mentions(t, c.ok("status", "--check"), "1 up", "Blocking cleaning none", "Problems none")
+	mentions(t, c.ok("status", "--check"), "Disk:", "1 up", "Blocking cleaning none", "Problems none")
 	c.ok("topic", "create", "t", "--set", "retention.cursors=wait")
 	c.stdin = "a\n"
 	c.ok("produce", "t")
@@ -149,6 +152,22 @@ func TestStatus(t *testing.T) {
 	if status, out := c.run("status", "--check", "--json"); status != exitFailure || !strings.Contains(out, `"missed":1`) {
 		t.Errorf("with a missed record, status exited %d: %s", status, out)
 	}
+}
+
+func TestStatusNamesAnOpenTransaction(t *testing.T) {
+	c := newCLI(t)
+	c.ok("topic", "create", "t")
+	producer, err := kgo.NewClient(kgo.SeedBrokers(c.srv.KafkaAddr()), kgo.TransactionalID("slow"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer producer.Close()
+	if err := errors.Join(producer.BeginTransaction(), producer.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Value: []byte("a")}).FirstErr()); err != nil {
+		t.Fatal(err)
+	}
+	mentions(t, c.ok("status"), `Open transactions 1; the oldest is "slow"`, "open transaction holds back cleaning and readers from offset 0")
+	c.prints("", "consume", "t")
+	c.prints("a\n", "consume", "t", "--uncommitted")
 }
 
 func TestBenchCleansUp(t *testing.T) {

@@ -40,6 +40,7 @@ func newStatus(a *app) *cobra.Command {
 
 func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 	t.row(fmt.Sprintf("Node %d of cluster %s", s.Node, s.ClusterId))
+	t.row("Disk: " + formatDisk(s.Disk))
 	t.row()
 	t.row("NODE", "STATE", "REPLICAS", "LEADS")
 	for _, n := range s.Nodes {
@@ -67,6 +68,14 @@ func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 	printList(t, "Open transactions", transactions)
 	printList(t, "Blocking cleaning", s.Blockers)
 	printList(t, "Problems", s.Problems)
+}
+
+func formatDisk(d *oncelogv1.DiskSummary) string {
+	text := settings.FormatSize(d.GetFreeBytes()) + " free of " + settings.FormatSize(d.GetTotalBytes())
+	if d.GetLimitBytes() > 0 {
+		text += "; " + settings.FormatSize(d.UsedBytes) + " used of the limit of " + settings.FormatSize(d.LimitBytes)
+	}
+	return text
 }
 
 func printList(t *table, title string, items []string) {

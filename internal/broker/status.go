@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/disk"
 	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/settings"
@@ -19,6 +20,7 @@ const statusWait = 5 * time.Second
 
 // Status is an operator's overview.
 type Status struct {
+	Disk   disk.Stats // of this node
 	Nodes  []NodeSummary
 	Topics []TopicSummary
 	Lags   []LagSummary
@@ -60,6 +62,9 @@ func (b *Broker) Status(ctx context.Context) (*Status, error) {
 	var s, lags, txns Status
 	if err := b.Ready(); err != nil {
 		s.problemf("node %d is not ready: %v", b.NodeID(), err)
+	}
+	if s.Disk = b.DiskStats(); s.Disk.Full {
+		s.problemf("node %d has no room left, and refuses appends: delete or truncate a topic, or give it more disk", b.NodeID())
 	}
 	var parts sync.WaitGroup
 	parts.Go(func() { b.summarizeLags(ctx, &lags) })

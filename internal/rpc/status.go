@@ -26,6 +26,8 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 		return nil, err
 	}
 	res := &oncelogv1.GetStatusResponse{ClusterId: s.b.ClusterID(), Node: int32(s.b.NodeID()), OpenTransactions: int32(len(status.OpenTxns))}
+	room := status.Disk
+	res.Disk = &oncelogv1.DiskSummary{TotalBytes: room.TotalBytes, FreeBytes: room.FreeBytes, LimitBytes: room.LimitBytes, UsedBytes: room.UsedBytes}
 	for _, n := range status.Nodes {
 		res.Nodes = append(res.Nodes, &oncelogv1.NodeSummary{Id: int32(n.ID), Alive: n.Alive, Replicas: n.Replicas, Leaders: n.Leaders})
 	}

@@ -72,7 +72,8 @@ type GetStatusResponse struct {
 	// What keeps retention or compaction from freeing space, a sentence each.
 	Blockers []string `protobuf:"bytes,8,rep,name=blockers,proto3" json:"blockers,omitempty"`
 	// What needs attention, a sentence each.
-	Problems      []string `protobuf:"bytes,9,rep,name=problems,proto3" json:"problems,omitempty"`
+	Problems      []string     `protobuf:"bytes,9,rep,name=problems,proto3" json:"problems,omitempty"`
+	Disk          *DiskSummary `protobuf:"bytes,10,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +171,84 @@ func (x *GetStatusResponse) GetProblems() []string {
 	return nil
 }
 
+func (x *GetStatusResponse) GetDisk() *DiskSummary {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+// DiskSummary is the room that the answering node has.
+type DiskSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the file system. Zero if it cannot tell.
+	TotalBytes int64 `protobuf:"varint,1,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	FreeBytes  int64 `protobuf:"varint,2,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// The server's --max-disk, and what counts against it. Zero if there is none.
+	LimitBytes    int64 `protobuf:"varint,3,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	UsedBytes     int64 `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskSummary) Reset() {
+	*x = DiskSummary{}
+	mi := &file_oncelog_v1_status_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskSummary) ProtoMessage() {}
+
+func (x *DiskSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_status_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskSummary.ProtoReflect.Descriptor instead.
+func (*DiskSummary) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DiskSummary) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *DiskSummary) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *DiskSummary) GetLimitBytes() int64 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
+func (x *DiskSummary) GetUsedBytes() int64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
 type NodeSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -183,7 +262,7 @@ type NodeSummary struct {
 
 func (x *NodeSummary) Reset() {
 	*x = NodeSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[2]
+	mi := &file_oncelog_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +274,7 @@ func (x *NodeSummary) String() string {
 func (*NodeSummary) ProtoMessage() {}
 
 func (x *NodeSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[2]
+	mi := &file_oncelog_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +287,7 @@ func (x *NodeSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSummary.ProtoReflect.Descriptor instead.
 func (*NodeSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NodeSummary) GetId() int32 {
@@ -261,7 +340,7 @@ type TopicSummary struct {
 
 func (x *TopicSummary) Reset() {
 	*x = TopicSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[3]
+	mi := &file_oncelog_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +352,7 @@ func (x *TopicSummary) String() string {
 func (*TopicSummary) ProtoMessage() {}
 
 func (x *TopicSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[3]
+	mi := &file_oncelog_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,7 +365,7 @@ func (x *TopicSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicSummary.ProtoReflect.Descriptor instead.
 func (*TopicSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TopicSummary) GetName() string {
@@ -359,7 +438,7 @@ type LagSummary struct {
 
 func (x *LagSummary) Reset() {
 	*x = LagSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[4]
+	mi := &file_oncelog_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -371,7 +450,7 @@ func (x *LagSummary) String() string {
 func (*LagSummary) ProtoMessage() {}
 
 func (x *LagSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[4]
+	mi := &file_oncelog_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -384,7 +463,7 @@ func (x *LagSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LagSummary.ProtoReflect.Descriptor instead.
 func (*LagSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LagSummary) GetCursor() string {
@@ -425,7 +504,7 @@ type TransactionSummary struct {
 
 func (x *TransactionSummary) Reset() {
 	*x = TransactionSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[5]
+	mi := &file_oncelog_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +516,7 @@ func (x *TransactionSummary) String() string {
 func (*TransactionSummary) ProtoMessage() {}
 
 func (x *TransactionSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[5]
+	mi := &file_oncelog_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,7 +529,7 @@ func (x *TransactionSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionSummary.ProtoReflect.Descriptor instead.
 func (*TransactionSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TransactionSummary) GetId() string {
@@ -473,7 +552,7 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17oncelog/v1/status.proto\x12\n" +
 	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x87\x03\n" +
+	"\x10GetStatusRequest\"\xb4\x03\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -484,7 +563,18 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\x11open_transactions\x18\x06 \x01(\x05R\x10openTransactions\x12M\n" +
 	"\x12oldest_transaction\x18\a \x01(\v2\x1e.oncelog.v1.TransactionSummaryR\x11oldestTransaction\x12\x1a\n" +
 	"\bblockers\x18\b \x03(\tR\bblockers\x12\x1a\n" +
-	"\bproblems\x18\t \x03(\tR\bproblems\"i\n" +
+	"\bproblems\x18\t \x03(\tR\bproblems\x12+\n" +
+	"\x04disk\x18\n" +
+	" \x01(\v2\x17.oncelog.v1.DiskSummaryR\x04disk\"\x8d\x01\n" +
+	"\vDiskSummary\x12\x1f\n" +
+	"\vtotal_bytes\x18\x01 \x01(\x03R\n" +
+	"totalBytes\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x02 \x01(\x03R\tfreeBytes\x12\x1f\n" +
+	"\vlimit_bytes\x18\x03 \x01(\x03R\n" +
+	"limitBytes\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x04 \x01(\x03R\tusedBytes\"i\n" +
 	"\vNodeSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05alive\x18\x02 \x01(\bR\x05alive\x12\x1a\n" +
@@ -525,29 +615,31 @@ func file_oncelog_v1_status_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_status_proto_rawDescData
 }
 
-var file_oncelog_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_oncelog_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_oncelog_v1_status_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),      // 0: oncelog.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 1: oncelog.v1.GetStatusResponse
-	(*NodeSummary)(nil),           // 2: oncelog.v1.NodeSummary
-	(*TopicSummary)(nil),          // 3: oncelog.v1.TopicSummary
-	(*LagSummary)(nil),            // 4: oncelog.v1.LagSummary
-	(*TransactionSummary)(nil),    // 5: oncelog.v1.TransactionSummary
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*DiskSummary)(nil),           // 2: oncelog.v1.DiskSummary
+	(*NodeSummary)(nil),           // 3: oncelog.v1.NodeSummary
+	(*TopicSummary)(nil),          // 4: oncelog.v1.TopicSummary
+	(*LagSummary)(nil),            // 5: oncelog.v1.LagSummary
+	(*TransactionSummary)(nil),    // 6: oncelog.v1.TransactionSummary
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_oncelog_v1_status_proto_depIdxs = []int32{
-	2, // 0: oncelog.v1.GetStatusResponse.nodes:type_name -> oncelog.v1.NodeSummary
-	3, // 1: oncelog.v1.GetStatusResponse.topics:type_name -> oncelog.v1.TopicSummary
-	4, // 2: oncelog.v1.GetStatusResponse.lags:type_name -> oncelog.v1.LagSummary
-	5, // 3: oncelog.v1.GetStatusResponse.oldest_transaction:type_name -> oncelog.v1.TransactionSummary
-	6, // 4: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
-	0, // 5: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
-	1, // 6: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
-	6, // [6:7] is the sub-list for method output_type
-	5, // [5:6] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 0: oncelog.v1.GetStatusResponse.nodes:type_name -> oncelog.v1.NodeSummary
+	4, // 1: oncelog.v1.GetStatusResponse.topics:type_name -> oncelog.v1.TopicSummary
+	5, // 2: oncelog.v1.GetStatusResponse.lags:type_name -> oncelog.v1.LagSummary
+	6, // 3: oncelog.v1.GetStatusResponse.oldest_transaction:type_name -> oncelog.v1.TransactionSummary
+	2, // 4: oncelog.v1.GetStatusResponse.disk:type_name -> oncelog.v1.DiskSummary
+	7, // 5: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
+	0, // 6: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
+	1, // 7: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
+	7, // [7:8] is the sub-list for method output_type
+	6, // [6:7] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_status_proto_init() }
@@ -561,7 +653,7 @@ func file_oncelog_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_status_proto_rawDesc), len(file_oncelog_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
