@@ -54,13 +54,7 @@ func (s *Server) serveHTTP() {
 func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, s.broker.Healthy()) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if s.draining.Load() {
-			answerProbe(w, errDraining)
-			return
-		}
-		answerProbe(w, s.broker.Ready())
-	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, s.ready()) })
 	mux.Handle("GET /metrics", s.needs(acl.Describe, s.metrics.handler()))
 	s.mountProfiles(mux)
 	console.Register(mux)

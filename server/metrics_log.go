@@ -17,7 +17,7 @@ func init() {
 
 func journalMetrics(s *Server, sc *scrape) {
 	st := s.broker.DriverStats()
-	sc.gauge("ready", "Whether this node can serve.", oneIf(s.broker.Ready() == nil))
+	sc.gauge("ready", "Whether this node can serve.", oneIf(s.ready() == nil))
 	sc.gauge("shards", "Shards on this node.", float64(st.Shards))
 	sc.gauge("shards_stopped", "Shards stopped by an I/O error or damage.", float64(st.Stopped))
 	sc.counter("checkpoints_total", "Checkpoints of one shard each.", float64(st.Checkpoints))

@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/bridge"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/certs"
+	"github.com/oncelog/oncelog/internal/control"
 	"github.com/oncelog/oncelog/internal/kafka"
 	"github.com/oncelog/oncelog/internal/settings"
 )
@@ -26,6 +27,7 @@ type Server struct {
 	cfg     Config
 	log     *slog.Logger
 	broker  *broker.Broker
+	member  *control.Member // nil on a single node
 	metrics *metrics
 	certs   *certs.Source // nil without TLS
 
@@ -63,10 +65,7 @@ func Open(dir string, cfg Config) (*Server, error) {
 		return nil, err
 	}
 	// The directory is claimed before the ports, so that a second server hears of that first.
-	s.broker, err = broker.Open(broker.Config{
-		Dir: dir, Settings: &parsed, Log: s.log, SyncNever: cfg.SyncNever, MaxDiskBytes: cfg.MaxDiskBytes, Auth: cfg.Auth,
-	})
-	if err != nil {
+	if err := s.openBroker(dir, &parsed); err != nil {
 		return nil, err
 	}
 	s.metrics = newMetrics(s)
@@ -76,9 +75,28 @@ func Open(dir string, cfg Config) (*Server, error) {
 	if err := s.listen(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	if s.member != nil {
+		s.startMember()
+	}
 	s.serveKafka()
 	s.serveHTTP()
 	return s, nil
+}
+
+func (s *Server) openBroker(dir string, parsed *settings.Broker) (err error) {
+	cfg := broker.Config{
+		Dir: dir, Settings: parsed, Log: s.log, SyncNever: s.cfg.SyncNever, MaxDiskBytes: s.cfg.MaxDiskBytes, Auth: s.cfg.Auth,
+	}
+	if s.member, err = s.newMember(dir); err != nil {
+		return err
+	}
+	if s.member != nil {
+		cfg.Cluster = s.member
+	}
+	if s.broker, err = broker.Open(cfg); err != nil && s.member != nil {
+		s.member.Stop()
+	}
+	return err
 }
 
 func (s *Server) listen() (err error) {
@@ -118,12 +136,16 @@ func (s *Server) serve(loop func() error) {
 	s.serving.Go(func() {
 		if err := loop(); err != nil && !s.draining.Load() {
 			s.log.Error("a listener stopped", "error", err)
-			select {
-			case s.failed <- err:
-			default:
-			}
+			s.fail(err)
 		}
 	})
+}
+
+func (s *Server) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
 }
 
 // Store returns the server's data as the library gives it. It is valid until the server closes.
@@ -164,7 +186,7 @@ func (s *Server) WaitReady(ctx context.Context) error {
 	ticker := time.NewTicker(10 * time.Millisecond)
 	defer ticker.Stop()
 	for {
-		err := s.broker.Ready()
+		err := s.ready()
 		if err == nil {
 			return nil
 		}
@@ -178,7 +200,7 @@ func (s *Server) WaitReady(ctx context.Context) error {
 	}
 }
 
-// Close stops listening, gives requests under way ten seconds to finish, and closes the store.
+// Close hands over what a member leads, stops listening, gives requests under way ten seconds to finish, and closes the store.
 func (s *Server) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
@@ -190,6 +212,9 @@ func (s *Server) Close() error {
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.closing.Do(func() {
 		s.draining.Store(true)
+		if s.member != nil {
+			s.leave(ctx)
+		}
 		var drains sync.WaitGroup
 		if s.kafka != nil {
 			drains.Go(func() { _ = s.kafka.Shutdown(ctx) })
@@ -200,6 +225,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		drains.Wait()
 		s.closeSockets()
 		s.serving.Wait()
+		if s.member != nil {
+			s.member.Stop()
+		}
 		s.closed = s.broker.Close()
 		s.importing.Wait()
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -18,22 +19,24 @@ func init() { register("", newDev) }
 // devOptions are the flags of dev.
 type devOptions struct {
 	server.Config
-	data string
-	demo bool
+	data  string
+	demo  bool
+	nodes int
 }
 
 func newDev(a *app) *cobra.Command {
 	var o devOptions
 	cmd := &cobra.Command{
 		Use:     "dev",
-		Short:   "Run a throwaway server to try things on",
+		Short:   "Run a throwaway server or cluster to try things on",
 		Long:    "Run a server on loopback until an interrupt. Unless --data is given, what it stored is then deleted.",
-		Example: "  oncelog dev --demo",
+		Example: "  oncelog dev --demo\n  oncelog dev --nodes 3",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), a) },
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
+	flags.IntVar(&o.nodes, "nodes", 1, "run a cluster of `N` nodes, each on the ports after the one before")
 	flags.BoolVar(&o.demo, "demo", false, "run a synthetic stream of orders, so that the console has something to show")
 	flags.StringVar(&o.data, "data", "", "keep everything in `DIR`, not in a temporary directory")
 	flags.StringVar(&o.Kafka, "kafka", "127.0.0.1:9092", "listen for Kafka clients on `HOST:PORT`")
@@ -42,6 +45,9 @@ func newDev(a *app) *cobra.Command {
 }
 
 func (o *devOptions) run(ctx context.Context, a *app) (err error) {
+	if o.nodes < 1 || o.nodes > devNodesMax {
+		return usagef("--nodes is from 1 to %d", devNodesMax)
+	}
 	if o.Logger, err = a.logger("warn", "text"); err != nil {
 		return err
 	}
@@ -53,11 +59,16 @@ func (o *devOptions) run(ctx context.Context, a *app) (err error) {
 		fate = "deleted at exit"
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	}
-	srv, err := server.Open(dir, o.Config)
+	nodes, err := o.start(ctx, dir)
+	defer func() { err = errors.Join(err, stopTogether(nodes)) }()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, srv.Close()) }()
+	srv := nodes[0]
+	var kafka []string
+	for _, node := range nodes {
+		kafka = append(kafka, node.KafkaAddr())
+	}
 
 	var shop sync.WaitGroup
 	defer shop.Wait()
@@ -70,7 +81,7 @@ func (o *devOptions) run(ctx context.Context, a *app) (err error) {
 		}
 		shop.Go(func() { opened.Run(ctx, func(err error) { o.Logger.Warn("the demo was disturbed", "cause", err) }) })
 	}
-	a.notef("Console  %s\nKafka    %s\nData     %s (%s)\nStop with Ctrl-C.", srv.URL(), srv.KafkaAddr(), dir, fate)
+	a.notef("Console  %s\nKafka    %s\nData     %s (%s)\nStop with Ctrl-C.", srv.URL(), strings.Join(kafka, ","), dir, fate)
 	select {
 	case <-ctx.Done():
 		return nil

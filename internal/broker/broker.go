@@ -48,6 +48,8 @@ type Cluster interface {
 	Host(ctx context.Context, v *meta.View) error
 	// Alive reports whether another node has been heard from lately.
 	Alive(id shard.NodeID) bool
+	// Transfer starts to hand a shard that this node leads to another voter.
+	Transfer(id shard.ID, to shard.NodeID) error
 }
 
 // Broker is one node. Its methods may run concurrently.

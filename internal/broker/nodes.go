@@ -35,3 +35,12 @@ func (b *Broker) LiveNodes() []*meta.Node {
 func (b *Broker) Alive(id shard.NodeID) bool {
 	return id == b.NodeID() || b.Clustered() && b.cfg.Cluster.Alive(id)
 }
+
+func (b *Broker) downNodes() (down []shard.NodeID) {
+	for _, n := range b.View().SortedNodes() {
+		if !b.Alive(n.ID) {
+			down = append(down, n.ID)
+		}
+	}
+	return down
+}

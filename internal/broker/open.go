@@ -19,6 +19,17 @@ import (
 // Open locks a data directory, creating it if need be, and recovers its shards. A single
 // node is ready on return. A cluster's member is ready once Ready says so.
 func Open(cfg Config) (*Broker, error) {
+	b, err := unopened(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.open(); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func unopened(cfg Config) (*Broker, error) {
 	if cfg.Dir == "" {
 		return nil, fault.New(fault.InvalidRequest, "no data directory was given")
 	}
@@ -37,19 +48,20 @@ func Open(cfg Config) (*Broker, error) {
 	b := &Broker{cfg: cfg, log: cfg.Log, meta: meta.NewPublished(), opened: make(chan struct{})}
 	b.life, b.stop = context.WithCancelCause(context.Background())
 	b.router, b.gate = patientRouter{b}, b.newGate()
-	if err := b.open(); err != nil {
-		return nil, errors.Join(err, b.Close())
-	}
 	return b, nil
 }
 
-func (b *Broker) open() error {
+func (b *Broker) lock() error {
 	lock, err := datadir.Lock(b.cfg.FS, b.cfg.Dir)
 	if err != nil {
 		return err
 	}
 	b.closers = append(b.closers, lock.Close)
-	if err := b.guardDisk(); err != nil {
+	return b.guardDisk()
+}
+
+func (b *Broker) open() error {
+	if err := b.lock(); err != nil {
 		return err
 	}
 	if err := b.identify(); err != nil {
@@ -91,7 +103,7 @@ func (b *Broker) identify() error {
 	return datadir.Write(b.cfg.FS, b.cfg.Dir, b.identity)
 }
 
-func (b *Broker) openDriver() error {
+func (b *Broker) driverConfig() shard.Config {
 	factories := b.assemble()
 	cfg := shard.Config{
 		FS: b.cfg.FS, Dir: b.cfg.Dir, NodeID: b.NodeID(), SyncNever: b.cfg.SyncNever, Log: b.log, Clock: b.cfg.Clock,
@@ -103,10 +115,14 @@ func (b *Broker) openDriver() error {
 			return nil, fault.New(fault.NewerFormat, "shard %d is of kind %d, which this release does not know", env.Spec.ID, env.Spec.Kind)
 		},
 	}
-	b.kinds = factories
 	if b.cfg.Tune != nil {
 		b.cfg.Tune(&cfg)
 	}
+	return cfg
+}
+
+func (b *Broker) openDriver() error {
+	cfg := b.driverConfig()
 	var driver shard.Driver
 	var err error
 	if b.Clustered() {

@@ -17,7 +17,6 @@ import (
 // parts is what a node's shards share.
 type parts struct {
 	txnSlots  txnSlots
-	kinds     map[shard.Kind]shard.Factory
 	process   partition.Process
 	disk      *disk.Guard
 	segments  *segment.Pool

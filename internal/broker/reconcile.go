@@ -70,7 +70,7 @@ func (b *Broker) host(ctx context.Context, v *meta.View) error {
 	}
 	var missing []shard.Spec
 	for id, p := range v.Shards {
-		if b.kinds[p.Spec.Kind] != nil && b.driver.Replica(id) == nil {
+		if b.driver.Replica(id) == nil {
 			missing = append(missing, p.Spec)
 		}
 	}

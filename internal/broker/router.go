@@ -34,7 +34,7 @@ func (r patientRouter) Send(ctx context.Context, to shard.ID, op shard.Op, req a
 			return nil, errClosed
 		case code == fault.UnknownShard:
 			err = fault.New(fault.NoLeader, "shard %d has not started yet", to)
-		case code != fault.NotLeader && code != fault.NoLeader && code != fault.Closed && code != fault.Timeout:
+		case code != fault.NotLeader && code != fault.NoLeader && code != fault.OutcomeUnknown && code != fault.Closed && code != fault.Timeout:
 			return nil, err
 		}
 		if giveUp.IsZero() {

@@ -84,7 +84,7 @@ func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *met
 	}
 	req := &meta.CreateTopicRequest{
 		Name: n.Name, ID: newUUID(), Replicas: n.Replicas, Settings: n.Settings,
-		Growth:   meta.Growth{Partitions: n.Partitions, Limit: b.cfg.Settings.PartitionsMax},
+		Growth:   meta.Growth{Partitions: n.Partitions, Limit: b.cfg.Settings.PartitionsMax, Down: b.downNodes()},
 		FoldCase: runtime.GOOS == "darwin" || runtime.GOOS == "windows",
 	}
 	switch {
@@ -149,7 +149,7 @@ func (b *Broker) AddPartitions(ctx context.Context, name string, total int32, as
 	if err != nil {
 		return nil, err
 	}
-	growth := meta.Growth{Partitions: total, Assignment: assignment, Limit: b.cfg.Settings.PartitionsMax}
+	growth := meta.Growth{Partitions: total, Assignment: assignment, Limit: b.cfg.Settings.PartitionsMax, Down: b.downNodes()}
 	t, _, err = changeTopic(ctx, b, meta.AddPartitions, &meta.AddPartitionsRequest{ID: t.ID, Growth: growth}, t.ID, dryRun)
 	return t, err
 }

@@ -1,6 +1,9 @@
 package meta
 
 import (
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/settings"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -31,21 +34,25 @@ func bootstrap(e *edit, req *BootstrapRequest) error {
 	if e.Ready() {
 		return nil
 	}
-	all := &Placement{Spec: Spec}
+	if len(req.Nodes) == 0 || slices.ContainsFunc(req.Nodes, func(n Node) bool { return !n.takesReplicas() }) {
+		return fault.New(fault.InvalidRequest, "a cluster's first nodes must all vote")
+	}
+	var all []shard.NodeID
 	for _, node := range req.Nodes {
 		e.Nodes[node.ID] = &node
-		all.Replicas = append(all.Replicas, node.ID)
+		all = append(all, node.ID)
 	}
-	e.Shards[shard.MetaID], e.NextShard = all, shard.MetaID+1
+	e.place(Spec, 0, all)
+	e.NextShard = shard.MetaID + 1
 	e.Keys, e.KeysVersion = idstore.Keys{req.Key}, e.index
 	e.NodeDefaults = req.Defaults
 
 	p := e.newPlanner()
 	for i := range int32(coordinators) {
-		e.Groups = append(e.Groups, e.addShard(shard.Spec{Kind: shard.KindGroup, Index: i}, AutoReplicas, p.pick(AutoReplicas, nil)))
+		e.Groups = append(e.Groups, e.addShard(shard.Spec{Kind: shard.KindGroup, Index: i}, AutoReplicas, p.pick(AutoReplicas)))
 	}
 	for i := range int32(coordinators) {
-		e.Txns = append(e.Txns, e.addShard(shard.Spec{Kind: shard.KindTxn, Index: i}, AutoReplicas, p.pick(AutoReplicas, nil)))
+		e.Txns = append(e.Txns, e.addShard(shard.Spec{Kind: shard.KindTxn, Index: i}, AutoReplicas, p.pick(AutoReplicas)))
 	}
 	return nil
 }

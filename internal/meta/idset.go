@@ -78,7 +78,7 @@ func createIDSet(e *edit, req *IDSetRequest) error {
 	for i := range int32(req.Shards) {
 		// The directory is named for the shard, so that no file system can confuse two sets.
 		spec := shard.Spec{Kind: shard.KindIDSet, Name: s.Name, Index: i, Dir: fmt.Sprintf("ids/%d", e.NextShard)}
-		s.Shards = append(s.Shards, e.addShard(spec, AutoReplicas, p.pick(AutoReplicas, nil)))
+		s.Shards = append(s.Shards, e.addShard(spec, AutoReplicas, p.pick(AutoReplicas)))
 	}
 	e.IDSets[s.Name] = s
 	return nil

@@ -8,21 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// Node is a member of the cluster.
-type Node struct {
-	ID   shard.NodeID `cbor:"1,keyasint"`
-	Peer string       `cbor:"2,keyasint,omitempty"` // empty on a single node
-	// Kafka maps each listener's name to the HOST:PORT that it advertises.
-	Kafka    map[string]string `cbor:"3,keyasint,omitempty"`
-	HTTP     string            `cbor:"4,keyasint,omitempty"`
-	Rack     string            `cbor:"5,keyasint,omitempty"`
-	ReadOnly bool              `cbor:"6,keyasint,omitempty"` // it follows every partition and never votes
-	Draining bool              `cbor:"7,keyasint,omitempty"` // its replicas are being moved away
-}
-
-// takesReplicas reports whether new voting replicas may go to n.
-func (n *Node) takesReplicas() bool { return !n.ReadOnly && !n.Draining }
-
 // AutoReplicas asks for three replicas, or one on each node while there are fewer.
 const AutoReplicas = -1
 
@@ -37,6 +22,10 @@ type Placement struct {
 	Factor int `cbor:"3,keyasint,omitempty"`
 	// Target, if set, is what Replicas will be once a move has ended.
 	Target []shard.NodeID `cbor:"4,keyasint,omitempty"`
+	// Pinned is set when an operator chose the replicas, so that balancing leaves them alone.
+	Pinned bool `cbor:"5,keyasint,omitempty"`
+	// Founders are the disks that the shard began on. They never change.
+	Founders []shard.Founder `cbor:"6,keyasint,omitempty"`
 }
 
 // Goal returns where the shard will live once any move has ended.
@@ -51,8 +40,16 @@ func (p *Placement) Goal() []shard.NodeID {
 func (e *edit) addShard(spec shard.Spec, factor int, replicas []shard.NodeID) shard.ID {
 	spec.ID = e.NextShard
 	e.NextShard++
-	e.Shards[spec.ID] = &Placement{Spec: spec, Replicas: replicas, Factor: factor}
+	e.place(spec, factor, replicas)
 	return spec.ID
+}
+
+func (e *edit) place(spec shard.Spec, factor int, replicas []shard.NodeID) {
+	p := &Placement{Spec: spec, Replicas: replicas, Factor: factor}
+	for _, id := range replicas {
+		p.Founders = append(p.Founders, shard.Founder{Node: id, Disk: e.Nodes[id].Disk})
+	}
+	e.Shards[spec.ID] = p
 }
 
 // planner spreads replicas and preferred leaders evenly, and across racks.
@@ -61,6 +58,12 @@ type planner struct {
 	nodes    []*Node // those that take replicas, in order of ID
 	replicas map[shard.NodeID]int
 	leaders  map[shard.NodeID]int
+	down     []shard.NodeID // chosen only when there is no other
+}
+
+// upFirst orders two nodes so that one that is down comes last.
+func (p *planner) upFirst(a, b shard.NodeID) int {
+	return min(slices.Index(p.down, a), 0) - min(slices.Index(p.down, b), 0)
 }
 
 func (v *View) newPlanner() *planner {
@@ -119,24 +122,40 @@ func (v *View) checkAssignment(replicas []shard.NodeID) error {
 	return nil
 }
 
-// pick extends keep to the factor's number of nodes, puts the one that leads least first,
-// and counts the result.
-func (p *planner) pick(factor int, keep []shard.NodeID) []shard.NodeID {
-	chosen := slices.Clone(keep)
-	for len(chosen) < min(p.size(factor), len(p.nodes)) {
+// pick chooses and counts a new shard's replicas.
+func (p *planner) pick(factor int) []shard.NodeID {
+	chosen := p.leastLeadingFirst(p.extend(factor, nil))
+	p.count(chosen, 1)
+	return chosen
+}
+
+// extend adds nodes to chosen until it has the factor's number, or there are no more.
+func (p *planner) extend(factor int, chosen []shard.NodeID) []shard.NodeID {
+	if factor == AutoReplicas {
+		factor = defaultReplicas
+	}
+	for len(chosen) < factor {
 		free := slices.DeleteFunc(slices.Clone(p.nodes), func(n *Node) bool { return slices.Contains(chosen, n.ID) })
+		if len(free) == 0 {
+			break
+		}
 		best := slices.MinFunc(free, func(a, b *Node) int {
 			return cmp.Or(
+				p.upFirst(a.ID, b.ID),
 				p.inRack(chosen, a.Rack)-p.inRack(chosen, b.Rack),
 				p.replicas[a.ID]-p.replicas[b.ID],
 				p.leaders[a.ID]-p.leaders[b.ID])
 		})
 		chosen = append(chosen, best.ID)
 	}
-	first := slices.Index(chosen, slices.MinFunc(chosen, func(a, b shard.NodeID) int { return p.leaders[a] - p.leaders[b] }))
-	chosen[0], chosen[first] = chosen[first], chosen[0]
-	p.count(chosen, 1)
 	return chosen
+}
+
+func (p *planner) leastLeadingFirst(replicas []shard.NodeID) []shard.NodeID {
+	least := slices.MinFunc(replicas, func(a, b shard.NodeID) int { return cmp.Or(p.upFirst(a, b), p.leaders[a]-p.leaders[b]) })
+	i := slices.Index(replicas, least)
+	replicas[0], replicas[i] = replicas[i], replicas[0]
+	return replicas
 }
 
 // inRack counts the replicas in a rack. Nodes without a rack share none.

@@ -71,6 +71,8 @@ type Growth struct {
 	Assignment [][]shard.NodeID `cbor:"2,keyasint,omitempty"`
 	// Limit is the most partitions that all topics together may have.
 	Limit int `cbor:"3,keyasint"`
+	// Down lists nodes to avoid if there are enough others.
+	Down []shard.NodeID `cbor:"4,keyasint,omitempty"`
 }
 
 // CreateTopicRequest describes a new topic. Its random ID makes a retry succeed.
@@ -133,6 +135,7 @@ func (e *edit) grow(t Topic, g Growth, factor int) error {
 		return fault.New(fault.LimitReached, "%d more partitions would make %d in all, over partitions.max (%d)", added, total+added, g.Limit)
 	}
 	p := e.newPlanner()
+	p.down = g.Down
 	if g.Assignment != nil && len(g.Assignment) != added {
 		return fault.New(fault.InvalidAssignment, "%d partitions are being added, but replicas are listed for %d", added, len(g.Assignment))
 	}
@@ -156,9 +159,11 @@ func (e *edit) grow(t Topic, g Growth, factor int) error {
 		if g.Assignment != nil {
 			replicas = g.Assignment[i]
 		} else {
-			replicas = p.pick(factor, nil)
+			replicas = p.pick(factor)
 		}
-		t.Partitions = append(t.Partitions, e.addShard(spec, factor, replicas))
+		id := e.addShard(spec, factor, replicas)
+		e.Shards[id].Pinned = g.Assignment != nil
+		t.Partitions = append(t.Partitions, id)
 	}
 	e.putTopic(t)
 	return nil

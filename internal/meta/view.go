@@ -40,6 +40,8 @@ type View struct {
 	// NextShard is above every shard ID ever given, so a lower ID that is not in Shards has been removed.
 	NextShard      shard.ID `cbor:"12,keyasint"`
 	NextProducerID int64    `cbor:"13,keyasint,omitempty"`
+	// RemovedDisks belonged to nodes that were removed, and may not come back.
+	RemovedDisks []shard.DiskID `cbor:"14,keyasint,omitempty"`
 
 	Users map[string]*auth.User `cbor:"30,keyasint,omitempty"`
 	Rules acl.Rules             `cbor:"31,keyasint,omitempty"`

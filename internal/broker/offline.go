@@ -1,0 +1,30 @@
+package broker
+
+import (
+	"errors"
+
+	"github.com/oncelog/oncelog/internal/datadir"
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// Offline locks an existing directory and gives work what a driver would be opened with.
+// Nothing leads or serves meanwhile.
+func Offline(cfg Config, work func(shard.Config, datadir.Identity) error) (err error) {
+	b, err := unopened(cfg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	var found bool
+	if b.identity, found, err = datadir.Read(b.cfg.FS, cfg.Dir); err != nil {
+		return err
+	}
+	if !found {
+		return fault.New(fault.NotFound, "%s is not an oncelog data directory", cfg.Dir)
+	}
+	if err := b.lock(); err != nil {
+		return err
+	}
+	return work(b.driverConfig(), b.identity)
+}

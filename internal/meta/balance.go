@@ -1,0 +1,121 @@
+package meta
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// metaVotersMax bounds the nodes that vote on the metadata. The others only follow it.
+const metaVotersMax = 5
+
+// Plan returns the moves that bring the cluster nearer to its best placement, so that at most
+// copiesMax shards are being moved at once. It first restores each shard's number of replicas
+// and empties draining nodes. Only while every node is alive does it even out the rest,
+// since a node that is down for a restart should find its replicas when it returns.
+func (v *View) Plan(alive func(shard.NodeID) bool, copiesMax int) []Move {
+	p := v.newPlanner()
+	everyNodeUp := !slices.ContainsFunc(p.nodes, func(n *Node) bool { return !alive(n.ID) })
+	p.nodes = slices.DeleteFunc(p.nodes, func(n *Node) bool { return !alive(n.ID) })
+	if len(p.nodes) == 0 {
+		return nil
+	}
+	var settled []*Placement
+	room := copiesMax
+	for _, placement := range v.SortedShards() {
+		if placement.Target == nil {
+			settled = append(settled, placement)
+		} else {
+			room--
+		}
+	}
+	var moves []Move
+	for _, better := range []func(*Placement) []shard.NodeID{p.repaired, p.spread, p.relead} {
+		for _, placement := range settled {
+			if room <= 0 {
+				break
+			}
+			target := better(placement)
+			if target == nil {
+				continue
+			}
+			moves = append(moves, Move{Shard: placement.Spec.ID, From: placement.Replicas, To: target})
+			if !sameNodes(target, placement.Replicas) {
+				room--
+			}
+		}
+		if len(moves) > 0 || !everyNodeUp || room < copiesMax {
+			break
+		}
+	}
+	return moves
+}
+
+func sameNodes(a, b []shard.NodeID) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+// repaired returns replicas without draining nodes and with as many as the shard should have, or nil if it has those.
+func (p *planner) repaired(at *Placement) []shard.NodeID {
+	keep := slices.DeleteFunc(slices.Clone(at.Replicas), func(id shard.NodeID) bool {
+		node := p.view.Nodes[id]
+		return node == nil || !node.takesReplicas()
+	})
+	factor := at.Factor
+	if at.Spec.ID == shard.MetaID {
+		factor = metaVotersMax
+	}
+	target := p.extend(factor, keep)
+	if sameNodes(target, at.Replicas) {
+		return nil
+	}
+	return p.recount(at, target)
+}
+
+// spread returns replicas with one of them moved to another rack or to a much emptier node, or nil.
+func (p *planner) spread(at *Placement) []shard.NodeID {
+	if at.Pinned || at.Spec.ID == shard.MetaID {
+		return nil
+	}
+	var best []shard.NodeID
+	bestRacks, bestLoad := 0, 1
+	for i, from := range at.Replicas {
+		rest := slices.Delete(slices.Clone(at.Replicas), i, i+1)
+		for _, to := range p.nodes {
+			if slices.Contains(at.Replicas, to.ID) {
+				continue
+			}
+			racks := p.inRack(rest, p.view.Nodes[from].Rack) - p.inRack(rest, to.Rack)
+			load := p.replicas[from] - p.replicas[to.ID]
+			if cmp.Or(racks-bestRacks, load-bestLoad) > 0 {
+				best, bestRacks, bestLoad = slices.Clone(at.Replicas), racks, load
+				best[i] = to.ID
+			}
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return p.recount(at, best)
+}
+
+// relead returns the replicas with one that leads much less put first, or nil.
+func (p *planner) relead(at *Placement) []shard.NodeID {
+	if at.Pinned || at.Spec.ID == shard.MetaID {
+		return nil
+	}
+	target := p.leastLeadingFirst(slices.Clone(at.Replicas))
+	if p.leaders[at.Replicas[0]]-p.leaders[target[0]] < 2 {
+		return nil
+	}
+	return p.recount(at, target)
+}
+
+func (p *planner) recount(at *Placement, target []shard.NodeID) []shard.NodeID {
+	if at.Spec.ID != shard.MetaID {
+		p.count(at.Replicas, -1)
+		p.count(target, 1)
+	}
+	return target
+}
