@@ -26,11 +26,11 @@ func TestSoak(t *testing.T) {
 	window := fmt.Sprint((length / 10).Milliseconds())
 	expiring := []string{"retention.ms=" + window, "segment.ms=" + fmt.Sprint((length / 60).Milliseconds())}
 	tr := b.startTraffic(10*time.Millisecond,
-		b.soakTopic("retention", expiring),
-		b.soakTopic("retention by cursor", []string{"retention.cursors=consume", "segment.bytes=4194304"}),
-		b.soakTopic("compaction", []string{"cleanup.policy=compact", "segment.bytes=1048576", "max.compaction.lag.ms=" + window}),
-		b.soakTopic("deduplication", append(slices.Clone(expiring), "dedup.window.ms="+window)),
-		b.soakTopic("transactions", expiring, kgo.TransactionalID(b.name())),
+		b.soakTopic("retention", expiring, ""),
+		b.soakTopic("retention by cursor", []string{"retention.cursors=consume", "segment.bytes=4194304"}, ""),
+		b.soakTopic("compaction", []string{"cleanup.policy=compact", "segment.bytes=1048576", "max.compaction.lag.ms=" + window}, ""),
+		b.soakTopic("deduplication", append(slices.Clone(expiring), "dedup.window.ms="+window), ""),
+		b.soakTopic("transactions", expiring, b.name()),
 	)
 
 	node := b.nodes[0]
@@ -70,7 +70,7 @@ func TestSoak(t *testing.T) {
 
 // soakTopic writes to a topic, each event twice, while two groups tail it. With
 // a transactional ID it aborts every fifth round.
-func (b *broker) soakTopic(name string, settings []string, opts ...kgo.Opt) *workload {
+func (b *broker) soakTopic(name string, settings []string, transactionalID string) *workload {
 	topic, groups := b.topic(4, settings...), []string{b.name(), b.name()}
 	for _, group := range groups {
 		reader := b.client(kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group), kgo.AutoCommitInterval(200*time.Millisecond),
@@ -84,14 +84,17 @@ func (b *broker) soakTopic(name string, settings []string, opts ...kgo.Opt) *wor
 			}
 		}()
 	}
-	cl := b.client(append(opts, kgo.ProducerBatchCompression(kgo.NoCompression()))...)
-	id, _ := cl.OptValue(kgo.TransactionalID).(*string)
+	opts := []kgo.Opt{kgo.ProducerBatchCompression(kgo.NoCompression())}
+	if transactionalID != "" {
+		opts = append(opts, kgo.TransactionalID(transactionalID))
+	}
+	cl := b.client(opts...)
 	return &workload{
 		name: name,
 		step: func(round int) error {
 			ctx := b.t.Context()
 			records := toFranz(topic, slices.Concat(makeEvents(fmt.Sprint(round), 100), makeEvents(fmt.Sprint(round+1), 100)))
-			if id == nil {
+			if transactionalID == "" {
 				return cl.ProduceSync(ctx, records...).FirstErr()
 			}
 			return errors.Join(cl.BeginTransaction(), cl.ProduceSync(ctx, records...).FirstErr(), cl.EndTransaction(ctx, round%5 != 0))
