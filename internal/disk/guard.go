@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"math"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,8 +36,13 @@ const (
 	writeFactor = 2
 	// Measuring takes no more than this share of the time, however many files there are.
 	measuringShare = 50
-	warnEvery      = time.Minute
+	// calmAfter is how long nothing must be refused before the log says that there is room.
+	calmAfter = 10 * time.Second
 )
+
+// dataDirs hold what the node has acknowledged. Only they count against the limit, and only
+// they may draw on the reserve file: a snapshot or backup that finds no room can fail.
+var dataDirs = []string{journal.DirName, "topics", "ids"}
 
 // Options describe a data directory and its bounds.
 type Options struct {
@@ -64,13 +68,14 @@ type Guard struct {
 	admitted  atomic.Int64
 	graceUsed atomic.Int64 // by completions, since there was last room
 
-	mu        sync.Mutex
-	stats     Stats
-	roomBytes int64     // as last measured, less what was pending
-	byLimit   bool      // the limit left less room than the disk did
-	restUntil time.Time // when measuring is cheap again
-	warned    time.Time
-	announced bool // the log says that appends are refused
+	mu          sync.Mutex
+	stats       Stats
+	roomBytes   int64     // as last measured, less what was pending
+	byLimit     bool      // the limit left less room than the disk did
+	restUntil   time.Time // when measuring is cheap again
+	refused     time.Time
+	refusedCost int64 // of the last refusal, until there is room for that
+	announced   bool  // the log says that appends are refused
 }
 
 // Stats describe the disk as it was last measured.
@@ -169,25 +174,32 @@ func (g *Guard) admitSlowly(cost int64) error {
 	}
 	g.budget.Store(0)
 	g.stats.Refusals++
-	err := g.refusal()
-	if time.Since(g.warned) > warnEvery {
-		g.warned, g.announced = time.Now(), true
+	// One write far larger than the reserve does not make the disk full for the rest.
+	g.refused, g.refusedCost = time.Now(), max(1, min(cost, 2*g.reserveBytes))
+	err := g.refusal(cost)
+	if !g.announced {
+		g.announced = true
 		g.opts.Log.Warn("appends are refused", "error", err)
 	}
 	return err
 }
 
-func (g *Guard) refusal() error {
+func (g *Guard) refusal(cost int64) error {
 	const cure = "appends resume once there is room: delete or truncate a topic, lower its retention, or "
 	if g.byLimit {
-		return fault.New(fault.DiskFull, "the data directory takes %s of its limit of %s, with the journal's room, and keeps a reserve of %s; "+cure+"raise --max-disk",
-			roundSize(g.stats.UsedBytes), roundSize(g.opts.LimitBytes), roundSize(g.reserveBytes))
+		return fault.New(fault.DiskFull, "the data directory is full: it counts %s of its limit of %s, keeps a reserve of %s, and this write needs %s; "+cure+"raise --max-disk",
+			roundSize(g.stats.UsedBytes), roundSize(g.opts.LimitBytes), roundSize(g.reserveBytes), roundSize(cost))
 	}
-	return fault.New(fault.DiskFull, "the disk is full: %s is free, and disk.reserve.bytes keeps %s; "+cure+"free some space",
-		roundSize(g.stats.FreeBytes), roundSize(g.reserveBytes))
+	return fault.New(fault.DiskFull, "the disk is full: %s is free, disk.reserve.bytes keeps %s, and this write needs %s; "+cure+"free some space",
+		roundSize(g.stats.FreeBytes), roundSize(g.reserveBytes), roundSize(cost))
 }
 
-func roundSize(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
+func roundSize(bytes int64) string {
+	if bytes < 1<<20 {
+		return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
 
 // Check measures the disk, which others may fill or free too. Call it about once a second.
 // It reports whether a write has drawn on the reserve file since the last call.
@@ -229,10 +241,12 @@ func (g *Guard) measure() {
 	}
 	g.budget.Store(budget)
 
-	if g.roomBytes <= g.reserveBytes/2 {
+	if g.roomBytes <= max(g.reserveBytes/2, g.refusedCost) {
 		return
 	}
-	if g.graceUsed.Store(0); g.announced {
+	g.refusedCost = 0
+	g.graceUsed.Store(0)
+	if g.announced && time.Since(g.refused) > calmAfter {
 		g.announced = false
 		g.opts.Log.Info("there is room for appends again")
 	}
@@ -241,7 +255,7 @@ func (g *Guard) measure() {
 // usedBytes counts the journal at its largest, since it grows while appends are refused too.
 func (g *Guard) usedBytes() (int64, error) {
 	var inJournal, elsewhere int64
-	for _, name := range [...]string{journal.DirName, "topics", "ids"} {
+	for _, name := range dataDirs {
 		total := &elsewhere
 		if name == journal.DirName {
 			total = &inJournal
@@ -265,11 +279,6 @@ func (g *Guard) Stats() Stats {
 	defer g.mu.Unlock()
 	st := g.stats
 	st.LimitBytes, st.ReserveBytes, st.ReserveFileBytes = g.opts.LimitBytes, g.reserveBytes, g.reserve.bytes()
-	st.Full = g.announced || g.roomBytes < 0
+	st.Full = g.refusedCost > 0 || g.roomBytes < 0
 	return st
-}
-
-func within(dir, path string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && rel != ".." && !strings.HasPrefix(rel, ".."+string(filepath.Separator))
 }

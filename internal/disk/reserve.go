@@ -3,6 +3,7 @@ package disk
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -92,10 +93,16 @@ func (r *reserve) resize(size int64) {
 
 // insist repeats a step for as long as it finds no room and the reserve can make some.
 func (r *reserve) insist(path string, need int, err error, again func() error) error {
-	for vfs.IsNoSpace(err) && within(r.dir, path) && r.draw(path, need) {
+	for vfs.IsNoSpace(err) && r.serves(path) && r.draw(path, need) {
 		err = again()
 	}
 	return err
+}
+
+func (r *reserve) serves(path string) bool {
+	rel, err := filepath.Rel(r.dir, path)
+	top, _, _ := strings.Cut(filepath.ToSlash(rel), "/")
+	return err == nil && slices.Contains(dataDirs, top)
 }
 
 // reservedFS draws on the reserve for each step that can need space.

@@ -28,17 +28,17 @@ type rig struct {
 	opts    *Options
 	config  Config
 	values  settings.Values
-	cursors func() ([]Position, error)
+	cursors func(context.Context) ([]Position, error)
 }
 
 func newRig(t testing.TB, values settings.Values) *rig {
 	r := &rig{t: t, values: settings.Values{}, config: Config{Partitions: 1, Keys: testKeys}}
-	r.cursors = func() ([]Position, error) { return nil, nil }
+	r.cursors = func(context.Context) ([]Position, error) { return nil, nil }
 	r.opts = &Options{
 		Segments:   segment.NewPool(segment.PoolOptions{}),
 		Process:    Process{Node: 1, Run: 1},
 		Now:        func() time.Time { return r.Clock.Now() },
-		Positions:  func(context.Context, shard.Spec) ([]Position, error) { return r.cursors() },
+		Positions:  func(ctx context.Context, _ shard.Spec) ([]Position, error) { return r.cursors(ctx) },
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return r.Checkpoint(ctx, id) },
 		Dispatch:   func() { r.Commit() },
 	}

@@ -54,7 +54,8 @@ func (o *Options) now() time.Time {
 // Factory returns a factory of *Partition machines.
 func Factory(o *Options) shard.Factory {
 	return func(env shard.Env) (shard.Machine, error) {
-		return &Partition{env: env, opts: o, log: segment.New(env.FS, env.Dir, o.Segments), ids: idstore.New(env, o.IDs)}, nil
+		return &Partition{env: env, opts: o, log: segment.New(env.FS, env.Dir, o.Segments), ids: idstore.New(env, o.IDs),
+			retaining: make(chan struct{}, 1)}, nil
 	}
 }
 
@@ -85,7 +86,7 @@ type Partition struct {
 	// The rest is the leader's.
 	orphan    atomic.Uint64 // the token of a writer that died with this node's previous run
 	quotaRoom atomic.Int64  // bytes that may be appended before the backlog is measured again
-	retaining sync.Mutex    // one retention pass at a time
+	retaining chan struct{} // held for a retention pass, which may wait for the coordinators
 	stamping  sync.Mutex    // keeps the times given to records in the order of their proposals
 	stamped   batch.Time
 }

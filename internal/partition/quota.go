@@ -12,9 +12,13 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// quotaCheckTimeout is the longest that an append waits for the coordinators to say
-// where the cursors are. After that it goes on by the last verdict.
-const quotaCheckTimeout = 2 * time.Second
+const (
+	// positionsTimeout is the longest that retention waits for the coordinators to say
+	// where the cursors are. After that it deletes nothing.
+	positionsTimeout = 5 * time.Second
+	// quotaCheckTimeout is the same for an append, which then goes on by the last verdict.
+	quotaCheckTimeout = 2 * time.Second
+)
 
 // quotaState says whether appends are refused for the backlog quota.
 type quotaState struct {
@@ -49,7 +53,9 @@ func (p *Partition) checkQuota() error {
 func (p *Partition) measureHeld(ctx context.Context, v *view) (*held, error) {
 	h := &held{from: v.Ends.Start}
 	if p.opts.Positions != nil {
-		positions, err := p.opts.Positions(ctx, p.env.Spec)
+		limited, cancel := context.WithTimeout(ctx, positionsTimeout)
+		defer cancel()
+		positions, err := p.opts.Positions(limited, p.env.Spec)
 		if err != nil {
 			return nil, fmt.Errorf("find the cursors of %s: %w", p, err)
 		}
@@ -81,12 +87,7 @@ func (p *Partition) measureHeld(ctx context.Context, v *view) (*held, error) {
 // append after a cursor has moved on.
 func (p *Partition) spendQuota(ctx context.Context, c *Config, bytes int) {
 	defer p.quotaRoom.Add(-int64(bytes))
-	if p.quotaRoom.Load() > 0 {
-		return
-	}
-	p.retaining.Lock()
-	defer p.retaining.Unlock()
-	if v := p.show(); p.quotaRoom.Load() > 0 || !v.leading {
+	if p.quotaRoom.Load() > 0 || !p.show().leading {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, quotaCheckTimeout)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/fault"
@@ -18,7 +19,7 @@ func TestHoldVoidsATrimWorkedOutBeforeIt(t *testing.T) {
 	r := newRig(t, settings.Values{"retention.cursors": "consume"})
 	mustCall(r, Append, AppendRequest{Records: values("a", "b", "c")})
 	position := int64(3)
-	r.cursors = func() ([]Position, error) {
+	r.cursors = func(context.Context) ([]Position, error) {
 		told := position
 		if position == 3 { // The cursor is rewound while its old position is on its way.
 			position = 1
@@ -29,6 +30,29 @@ func TestHoldVoidsATrimWorkedOutBeforeIt(t *testing.T) {
 	if reply := mustCall(r, Retain, RetainRequest{}); reply.Start != 1 {
 		t.Fatalf("the log starts at %d, and the cursor is at 1", reply.Start)
 	}
+}
+
+func TestASilentCoordinatorStopsTrimsButNotAppends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, settings.Values{"retention.cursors": "consume", "backlog.quota.bytes": "1MiB"})
+		r.cursors = func(ctx context.Context) ([]Position, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		maintained := make(chan error)
+		go func() { maintained <- r.p().Maintain(ctx) }()
+		synctest.Wait()
+		began := time.Now()
+		for range 10 {
+			mustCall(r, Append, AppendRequest{Records: values("a")})
+		}
+		if took := time.Since(began); took > quotaCheckTimeout {
+			t.Errorf("the appends waited %v", took)
+		}
+		if err := <-maintained; !errors.Is(err, context.DeadlineExceeded) || r.p().Ends().Start != 0 {
+			t.Errorf("retention gave %v and left %+v", err, r.p().Ends())
+		}
+	})
 }
 
 func TestAnAppendIsJudgedByTheSettingsThatOvertookIt(t *testing.T) {

@@ -68,9 +68,7 @@ func (p *Partition) Maintain(ctx context.Context) error {
 		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: p.opts.ProducerExpiry})
 	}
 	if err == nil && v.Config.retains() {
-		p.retaining.Lock()
 		_, err = p.retain(ctx, false)
-		p.retaining.Unlock()
 	}
 	return errors.Join(err, p.freeDisk(ctx))
 }
@@ -104,9 +102,7 @@ func (c *Config) retains() bool {
 
 // Retain answers the Retain message.
 func (p *Partition) Retain(ctx context.Context, req *RetainRequest) (*TrimReply, error) {
-	p.retaining.Lock()
 	reply, err := p.retain(ctx, req.DryRun)
-	p.retaining.Unlock()
 	return p.finishTrim(ctx, reply, err, req.DryRun)
 }
 
@@ -181,8 +177,14 @@ func (p *Partition) trim(ctx context.Context, v *view, cmd trimCommand, dryRun b
 	return reply, nil
 }
 
-// retain runs a retention pass. The caller holds retaining.
+// retain runs a retention pass, once any other has ended.
 func (p *Partition) retain(ctx context.Context, dryRun bool) (reply *TrimReply, err error) {
+	select {
+	case p.retaining <- struct{}{}:
+		defer func() { <-p.retaining }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	for range planAttempts {
 		// The view comes first: its basis must be no newer than the positions.
 		v := p.show()

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -268,7 +269,7 @@ var commands = map[string]func(r *rig, w words, out *printer) error{
 		for name := range w.options {
 			positions = append(positions, Position{Name: name, Offset: w.int(name, 0)})
 		}
-		r.cursors = func() ([]Position, error) {
+		r.cursors = func(context.Context) ([]Position, error) {
 			if len(w.plain) > 0 {
 				return nil, fault.New(fault.CoordinatorNotAvailable, "%s", w.plain[0])
 			}
