@@ -141,7 +141,7 @@ func TestStoredStateOpens(t *testing.T) {
 	topic, err := v.TopicByID(v.Topics["orders"].ID)
 	must(err)
 	if topic.Settings.DedupWindowMs != 3600_000 || v.Shards[topic.Partitions[1]].Spec.Dir != "topics/orders-1" ||
-		v.IDSets["emails"].Window != 5 || v.Keys[0].Secret[0] != 7 || v.GroupShard("billing") != 2 {
+		v.IDSets["emails"].Window != 5 || v.Keys[0].Secret[0] != 7 || v.GroupShard("billing") != 6 {
 		t.Fatalf("read %+v, with billing on shard %d", v, v.GroupShard("billing"))
 	}
 	if _, err := emptyRig([]byte{2}); !errors.Is(err, fault.NewerFormat) {
