@@ -156,7 +156,7 @@ func (d *Driver) unlock() {
 		d.shedLog()
 	}
 	if !d.stopped {
-		if d.batch.Len() > 0 && d.writingSince == idle {
+		if d.batch.Len() > 0 && d.writingSince == idle && d.journal.Err() == nil {
 			nudge(d.wakeWriter)
 		}
 		for _, a := range d.appliers {
