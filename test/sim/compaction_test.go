@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/partition"
@@ -24,43 +25,60 @@ func TestAReplicaThatMissedACompactedTombstoneAndAbortMarkerLeads(t *testing.T) 
 		w.eventually(w.settled)
 		part := w.createTopic("kv", 1, compacted)[0]
 		p, absent := w.running()[0], w.nodes[2]
-		put := func(in *partition.Txn, key string, value []byte) {
+		put := func(key string, value []byte) {
 			w.t.Helper()
-			_, err := p.Append(ctx, part, &partition.AppendRequest{Records: []record.Record{{Key: []byte(key), Value: value}}, Txn: in})
+			_, err := p.Append(ctx, part, &partition.AppendRequest{Records: []record.Record{{Key: []byte(key), Value: value}}})
 			w.check(err)
 		}
-		producer, err := p.InitTxnProducer(ctx, "producer", 10*time.Minute, nil)
+		leader := func(id shard.ID) *process { return w.nodes[p.Driver().Leader(id).Node-1].process.Load() }
+		coordinator := func() *process { return leader(p.View().TxnShard("producer")) }
+		producer, err := coordinator().InitTxnProducer(ctx, "producer", 10*time.Minute, nil)
 		w.check(err)
-		begin := func(number uint64) *partition.Txn {
-			w.check(p.AddToTxn(ctx, "producer", producer, []broker.Partition{part}, nil))
-			return &partition.Txn{ProducerID: producer.ID, Epoch: producer.Epoch, Number: number}
+		sequence := int32(0)
+		putInTxn := func(key, value string) {
+			w.check(coordinator().AddToTxn(ctx, "producer", producer, []broker.Partition{part}, nil))
+			data := batch.Build(nil, []record.Record{{Key: []byte(key), Value: []byte(value)}}, batch.Options{
+				Now: time.Now(), Producer: &batch.Producer{ID: producer.ID, Epoch: producer.Epoch, Sequence: sequence, Transactional: true},
+			})
+			sequence++
+			driver, done := leader(part.Shard).Driver(), make(chan error, 1)
+			driver.Replica(part.Shard).Machine().(*partition.Partition).Produce(ctx, data, shard.CompletionFunc(func(_ any, err error) { done <- err }))
+			driver.Commit()
+			w.check(<-done)
 		}
 
-		put(nil, "deleted", []byte("old"))
-		put(begin(1), "aborted", []byte("never"))
+		put("deleted", []byte("old"))
+		putInTxn("aborted", "never")
 		time.Sleep(time.Second)
 		w.check(absent.process.Load().Driver().Checkpoint(ctx))
 		w.crash(vfs.DropUnsynced, absent)
 		time.Sleep(2 * time.Second)
 
-		put(nil, "deleted", nil)
-		w.check(p.EndTxn(ctx, "producer", producer, false))
+		put("deleted", nil)
+		w.check(coordinator().EndTxn(ctx, "producer", producer, false))
 		filler := bytes.Repeat([]byte("x"), 300)
 		w.eventually(func() error {
-			put(nil, "filler", filler)
+			put("filler", filler)
 			for _, survivor := range w.running() {
 				// Offsets 0 to 3 are the key, the aborted record, the tombstone and the marker.
-				if first := w.firstBatch(survivor, part); first <= 3 {
-					return fmt.Errorf("node %d still has offset %d", survivor.NodeID(), first)
+				log := survivor.Driver().Replica(part.Shard).Machine().(*partition.Partition).Log()
+				err := log.Scan(0, 4, func(b batch.Batch) error {
+					if b.BaseOffset() < 4 {
+						return fmt.Errorf("node %d still has offset %d", survivor.NodeID(), b.BaseOffset())
+					}
+					return nil
+				})
+				if err != nil {
+					return err
 				}
 			}
 			return nil
 		})
 		for range 50 { // Push those entries out of the leader's memory too.
-			put(nil, "filler", filler)
+			put("filler", filler)
 		}
-		put(begin(2), "committed", []byte("yes"))
-		w.check(p.EndTxn(ctx, "producer", producer, true))
+		putInTxn("committed", "yes")
+		w.check(coordinator().EndTxn(ctx, "producer", producer, true))
 		time.Sleep(time.Second)
 
 		w.mustStart(absent)
