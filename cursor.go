@@ -61,7 +61,7 @@ var (
 	// ErrCursorNotFound means that there is no cursor or group of that name.
 	ErrCursorNotFound error = fault.UnknownGroup
 	// ErrTooManyHoles means that acknowledgements were refused until older records have theirs.
-	ErrTooManyHoles error = fault.LimitReached
+	ErrTooManyHoles error = fault.TooManyHoles
 )
 
 // CursorOption adjusts [Log.Cursor].

@@ -288,6 +288,41 @@ func TestOffsetsCommitWithTheirTransaction(t *testing.T) {
 	}
 }
 
+func TestKafkaAdministersGroupsAndCursors(t *testing.T) {
+	t.Parallel()
+	r := newGroupRig(t, nil)
+	r.append(1)
+	_, err := r.topic.Partition(0).Cursor(r.ctx, "cursor")
+	r.check(err)
+	r.consume(r.member("live"), 0, 1)
+	admin := r.client()
+	var got []string
+
+	listed, err := (&kmsg.ListGroupsRequest{StatesFilter: []string{"empty"}}).RequestWith(r.ctx, admin)
+	r.check(err)
+	for _, g := range listed.Groups {
+		got = append(got, "listed "+g.Group)
+	}
+	for _, name := range []string{"live", "cursor", "absent"} {
+		described, err := (&kmsg.DescribeGroupsRequest{Groups: []string{name}}).RequestWith(r.ctx, admin)
+		r.check(err)
+		topics := []kmsg.OffsetDeleteRequestTopic{{Topic: "t", Partitions: make([]kmsg.OffsetDeleteRequestTopicPartition, 1)}}
+		forgotten, err := (&kmsg.OffsetDeleteRequest{Group: name, Topics: topics}).RequestWith(r.ctx, admin)
+		r.check(err)
+		for _, topic := range forgotten.Topics {
+			forgotten.ErrorCode = topic.Partitions[0].ErrorCode
+		}
+		deleted, err := (&kmsg.DeleteGroupsRequest{Groups: []string{name}}).RequestWith(r.ctx, admin)
+		r.check(err)
+		g := described.Groups[0]
+		got = append(got, fmt.Sprintf("%s %d: %d %d", g.State, len(g.Members), forgotten.ErrorCode, deleted.Groups[0].ErrorCode))
+	}
+	// The codes are GROUP_SUBSCRIBED_TO_TOPIC, NON_EMPTY_GROUP and GROUP_ID_NOT_FOUND.
+	if got, want := strings.Join(got, "; "), "listed cursor; Stable 1: 86 68; Empty 0: 0 0; Dead 0: 69 69"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
 func TestCursorRoutes(t *testing.T) {
 	t.Parallel()
 	r := newGroupRig(t, nil)

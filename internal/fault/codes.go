@@ -96,6 +96,7 @@ var (
 	MetadataTooLarge        = define("metadata_too_large", ClassTooLarge, 12)
 	UnstableOffset          = define("unstable_offset", ClassUnavailable, 88)
 	CursorFenced            = define("cursor_fenced", ClassConflict, 82)
+	TooManyHoles            = define("too_many_holes", ClassExhausted, 44)
 	BacklogQuota            = define("backlog_quota", ClassExhausted, 44)
 )
 

@@ -112,7 +112,7 @@ func TestAMillionHolesAreDurableAndOneMoreIsRefused(t *testing.T) {
 			t.Errorf("the checkpoint has %d bytes", size)
 		}
 		const beyond = 2*HolesMax + 5
-		refused(r, fault.LimitReached, Ack, AckRequest{Cursor: c, Offsets: []int64{2 * HolesMax, beyond}})
+		refused(r, fault.TooManyHoles, Ack, AckRequest{Cursor: c, Offsets: []int64{2 * HolesMax, beyond}})
 		if got := call(r, Unacked, UnackedRequest{Cursor: c, From: 2*HolesMax - 2, Max: 5}).Ranges; len(got) != 2 || got[1].From != 2*HolesMax {
 			t.Fatalf("after a refusal the last holes are %v", got)
 		}

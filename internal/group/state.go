@@ -220,7 +220,7 @@ func (s *state) roomForHoles(name string, p *position, ranges []Range) error {
 	if trial.count <= max(limit, p.acked.count) {
 		return nil
 	}
-	return fault.New(fault.LimitReached,
+	return fault.New(fault.TooManyHoles,
 		"cursor %q would have %d holes in %s-%d, past the limit of %d for a cursor or %d for its coordinator; "+
 			"nothing was acknowledged: acknowledge older records first, starting at offset %d",
 		name, trial.count, p.At.Partition.Topic, p.At.Partition.Index, HolesMax, shardHolesMax, p.At.Offset)
