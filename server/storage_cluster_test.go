@@ -2,11 +2,14 @@ package server_test
 
 import (
 	"bytes"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/oncelog/oncelog"
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/internal/verify"
 	"github.com/oncelog/oncelog/internal/vfs"
 	"github.com/oncelog/oncelog/server"
@@ -58,7 +61,6 @@ func TestAMembersBackupRestoresAsANodeThatGrowsAgain(t *testing.T) {
 	members := foundCluster(t, 3)
 	must(members[0].Store().CreateTopic(ctx, "orders", deduplicating))
 	members[0].sendOrders(0, 100)
-	members[1].until(settledOn(1, 2, 3))
 	check(members[1].Store().Backup(ctx, backup))
 	for _, m := range members {
 		m.stop()
@@ -77,4 +79,24 @@ func TestAMembersBackupRestoresAsANodeThatGrowsAgain(t *testing.T) {
 	if stored := second.sendOrders(50, 150); stored != 50 {
 		t.Errorf("%d of the orders were new, want 50", stored)
 	}
+}
+
+func TestTheBackgroundCheckHasADamagedReplicaCopiedAgain(t *testing.T) {
+	t.Parallel()
+	members := foundCluster(t, 3)
+	must(members[0].Store().CreateTopic(t.Context(), "orders", oncelog.TopicOptions{DedupWindow: time.Hour}))
+	members[0].sendOrders(0, 100)
+	m := members[2]
+	check(m.Store().Backup(t.Context(), t.TempDir())) // It catches up and checkpoints.
+	m.stop()
+	path := filepath.Join(m.dir, "topics", "orders-0", "00000000000000000000.log")
+	check(os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte("order 42"), []byte("ordeR 42"), 1), 0o600))
+
+	m.cfg.Settings = map[string]string{"verify.interval.ms": "50"}
+	m.start().await().until(func(c *oncelogv1.GetClusterResponse) string {
+		if data, _ := os.ReadFile(path); !bytes.Contains(data, []byte("order 42")) {
+			return "the segment is still damaged"
+		}
+		return settledOn(1, 2, 3)(c)
+	})
 }

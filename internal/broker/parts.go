@@ -23,6 +23,7 @@ type parts struct {
 	ids       *idstore.Pool
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
+	txnGate   txnGate
 	patrol    patrol
 }
 
@@ -40,7 +41,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 		shard.KindGroup:     b.newGroupMachine,
 		shard.KindIDSet:     idset.Factory(b.ids),
 		shard.KindMeta:      b.meta.Factory,
-		shard.KindTxn:       b.txnFactory(),
+		shard.KindTxn:       b.gated(b.txnFactory()),
 		shard.KindPartition: partition.Factory(b.partitionOptions()),
 	}
 }

@@ -95,16 +95,34 @@ func (b *Broker) checkSegments(ctx context.Context) error {
 		} else if failure == nil && !errors.Is(err, fault.Closed) {
 			failure = err
 		}
-		for _, f := range in.Findings {
-			b.log.Error("a segment is damaged; restore it, replace this node, or stop it and run 'oncelog verify --repair'",
-				"file", f.Path, "position", f.Pos, "problem", f.Problem, "unreadable", f.Loss)
-		}
+		b.reportDamage(p, in)
 		b.patrol.note(p.Shard, in)
 	}
 	b.patrol.mu.Lock()
 	defer b.patrol.mu.Unlock()
 	b.patrol.stats.Finished = b.now()
 	return failure
+}
+
+// rebuilder is a driver that can replace a replica with a copy of its leader's.
+type rebuilder interface {
+	Rebuild(id shard.ID, cause error) error
+}
+
+// reportDamage logs the findings. If the replica is being replaced it also clears them.
+func (b *Broker) reportDamage(p LocalPartition, in *inspect.Inspector) {
+	findings := in.Findings
+	if len(findings) == 0 {
+		return
+	}
+	message := "a segment is damaged; restore a backup, or stop this node and run 'oncelog verify --repair'"
+	cause := &fault.CorruptionError{Path: findings[0].Path, Pos: findings[0].Pos, Err: errors.New(findings[0].Problem)}
+	if driver, ok := b.driver.(rebuilder); ok && driver.Rebuild(p.Shard, cause) == nil {
+		message, in.Findings = "a segment is damaged, so its partition is being copied again from another replica", nil
+	}
+	for _, f := range findings {
+		b.log.Error(message, "file", f.Path, "position", f.Pos, "problem", f.Problem, "unreadable", f.Loss)
+	}
 }
 
 func (p *patrol) note(id shard.ID, in *inspect.Inspector) {

@@ -1,4 +1,4 @@
-package oncelog_test
+package server_test
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/verify"
 	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/server"
 )
 
 const (
@@ -41,8 +42,20 @@ func relayCursor(ctx context.Context, store *oncelog.Store, worker int) oncelog.
 }
 
 func TestABackupUnderTransactionalLoadRestoresToAConsistentState(t *testing.T) {
+	t.Run("alone", func(t *testing.T) {
+		t.Parallel()
+		store := newMember(t, server.Config{}).start().Store()
+		backUpUnderLoad(t, store, store)
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		members := foundCluster(t, 3)
+		backUpUnderLoad(t, members[0].Store(), members[2].Store())
+	})
+}
+
+func backUpUnderLoad(t *testing.T, store, source *oncelog.Store) {
 	ctx, dir := t.Context(), t.TempDir()
-	store := openStore(t, filepath.Join(dir, "live"))
 	inputs := make([]oncelog.Record, relayInputs)
 	for i := range inputs {
 		inputs[i].Value = fmt.Append(nil, i)
@@ -80,7 +93,7 @@ func TestABackupUnderTransactionalLoadRestoresToAConsistentState(t *testing.T) {
 		for worker := range done {
 			acknowledged[i][worker] = done[worker].Load()
 		}
-		check(store.Backup(ctx, filepath.Join(dir, fmt.Sprint("backup-", i))))
+		check(source.Backup(ctx, filepath.Join(dir, fmt.Sprint("backup-", i))))
 	}
 	stop.Store(true)
 	workers.Wait()
@@ -91,7 +104,9 @@ func TestABackupUnderTransactionalLoadRestoresToAConsistentState(t *testing.T) {
 		if report := must(verify.Run(vfs.OS(), data, verify.Options{})); len(report.Findings) > 0 {
 			t.Fatalf("backup %d: %+v", i, report.Findings[0])
 		}
-		checkRestoredRelay(t, openStore(t, data), acknowledged[i])
+		restored := must(oncelog.Open(data, nil))
+		checkRestoredRelay(t, restored, acknowledged[i])
+		check(restored.Close())
 	}
 }
 
