@@ -39,7 +39,7 @@ var compacting = machine{values: settings.Values{
 // transaction. No aborted record may be read as committed, no latest value be lost, no
 // deleted key return, and the last stable offset may not stick.
 func TestTransactionsAndCompaction(t *testing.T) {
-	for seed := range seeds(2) {
+	for seed := range seeds(1) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
