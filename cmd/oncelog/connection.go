@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
@@ -64,8 +65,11 @@ func (a *app) connect() (*remote.Conn, error) {
 	return c.conn, nil
 }
 
+// startGrace lets a script run a command right after it has started a server.
+const startGrace = 2 * time.Second
+
 func (c *connection) config() (config remote.Config, err error) {
-	config = remote.Config{Addresses: c.server, User: c.user}
+	config = remote.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace)}
 	if (c.user == "") != (c.passwordFile == "") {
 		return config, usagef("--user and --password-file go together")
 	}

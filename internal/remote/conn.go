@@ -24,6 +24,7 @@ const (
 	defaultPort     = "9080"
 	dialTimeout     = 3 * time.Second
 	keepAlivePeriod = 5 * time.Second
+	redialPause     = 20 * time.Millisecond
 	idleConnsMax    = 64
 	// DefaultRetryFor outlasts an election and an ordinary restart.
 	DefaultRetryFor = 30 * time.Second
@@ -38,6 +39,8 @@ type Config struct {
 	TLS *tls.Config
 	// RetryFor is how long Retry keeps trying. Zero means DefaultRetryFor.
 	RetryFor time.Duration
+	// StartBy is until when a server that has never answered may still be starting, and is waited for.
+	StartBy time.Time
 }
 
 // Conn is a pool of connections. It is safe for concurrent use.
@@ -142,8 +145,12 @@ func (c *Conn) Do(req *http.Request) (*http.Response, error) {
 		if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" {
 			return nil, fault.New(fault.Closed, "no answer from %s: %v", server, err)
 		}
-		if tried >= len(c.servers) || req.GetBody == nil {
+		starting := !c.reached.Load() && time.Now().Before(c.config.StartBy)
+		if tried >= len(c.servers) && !starting || req.GetBody == nil {
 			return nil, fault.New(fault.Closed, "cannot reach oncelog at %s (is `oncelog serve` running there?): %v", server, err)
+		}
+		if tried%len(c.servers) == 0 {
+			time.Sleep(redialPause)
 		}
 		req = req.Clone(req.Context())
 		if req.Body, err = req.GetBody(); err != nil {
