@@ -16,7 +16,7 @@ const leaderWaitTicks = 4 * electionTicks
 // Leader implements shard.Router. Callers must not change InSync.
 func (d *Driver) Leader(id shard.ID) shard.Leadership {
 	g := d.Group(id)
-	return shard.Leadership{Node: g.Leader, Term: g.Term, InSync: g.InSync}
+	return shard.Leadership{Node: g.Leader, Term: g.Term, InSync: g.InSync, Following: g.Following}
 }
 
 // Group returns a shard's members, whether or not this node is one.

@@ -4,6 +4,7 @@ package fault
 var (
 	InvalidAcks         = define("invalid_acks", ClassInvalid, 21)
 	UnknownFetchSession = define("unknown_fetch_session", ClassNotFound, 70)
+	NoEligibleLeader    = define("no_eligible_leader", ClassUnavailable, 83)
 	WrongEndpoint       = define("wrong_endpoint", ClassInvalid, 114)
 	InvalidPattern      = define("invalid_pattern", ClassInvalid, 128)
 )

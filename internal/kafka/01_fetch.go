@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -244,17 +243,22 @@ func (f *fetch) readPartition(p *fetchPartition, req partition.FetchRequest, las
 // nearest returns a replica in the client's rack that keeps up, unless this node is in that rack.
 func (f *fetch) nearest(id shard.ID) shard.NodeID {
 	b := f.conn.server.broker
-	nodes := b.View().Nodes
+	view := b.View()
 	inRack := func(node shard.NodeID) bool {
-		n := nodes[node]
-		return n != nil && n.Rack == f.req.Rack && b.Alive(node)
+		n := view.Nodes[node]
+		return n != nil && n.Rack == f.req.Rack && b.Alive(node) && (node == b.NodeID() || n.Kafka[f.conn.listener] != "")
 	}
 	if inRack(b.NodeID()) {
 		return 0
 	}
-	inSync := b.Driver().Leader(id).InSync
-	if i := slices.IndexFunc(inSync, inRack); i >= 0 {
-		return inSync[i]
+	var near []shard.NodeID
+	for _, node := range readableReplicas(view, b.Driver().Leader(id)) {
+		if inRack(node) {
+			near = append(near, node)
+		}
 	}
-	return 0
+	if len(near) == 0 {
+		return 0
+	}
+	return near[int(id)%len(near)] // A rack's replicas share the partitions.
 }

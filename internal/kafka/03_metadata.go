@@ -117,13 +117,14 @@ func describeTopic(c *call, t *meta.Topic, endpoints []endpoint) kmsg.MetadataRe
 	view := c.broker.View()
 	for i, id := range t.Partitions {
 		led := c.broker.Driver().Leader(id)
+		readable := readableReplicas(view, led)
 		p := &out.Partitions[i]
-		p.Partition, p.Leader, p.LeaderEpoch, p.ISR = int32(i), int32(led.Node), int32(led.Term), convertIDs[int32](led.InSync)
+		p.Partition, p.Leader, p.LeaderEpoch, p.ISR = int32(i), int32(led.Node), int32(led.Term), convertIDs[int32](readable)
 		if _, reachable := findEndpoint(endpoints, led.Node); !reachable {
 			p.Leader, p.ErrorCode = -1, fault.NoLeader.Kafka()
 		}
 		if placement := view.Shards[id]; placement != nil {
-			p.Replicas = convertIDs[int32](merged(placement.Target, placement.Replicas, led.InSync))
+			p.Replicas = convertIDs[int32](merged(placement.Target, placement.Replicas, readable))
 		}
 		for _, node := range p.Replicas {
 			if _, reachable := findEndpoint(endpoints, shard.NodeID(node)); !reachable {
@@ -132,6 +133,18 @@ func describeTopic(c *call, t *meta.Topic, endpoints []endpoint) kmsg.MetadataRe
 		}
 	}
 	return out
+}
+
+// readableReplicas returns the replicas that keep up, and that a client may be sent to. Java's
+// goes only to a node that Metadata lists, so a read-only node with a rack counts as one.
+func readableReplicas(view *meta.View, led shard.Leadership) []shard.NodeID {
+	readable := slices.Clip(led.InSync)
+	for _, id := range led.Following {
+		if n := view.Nodes[id]; n != nil && n.ReadOnly && n.Rack != "" {
+			readable = append(readable, id)
+		}
+	}
+	return readable
 }
 
 // merged returns each node of the lists once, in the order first met.

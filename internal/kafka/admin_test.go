@@ -132,3 +132,28 @@ func TestSettingsChangeLive(t *testing.T) {
 	expectCode(t, "replace", replaced.Resources[0].ErrorCode, nil)
 	expectCode(t, "the write after it", c.produce("a", 0, batchOf(strings.Repeat("x", 100))).ErrorCode, nil)
 }
+
+func TestMovesAndElectionsOnOneNode(t *testing.T) {
+	s := startServer(t)
+	s.topic("a", 4)
+	c := s.dial()
+	moved := ask(c, &kmsg.AlterPartitionAssignmentsRequest{Version: 1, Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
+		Topic: "a", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{
+			{Partition: 0, Replicas: []int32{1}}, {Partition: 1, Replicas: []int32{9}}, {Partition: 2}, {Partition: 3, Replicas: []int32{}},
+			{Partition: 0, Replicas: []int32{1, 2}}, {Partition: 4, Replicas: []int32{1}},
+		},
+	}}}).Topics[0].Partitions
+	for i, want := range []error{
+		nil, kerr.InvalidReplicaAssignment, kerr.NoReassignmentInProgress, kerr.InvalidReplicaAssignment, kerr.InvalidReplicationFactor, kerr.UnknownTopicOrPartition,
+	} {
+		expectCode(t, fmt.Sprint("move ", i), moved[i].ErrorCode, want)
+	}
+	expect(t, "moves under way", len(ask(c, &kmsg.ListPartitionReassignmentsRequest{}).Topics), 0)
+
+	for _, kind := range []int8{electPreferred, electUnclean} {
+		elected := ask(c, &kmsg.ElectLeadersRequest{Version: 2, ElectionType: kind, Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "a", Partitions: []int32{0, 4}}}})
+		expectCode(t, "the only replica", elected.Topics[0].Partitions[0].ErrorCode, kerr.ElectionNotNeeded)
+		expectCode(t, "no such partition", elected.Topics[0].Partitions[1].ErrorCode, kerr.UnknownTopicOrPartition)
+	}
+	expect(t, "elections of all", len(ask(c, &kmsg.ElectLeadersRequest{}).Topics[0].Partitions), 0)
+}

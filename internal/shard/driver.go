@@ -89,4 +89,6 @@ type Leadership struct {
 	Node   NodeID // zero while there is no leader
 	Term   uint64
 	InSync []NodeID
+	// Following is the replicas that keep up and do not vote.
+	Following []NodeID
 }
