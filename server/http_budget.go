@@ -1,10 +1,6 @@
 package server
 
-import (
-	"context"
-	"sync"
-	"time"
-)
+import "sync"
 
 // smallBodyBytes is the size up to which a request may use the quarter of the budget that large ones cannot.
 const smallBodyBytes = 256 << 10
@@ -34,25 +30,8 @@ type share struct {
 	bytes  int64
 }
 
-// grow adds n bytes to the share, and returns how long that took.
-func (s *share) grow(ctx context.Context, n int64) (waited time.Duration, err error) {
-	for {
-		freed := s.tryGrow(n)
-		if freed == nil {
-			return waited, nil
-		}
-		began := time.Now()
-		select {
-		case <-freed:
-			waited += time.Since(began)
-		case <-ctx.Done():
-			return waited, context.Cause(ctx)
-		}
-	}
-}
-
-// tryGrow returns nil if it succeeds, and otherwise a channel that says when to try again.
-func (s *share) tryGrow(n int64) <-chan struct{} {
+// grow adds n bytes to the share and returns nil, or else returns a channel that says when to try again.
+func (s *share) grow(n int64) <-chan struct{} {
 	b := s.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -9,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/settings"
 )
 
@@ -127,20 +127,29 @@ type meteredBody struct {
 	request  *http.Request
 	control  *http.ResponseController
 	weight   int64
-	deadline time.Time
+	deadline time.Time // zero once the body has ended
 }
 
 func (b *meteredBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	waited, waitErr := b.grow(b.request.Context(), min(int64(n)*b.weight, bodyBytesMax-b.bytes))
-	switch {
-	case waitErr != nil:
-		return 0, fault.New(fault.Busy, "the server has no memory for this request now (queued.max.request.bytes); try again")
-	case err == io.EOF:
-		_ = b.control.SetReadDeadline(time.Time{})
-	case err == nil:
-		b.deadline = b.deadline.Add(waited + time.Duration(n)*time.Second/bodyBytesPerSecondMin)
-		_ = b.control.SetReadDeadline(b.deadline)
+	if b.deadline.IsZero() {
+		return 0, io.EOF
 	}
+	n, err := b.ReadCloser.Read(p)
+	counted := min(int64(n)*b.weight, bodyBytesMax-b.bytes)
+	for freed := b.grow(counted); freed != nil; freed = b.grow(counted) {
+		// Waiting for its turn is not the client's fault.
+		left := time.Until(b.deadline)
+		_ = b.control.SetReadDeadline(time.Time{})
+		select {
+		case <-freed:
+			b.deadline = time.Now().Add(left)
+		case <-b.request.Context().Done():
+			return 0, context.Cause(b.request.Context())
+		}
+	}
+	if b.deadline = b.deadline.Add(time.Duration(n) * time.Second / bodyBytesPerSecondMin); err == io.EOF {
+		b.deadline = time.Time{}
+	}
+	_ = b.control.SetReadDeadline(b.deadline)
 	return n, err
 }

@@ -11,7 +11,7 @@ import (
 )
 
 var toolClasses = map[string]string{
-	"broker-api-versions": "BrokerApiVersionsCommand", "cluster": "ClusterTool", "configs": "ConfigCommand",
+	"acls": "AclCommand", "broker-api-versions": "BrokerApiVersionsCommand", "cluster": "ClusterTool", "configs": "ConfigCommand",
 	"console-consumer": "consumer.ConsoleConsumer", "console-producer": "ConsoleProducer",
 	"consumer-groups": "consumer.group.ConsumerGroupCommand", "delete-records": "DeleteRecordsCommand",
 	"dump-log": "DumpLogSegments", "get-offsets": "GetOffsetShell", "leader-election": "LeaderElectionCommand",
