@@ -307,6 +307,23 @@ func TestANodeOfAnotherClusterIsRefused(t *testing.T) {
 	})
 }
 
+func TestASecondNodeWithATakenIDChangesNothing(t *testing.T) {
+	simulate(t, 3, nil, func(r *rig) {
+		r.place(2, three)
+		r.add(1, 2, "a")
+		cfg := r.nodes[3].cfg
+		cfg.FS, cfg.Address, cfg.Listener, cfg.Dial = vfs.NewMem(), "twin", r.net.Listen("twin"), r.net.Dialer("twin")
+		twin, err := cluster.Open(cfg)
+		must(r.t, err)
+		defer twin.Close()
+		twin.SetPeers(map[shard.NodeID]string{1: host(1), 2: host(2)})
+		time.Sleep(10 * time.Second)
+		if r.wantEverywhere(2, "a"); r.nodes[1].Stats().SnapshotsSent > 0 {
+			r.t.Fatal("the running node's replica was replaced")
+		}
+	})
+}
+
 func TestNewerRulesWaitForEveryMember(t *testing.T) {
 	rules := map[shard.NodeID]uint16{}
 	simulate(t, 4, func(c *cluster.Config) { c.Rules = rules[c.NodeID] }, func(r *rig) {

@@ -152,6 +152,9 @@ func (d *Driver) admit(h, own hello) *fault.Error {
 		return fault.New(fault.PolicyViolation, "nodes %d and %d belong to two clusters that were founded with the same list of members: wipe the data directory of the stray one", h.From, d.cfg.NodeID)
 	case h.To != d.cfg.NodeID || h.From == d.cfg.NodeID || h.From <= 0:
 		return fault.New(fault.PolicyViolation, "node %d called for node %d and reached node %d: check the peer addresses and the node IDs", h.From, h.To, d.cfg.NodeID)
+	case h.Lane != laneFounding && d.Alive(h.From) && d.PeerDisk(h.From) != h.Disk:
+		// Taking it for the same node after a wipe would delete the running one's replicas.
+		return fault.New(fault.AlreadyExists, "node %d is already running with another data directory: choose another --node-id", h.From)
 	}
 	return nil
 }
