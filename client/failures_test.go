@@ -28,6 +28,8 @@ type relay struct {
 	lose atomic.Int32
 	// cutAfter, if not zero, breaks each answer after so many bytes.
 	cutAfter atomic.Int64
+	// requests counts those that it has been sent.
+	requests atomic.Int64
 	// onLoss runs as an answer is dropped.
 	onLoss atomic.Pointer[func()]
 }
@@ -52,6 +54,7 @@ func startRelay(t *testing.T, srv *server.Server) *relay {
 		},
 	}
 	r.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		r.requests.Add(1)
 		if limit := r.cutAfter.Load(); limit > 0 {
 			w = &cutWriter{w, int(limit)}
 		}

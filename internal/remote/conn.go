@@ -52,6 +52,7 @@ type Conn struct {
 	transport *http.Transport
 	records   oncelogv1connect.RecordServiceClient
 	sessions  chan *oncelogv1.Session // the idle ones
+	leaders   leaders
 	closed    context.Context
 	close     context.CancelFunc
 }
@@ -82,6 +83,7 @@ func New(config Config) (*Conn, error) {
 		}
 		c.servers = append(c.servers, server)
 	}
+	c.leaders.servers = make([]serverState, len(c.servers))
 	c.closed, c.close = context.WithCancel(context.Background())
 	c.records, c.sessions = Stub(c, oncelogv1connect.NewRecordServiceClient), make(chan *oncelogv1.Session, idleSessionsMax)
 	return c, nil
@@ -130,9 +132,18 @@ func Stub[T any](c *Conn, newClient func(connect.HTTPClient, string, ...connect.
 // Do sends a request to the current server, whatever host its URL names. If that
 // server cannot be reached, so that nothing was sent, it tries each of the others.
 func (c *Conn) Do(req *http.Request) (*http.Response, error) {
+	way, _ := req.Context().Value(routeKey{}).(*route)
 	for tried := 1; ; tried++ {
 		turn := c.current.Load()
-		server := c.servers[int(turn%uint32(len(c.servers)))]
+		index := int(turn % uint32(len(c.servers)))
+		chosen := way != nil && way.wanted != anyServer
+		if chosen {
+			index = way.wanted
+		}
+		if way != nil {
+			way.used = index
+		}
+		server := c.servers[index]
 		res, err := c.transport.RoundTrip(c.addressed(req, server))
 		if err == nil {
 			c.reached.Store(true)
@@ -141,12 +152,14 @@ func (c *Conn) Do(req *http.Request) (*http.Response, error) {
 		if req.Context().Err() != nil {
 			return nil, err
 		}
-		c.current.CompareAndSwap(turn, turn+1)
+		if !chosen {
+			c.current.CompareAndSwap(turn, turn+1)
+		}
 		if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" {
 			return nil, fault.New(fault.Closed, "no answer from %s: %v", server, err)
 		}
 		starting := !c.reached.Load() && time.Now().Before(c.config.StartBy)
-		if tried >= len(c.servers) && !starting || req.GetBody == nil {
+		if chosen || tried >= len(c.servers) && !starting || req.GetBody == nil {
 			return nil, fault.New(fault.Closed, "cannot reach oncelog at %s (is `oncelog serve` running there?): %v", server, err)
 		}
 		if tried%len(c.servers) == 0 {

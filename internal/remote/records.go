@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"math/rand/v2"
@@ -50,13 +51,7 @@ func (c *Conn) Append(ctx context.Context, req *oncelogv1.AppendRequest, records
 
 	var res *oncelogv1.AppendResponse
 	err := c.Retry(ctx, func() (err error) {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout+time.Duration(size/slowLinkBytes)*time.Second)
-		defer cancel()
-		turn := c.current.Load()
-		if res, err = c.records.Append(attempt, req); err != nil && attempt.Err() != nil && ctx.Err() == nil {
-			c.current.CompareAndSwap(turn, turn+1)
-			err = fault.New(fault.Timeout, "the server did not answer an append in time")
-		}
+		res, err = c.appendOnce(ctx, req, attemptTimeout+time.Duration(size/slowLinkBytes)*time.Second)
 		if req.Partition == nil {
 			req.ExpectedPartitions = partitions
 		}
@@ -66,6 +61,29 @@ func (c *Conn) Append(ctx context.Context, req *oncelogv1.AppendRequest, records
 		return nil, fault.New(fault.Internal, "the server answered for %d records, not %d", len(res.Offsets), len(records))
 	}
 	return res, err
+}
+
+func (c *Conn) appendOnce(ctx context.Context, req *oncelogv1.AppendRequest, timeout time.Duration) (*oncelogv1.AppendResponse, error) {
+	log := logName{req.Topic, *cmp.Or(req.Partition, new(int32(anyPartition)))}
+	way, turn := &route{wanted: c.leaders.choose(log), used: anyServer}, c.current.Load()
+	attempt, cancel := context.WithTimeout(context.WithValue(ctx, routeKey{}, way), timeout)
+	defer cancel()
+	res, err := c.records.Append(attempt, req)
+	if err == nil {
+		c.leaders.learn(log, way.used, res.Node, res.Leader)
+		return res, nil
+	}
+	if ctx.Err() != nil || way.used == anyServer {
+		return nil, err
+	}
+	if attempt.Err() != nil {
+		c.current.CompareAndSwap(turn, turn+1)
+		err = fault.New(fault.Timeout, "%s did not answer an append in time", c.servers[way.used])
+	}
+	if fault.Retriable(err) {
+		c.leaders.shun(way.used)
+	}
+	return nil, err
 }
 
 // Read yields batches of the records that req selects. When the stream breaks it goes on

@@ -59,7 +59,10 @@ func (s recordService) Append(ctx context.Context, req *oncelogv1.AppendRequest)
 		return nil, err
 	}
 	res := wire.FromResults(results)
-	res.TopicPartitions = int32(len(t.Partitions))
+	res.TopicPartitions, res.Node = int32(len(t.Partitions)), int32(s.b.NodeID())
+	if req.Partition != nil || len(t.Partitions) == 1 {
+		res.Leader = int32(s.b.Driver().Leader(t.Partitions[req.GetPartition()]).Node)
+	}
 	return res, nil
 }
 

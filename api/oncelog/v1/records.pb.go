@@ -344,8 +344,13 @@ type AppendResponse struct {
 	Offsets []int64 `protobuf:"zigzag64,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// How many partitions the topic has.
 	TopicPartitions int32 `protobuf:"varint,3,opt,name=topic_partitions,json=topicPartitions,proto3" json:"topic_partitions,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The node that answered.
+	Node int32 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
+	// The node that leads the partition, if the request or the topic has only one. Sending
+	// there saves a hop.
+	Leader        int32 `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppendResponse) Reset() {
@@ -395,6 +400,20 @@ func (x *AppendResponse) GetOffsets() []int64 {
 func (x *AppendResponse) GetTopicPartitions() int32 {
 	if x != nil {
 		return x.TopicPartitions
+	}
+	return 0
+}
+
+func (x *AppendResponse) GetNode() int32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *AppendResponse) GetLeader() int32 {
+	if x != nil {
+		return x.Leader
 	}
 	return 0
 }
@@ -1091,13 +1110,15 @@ const file_oncelog_v1_records_proto_rawDesc = "" +
 	"\x10_expected_offset\"5\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x03R\bsequence\"u\n" +
+	"\bsequence\x18\x02 \x01(\x03R\bsequence\"\xa1\x01\n" +
 	"\x0eAppendResponse\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\x05R\n" +
 	"partitions\x12\x18\n" +
 	"\aoffsets\x18\x02 \x03(\x12R\aoffsets\x12)\n" +
-	"\x10topic_partitions\x18\x03 \x01(\x05R\x0ftopicPartitions\"\xe8\x03\n" +
+	"\x10topic_partitions\x18\x03 \x01(\x05R\x0ftopicPartitions\x12\x12\n" +
+	"\x04node\x18\x04 \x01(\x05R\x04node\x12\x16\n" +
+	"\x06leader\x18\x05 \x01(\x05R\x06leader\"\xe8\x03\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x12\n" +
