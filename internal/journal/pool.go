@@ -20,7 +20,7 @@ const (
 	firstFileBytes = 256 << 10
 	// A sync that grows a file costs twice one that does not. That matters for frames
 	// below this size, so their files are filled with zeros first.
-	smallFrameBytes = 128 << 10
+	smallFrameBytes = 32 << 10
 	zeroChunkBytes  = 256 << 10
 	// freeFilesKept is how many free files outlive Close.
 	freeFilesKept = 2
