@@ -131,9 +131,9 @@ func TestADecoyLooksLikeAUser(t *testing.T) {
 		t.Fatal(err)
 	}
 	g := gateOf(map[string]*User{"ann": ann})
-	real, decoy := g.Credential("ann", SHA512), g.Credential("bob", SHA512)
+	real, decoy := g.credential("ann", SHA512), g.credential("bob", SHA512)
 	if len(decoy.Salt) != len(real.Salt) || decoy.Iterations != real.Iterations ||
-		!bytes.Equal(decoy.Salt, g.Credential("bob", SHA512).Salt) || bytes.Equal(decoy.Salt, g.Credential("cat", SHA512).Salt) {
+		!bytes.Equal(decoy.Salt, g.credential("bob", SHA512).Salt) || bytes.Equal(decoy.Salt, g.credential("cat", SHA512).Salt) {
 		t.Fatalf("the decoy is %+v", decoy)
 	}
 }

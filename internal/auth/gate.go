@@ -71,9 +71,9 @@ func NewGate(find func(name string) *User, log *slog.Logger) *Gate {
 // Failures returns how many logins have been refused.
 func (g *Gate) Failures() int64 { return g.failures.Load() }
 
-// Credential returns what a SCRAM exchange runs against. For an unknown user it is
+// credential returns what a SCRAM exchange runs against. For an unknown user it is
 // a decoy that no password matches, with a salt that is the same each time.
-func (g *Gate) Credential(name string, m Mechanism) Credential {
+func (g *Gate) credential(name string, m Mechanism) Credential {
 	if u := g.find(name); u != nil {
 		if c, ok := u.Credentials[m]; ok {
 			return c
@@ -131,7 +131,7 @@ func (g *Gate) checkPassword(ctx context.Context, host, name, password string, u
 	if decided, err := g.checkProof(host, name, mac, u); decided {
 		return err
 	}
-	m, want := SHA256, g.Credential(name, SHA256)
+	m, want := SHA256, g.credential(name, SHA256)
 	if u != nil {
 		m, want = u.plain()
 	}

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/xdg-go/scram"
 
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/auth"
@@ -27,12 +26,6 @@ func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest, resp *kmsg.SAS
 	}
 }
 
-// Tokens hold passwords, so no error quotes one.
-var (
-	errToken      = fault.New(fault.Unauthenticated, "the SASL token is malformed")
-	errActingUser = fault.New(fault.Unauthenticated, "the SASL authorization identity must be empty, or the user's own name")
-)
-
 func (c *conn) logInAs(user string) {
 	c.exchange, c.rawToken = nil, nil
 	c.logIn(acl.WithPrincipal(c.ctx, &acl.Principal{User: user, Host: c.clientHost()}))
@@ -42,10 +35,10 @@ func (c *conn) logInAs(user string) {
 func (c *conn) plainExchange(token []byte) ([]byte, error) {
 	fields := strings.Split(string(token), "\x00")
 	if len(fields) != 3 {
-		return nil, errToken
+		return nil, auth.ErrToken
 	}
 	if fields[0] != "" && fields[0] != fields[1] {
-		return nil, errActingUser
+		return nil, auth.ErrActingUser
 	}
 	u, err := c.server.broker.Gate().Password(c.ctx, c.clientHost(), fields[1], fields[2])
 	if err == nil {
@@ -57,29 +50,19 @@ func (c *conn) plainExchange(token []byte) ([]byte, error) {
 // scramExchange returns the function that takes RFC 5802's two tokens in turn.
 func (c *conn) scramExchange(m auth.Mechanism) func([]byte) ([]byte, error) {
 	gate := c.server.broker.Gate()
-	server, _ := scram.HashGeneratorFcn(m.Hash).NewServer(func(name string) (scram.StoredCredentials, error) { // It never fails.
-		found := gate.Credential(name, m)
-		factors := scram.KeyFactors{Salt: string(found.Salt), Iters: found.Iterations}
-		return scram.StoredCredentials{KeyFactors: factors, StoredKey: found.StoredKey, ServerKey: found.ServerKey}, nil
-	})
-	talk, begun := server.NewConversation(), false
-	return func(token []byte) ([]byte, error) {
-		if !begun {
-			begun = true
-			challenge, err := talk.Step(string(token))
-			if err != nil {
-				return nil, errToken
+	var talk *auth.Scram
+	return func(token []byte) (_ []byte, err error) {
+		if talk == nil {
+			if talk, err = gate.BeginScram(m, string(token)); err != nil {
+				return nil, err
 			}
-			if acting := talk.AuthzID(); acting != "" && acting != talk.Username() {
-				return nil, errActingUser
-			}
-			return []byte(challenge), nil
+			return []byte(talk.Challenge), nil
 		}
-		signature, wrong := talk.Step(string(token))
-		if err := gate.Attempt(c.ctx, c.clientHost(), talk.Username(), wrong == nil && talk.Valid()); err != nil {
+		answer, right := talk.Finish(string(token))
+		if err := gate.Attempt(c.ctx, c.clientHost(), talk.User, right); err != nil {
 			return nil, err
 		}
-		c.logInAs(talk.Username())
-		return []byte(signature), nil
+		c.logInAs(talk.User)
+		return []byte(answer), nil
 	}
 }
