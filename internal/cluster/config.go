@@ -39,8 +39,8 @@ type Config struct {
 	// BalanceAfter is how long a preferred leader must have been up before it is
 	// handed its shards. The default is 5 s.
 	BalanceAfter time.Duration
-	// LogBytesMax bounds the applied entries that are kept in memory for lagging replicas,
-	// and apart from those the proposals under way. The default is 64 MiB.
+	// LogBytesMax bounds the applied entries that are kept in memory for lagging replicas.
+	// Proposals wait while a quarter as much is under way. The default is 64 MiB.
 	LogBytesMax int64
 	// CopyBytesPerSecond throttles the snapshots that this node sends. The default is 256 MiB.
 	CopyBytesPerSecond int64

@@ -56,10 +56,12 @@ type Driver struct {
 	receiving map[shard.ID]bool
 
 	batch        *journal.Batch
+	spareBatch   *journal.Batch
 	batchStart   journal.Pos
 	durable      journal.Pos
 	promises     []promise
 	writingSince int64
+	wroteAt      int64
 
 	logBytes, proposedBytes, unappliedBytes int64
 
@@ -215,7 +217,7 @@ func load(cfg Config) (*Driver, error) {
 	d := &Driver{
 		cfg: cfg, throttle: rate.NewLimiter(rate.Limit(cfg.CopyBytesPerSecond), chunkBytes),
 		claims: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
-		batch: new(journal.Batch), writingSince: idle, wakeWriter: make(chan struct{}, 1),
+		batch: new(journal.Batch), spareBatch: new(journal.Batch), writingSince: idle, wakeWriter: make(chan struct{}, 1),
 	}
 	d.replicas.Store(new(replicaSet))
 	if d.disk, err = openDiskFile(cfg.Config); err != nil {

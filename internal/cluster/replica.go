@@ -280,7 +280,7 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 		if r.held.Lagging() {
 			return fault.New(fault.Busy, "the checkpoint of %s is stuck: check the disk of node %d", r.spec, d.cfg.NodeID)
 		}
-		if d.proposedBytes < d.cfg.LogBytesMax && !d.keeper.Full() {
+		if d.proposedBytes < d.cfg.LogBytesMax/4 && !d.keeper.Full() {
 			break
 		}
 		if !stalled {

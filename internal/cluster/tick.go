@@ -62,6 +62,7 @@ func (d *Driver) tick() {
 		}
 	}
 	d.shedLog()
+	d.shrinkBatches()
 }
 
 func (d *Driver) ticksIn(span time.Duration) int64 { return int64(span / d.cfg.Tick) }

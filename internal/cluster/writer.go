@@ -23,17 +23,16 @@ func (d *Driver) appended() journal.Pos { return d.batchStart + journal.Pos(d.ba
 
 // writeJournal is the goroutine that writes and syncs one batch while the next one fills.
 func (d *Driver) writeJournal() {
-	spare := new(journal.Batch)
 	for range d.wakeWriter {
 		d.mu.Lock()
 		for d.batch.Len() > 0 && d.journal.Err() == nil {
 			batch, end := d.batch, d.appended()
-			d.batch, d.batchStart, d.writingSince = spare, end, d.ticks
+			d.batch, d.batchStart, d.writingSince = d.spareBatch, end, d.ticks
 			if d.write(batch) {
 				d.keepPromises(end)
 			}
-			batch.Reset(2 * d.cfg.GroupBytesMax)
-			spare, d.writingSince = batch, idle
+			batch.Reset(int(d.cfg.LogBytesMax))
+			d.spareBatch, d.writingSince, d.wroteAt = batch, idle, d.ticks
 			d.progress.signal()
 			d.settle()
 		}
@@ -64,6 +63,14 @@ func (d *Driver) write(batch *journal.Batch) bool {
 		d.unlock()
 		time.Sleep(d.cfg.Tick)
 		d.mu.Lock()
+	}
+}
+
+// shrinkBatches gives back the memory of a burst that has ended.
+func (d *Driver) shrinkBatches() {
+	if d.ticks-d.wroteAt == electionTicks && d.writingSince == idle && d.batch.Len() == 0 {
+		d.batch.Reset(appendBytesMax)
+		d.spareBatch.Reset(appendBytesMax)
 	}
 }
 

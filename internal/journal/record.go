@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"math/bits"
 
 	"github.com/oncelog/oncelog/internal/vfs"
 )
@@ -98,11 +99,11 @@ func (b *Batch) Add(r Record, more ...[]byte) {
 	b.buf = AppendRecord(b.buf, r, more...)
 }
 
-// reserve keeps the capacity a whole number of blocks, so padding always fits.
+// reserve keeps the capacity a power of two and at least a block, so padding always fits.
 func (b *Batch) reserve(n int) {
 	used := max(len(b.buf), frameHeaderBytes)
 	if used+n > cap(b.buf) {
-		grown := vfs.AlignedBuffer(roundUp(max(used+n, 2*cap(b.buf))))
+		grown := vfs.AlignedBuffer(max(1<<bits.Len(uint(used+n-1)), vfs.BlockBytes))
 		copy(grown, b.buf)
 		b.buf = grown
 	}
