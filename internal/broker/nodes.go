@@ -31,6 +31,22 @@ func (b *Broker) LiveNodes() []*meta.Node {
 	return nodes
 }
 
+// NodesForClients is LiveNodes, unless this node hears from no majority. It may then be the
+// one that is cut off, and a client told of it alone would never ask another node again.
+func (b *Broker) NodesForClients() []*meta.Node {
+	live := b.LiveNodes()
+	v := b.View()
+	if v.Nodes[b.NodeID()] != nil && (2*len(live) <= len(v.Nodes) || !b.hasMetaLeader()) {
+		return v.SortedNodes()
+	}
+	return live
+}
+
+func (b *Broker) hasMetaLeader() bool {
+	leader := b.Driver().Leader(shard.MetaID).Node
+	return leader != 0 && b.Alive(leader)
+}
+
 // Alive reports whether a node has been heard from lately.
 func (b *Broker) Alive(id shard.NodeID) bool {
 	return id == b.NodeID() || b.Clustered() && b.cfg.Cluster.Alive(id)

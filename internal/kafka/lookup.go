@@ -77,11 +77,11 @@ type endpoint struct {
 	rack *string
 }
 
-// endpoints lists the live nodes that the connection's listener has an address for.
+// endpoints lists the nodes worth trying that the connection's listener has an address for.
 func (c *conn) endpoints() []endpoint {
 	b := c.server.broker
 	var all []endpoint
-	for _, n := range b.LiveNodes() {
+	for _, n := range b.NodesForClients() {
 		address := b.KafkaAddress(n, c.listener)
 		if address == "" && n.ID == b.NodeID() {
 			address = addressOf(c.nc.LocalAddr()).String()

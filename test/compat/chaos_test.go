@@ -43,7 +43,7 @@ func TestChaos(t *testing.T) {
 	}
 	if len(b.nodes) > 1 {
 		faults = append(faults,
-			fault{"isolation", func(v int) { x, y := others(v); wires.cut(link{v, x}, link{v, y}, link{x, v}, link{y, v}) }, true},
+			fault{"isolation", wires.isolate, true},
 			fault{"deafness", func(v int) { x, y := others(v); wires.cut(link{x, v}, link{y, v}) }, false},
 			fault{"muteness", func(v int) { x, y := others(v); wires.cut(link{v, x}, link{v, y}) }, false},
 			fault{"one link cut", func(v int) { x, _ := others(v); wires.cut(link{v, x}, link{x, v}) }, false},

@@ -3,10 +3,13 @@ package compat
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 func privateCluster(t *testing.T) *broker {
@@ -72,6 +75,32 @@ func TestPlacementTools(t *testing.T) {
 	k.tool("reassign-partitions", "--topics-to-move-json-file %s --broker-list 1,2,3 --generate", topics).prints("Proposed partition reassignment")
 	plan := k.file(`{"version": 1, "partitions": [{"topic": %q, "partition": 0, "replicas": [9]}]}`, topic)
 	k.tool("reassign-partitions", "--reassignment-json-file %s --execute", plan).complains("broker id 9")
+}
+
+// A node that is cut off refuses writes with an error that clients retry, and
+// still names the other nodes, or its clients would never find them again.
+func TestCutOffNodeLetsClientsGo(t *testing.T) {
+	oncelogOnly(t)
+	t.Parallel()
+	var wires network
+	b := private(t, "cluster", wires.intercept(t))
+	topic := b.topic(1)
+	var victim int
+	b.awaitPartition(topic, func(p kadm.PartitionDetail) bool { victim = int(p.Leader - 1); return len(p.ISR) == 3 })
+	s := dial(&broker{t: t, nodes: b.nodes[victim:]}, nil)
+	wires.isolate(victim)
+
+	refusal := call(s, produceRequest(topic, 0, newBatch("a").bytes())).Topics[0].Partitions[0].ErrorCode
+	if !kerr.IsRetriable(kerr.ErrorForCode(refusal)) {
+		t.Fatalf("a write without a majority is answered %v", code(refusal))
+	}
+	eventually(t, func() error {
+		return need(strings.Count(b.nodes[victim].LogTail(), "a peer is down") >= 2, "it has not missed its peers")
+	})
+	if named := s.metadata().Brokers; len(named) != 3 {
+		t.Fatalf("it names only %+v", named)
+	}
+	b.write(topic, makeEvents("e", 10), kgo.SeedBrokers(b.nodes[victim].Addr))
 }
 
 // A client that believes in an earlier leader is told so.

@@ -90,6 +90,12 @@ func (w *network) cut(links ...link) {
 	}
 }
 
+func (w *network) isolate(node int) {
+	for other := range w.nodes {
+		w.cut(link{node, other}, link{other, node})
+	}
+}
+
 func (w *network) heal() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -36,10 +36,10 @@ type traffic struct {
 
 func (b *broker) startTraffic(pause time.Duration, workloads ...*workload) *traffic {
 	tr := &traffic{broker: b, workloads: workloads}
-	b.t.Cleanup(tr.wg.Wait) // The test's context, which has ended by then, releases them.
 	for _, w := range workloads {
 		tr.wg.Go(func() {
 			for ctx := b.t.Context(); !tr.stopping.Load() && ctx.Err() == nil; time.Sleep(pause) {
+				// A failed test does not wait for this goroutine, which may be stuck.
 				if err := w.step(int(w.rounds.Load())); err != nil && ctx.Err() == nil {
 					b.t.Errorf("%s: %v", w.name, err)
 					return
@@ -182,6 +182,9 @@ func (b *broker) transactions() *workload {
 					if triedCommit {
 						committed = append(committed, events...)
 					}
+					break
+				}
+				if b.t.Context().Err() != nil {
 					break
 				}
 				if b.t.Logf("transaction %d: %v", round, err); triedCommit {
