@@ -26,10 +26,15 @@ func errorMessage(err error) *string {
 // clients know only the coordinator's own codes as reasons to look again and retry.
 func coordinatorCode(err error) int16 {
 	switch fault.CodeOf(err) {
-	case fault.NotLeader, fault.Closed, fault.UnknownShard, fault.Storage:
-		return fault.NotCoordinator.Kafka()
+	case fault.UnstableOffset, fault.ConcurrentTxn, fault.CoordinatorNotAvailable:
+		return errorCode(err)
 	case fault.NoLeader, fault.Timeout, fault.Busy:
 		return fault.CoordinatorNotAvailable.Kafka()
+	case fault.UnknownShard, fault.Storage:
+		return fault.NotCoordinator.Kafka()
+	}
+	if fault.Retriable(err) {
+		return fault.NotCoordinator.Kafka()
 	}
 	return errorCode(err)
 }
