@@ -22,20 +22,16 @@ const (
 	toHandler shard.ID = math.MaxUint64
 )
 
-// Call has a node's Config.Serve answer a message. It fails with fault.NoLeader if the node is down.
-func (d *Driver) Call(ctx context.Context, node shard.NodeID, op shard.Op, req any) (any, error) {
-	if node == d.cfg.NodeID {
-		return d.serveNode(ctx, node, op, req)
-	}
-	return d.callOnce(ctx, node, toServe, op, req)
-}
-
 // CallNode implements shard.NodeCaller.
 func (d *Driver) CallNode(ctx context.Context, node shard.NodeID, op shard.Op, req any) (any, error) {
 	if node == d.cfg.NodeID {
 		return d.handle(ctx, op, req)
 	}
-	return d.callOnce(ctx, node, toHandler, op, req)
+	reply, err := d.call(ctx, node, toHandler, op, req)
+	if errors.Is(err, fault.NotLeader) {
+		err = fault.New(fault.NoLeader, "%v", err)
+	}
+	return reply, err
 }
 
 // HandleNode implements shard.NodeCaller.
@@ -55,15 +51,7 @@ func (d *Driver) handle(ctx context.Context, op shard.Op, req any) (any, error) 
 	return handler(ctx, op, req)
 }
 
-func (d *Driver) callOnce(ctx context.Context, node shard.NodeID, to shard.ID, op shard.Op, req any) (any, error) {
-	reply, err := d.call(ctx, node, to, op, req)
-	if errors.Is(err, fault.NotLeader) {
-		err = fault.New(fault.NoLeader, "%v", err)
-	}
-	return reply, err
-}
-
-// Ask is Call for a caller that is not a member yet. A nil dial means DialTCP.
+// Ask has a node's Config.Serve answer a caller that need not be a member. A nil dial means DialTCP.
 func Ask(ctx context.Context, dial DialFunc, address string, op shard.Op, req any) (any, error) {
 	frame, err := encodeCall(toServe, op, req)
 	if err != nil {

@@ -288,17 +288,18 @@ func TestANodeOfAnotherClusterIsRefused(t *testing.T) {
 		if c.NodeID == 2 {
 			c.ClusterID = "other"
 		}
-		c.Serve = func(_ context.Context, from shard.NodeID, _ shard.Code, req any) (any, error) {
-			return &shardtest.Added{Position: int(from) + len(*req.(*string))}, nil
+		c.Serve = func(_ context.Context, _ shard.NodeID, _ shard.Code, req any) (any, error) {
+			return &shardtest.Added{Position: len(*req.(*string))}, nil
 		}
 	}
 	simulate(t, 3, tune, func(r *rig) {
 		if time.Sleep(time.Second); r.nodes[1].Alive(2) || !r.nodes[1].Alive(3) {
 			r.t.Fatal("node 1 must know node 3, and not node 2")
 		}
-		_, err := r.nodes[1].Call(ctx, 2, shardtest.Add, new("x"))
+		_, err := r.nodes[1].CallNode(ctx, 2, shardtest.Add, new("x"))
 		wantErr(r.t, err, fault.NoLeader)
-		called, err := r.nodes[3].Call(ctx, 1, shardtest.Add, new("x"))
+		r.nodes[1].HandleNode(func(context.Context, shard.Op, any) (any, error) { return &shardtest.Added{Position: 4}, nil })
+		called, err := r.nodes[3].CallNode(ctx, 1, shardtest.Add, new("x"))
 		must(r.t, err)
 		asked, err := cluster.Ask(ctx, r.net.Dialer("stranger"), host(1), shardtest.Add, new("x"))
 		if must(r.t, err); called.(*shardtest.Added).Position != 4 || asked.(*shardtest.Added).Position != 1 {

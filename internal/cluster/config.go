@@ -29,7 +29,7 @@ type Config struct {
 	Founders map[shard.NodeID]string
 	Meta     shard.Spec
 
-	// Serve answers Call and Ask. from is zero for Ask, whose caller is not a member yet.
+	// Serve answers Ask. from is zero, since its caller need not be a member.
 	Serve func(ctx context.Context, from shard.NodeID, op shard.Code, req any) (reply any, err error)
 
 	// Tick is the time between heartbeats. A peer is down after 10 silent ticks. The default is 100 ms.
@@ -57,7 +57,7 @@ func DialTCP(ctx context.Context, address string) (net.Conn, error) {
 }
 
 func (c Config) withDefaults() (_ Config, err error) {
-	if c.Config, err = c.Config.WithDefaults(); err != nil {
+	if c.Config, err = c.WithDefaults(); err != nil {
 		return c, err
 	}
 	if c.SyncNever {

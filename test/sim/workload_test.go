@@ -134,8 +134,8 @@ func (h *history) saw(p broker.Partition, offset int64, value []byte) {
 }
 
 func (c call) locked(do func()) {
-	c.history.mu.Lock()
-	defer c.history.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	do()
 }
 
