@@ -49,6 +49,10 @@ func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 	t.row()
 	t.row("TOPIC", "PARTITIONS", "IN SYNC", "OFFSETS", "DISK", "IDS", "ID DISK")
 	for _, topic := range s.Topics {
+		if topic.Unavailable > 0 {
+			t.row(topic.Name, topic.Partitions, topic.Partitions-topic.UnderReplicated, "?", "?", "?", "?")
+			continue
+		}
 		t.row(topic.Name, topic.Partitions, topic.Partitions-topic.UnderReplicated, topic.Offsets,
 			settings.FormatSize(topic.Bytes), topic.Ids, settings.FormatSize(topic.IdBytes))
 	}
@@ -64,10 +68,14 @@ func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 		age := time.Since(oldest.Began.AsTime()).Round(time.Second)
 		transactions = []string{fmt.Sprintf("%d; the oldest is %q, begun %s ago", s.OpenTransactions, oldest.Id, age)}
 	}
+	nothing := "none"
+	if len(s.Problems) > 0 {
+		nothing = "none found" // What did not answer may have some.
+	}
 	t.row()
-	printList(t, "Open transactions", transactions)
-	printList(t, "Blocking cleaning", s.Blockers)
-	printList(t, "Problems", s.Problems)
+	printList(t, "Open transactions", transactions, nothing)
+	printList(t, "Blocking cleaning", s.Blockers, nothing)
+	printList(t, "Problems", s.Problems, nothing)
 }
 
 func formatDisk(d *oncelogv1.DiskSummary) string {
@@ -78,9 +86,9 @@ func formatDisk(d *oncelogv1.DiskSummary) string {
 	return text
 }
 
-func printList(t *table, title string, items []string) {
+func printList(t *table, title string, items []string, nothing string) {
 	if len(items) == 0 {
-		t.row(title, "none")
+		t.row(title, nothing)
 	}
 	for _, item := range items {
 		t.row(title, item)
