@@ -3,11 +3,14 @@ package client_test
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/client"
 	"github.com/oncelog/oncelog/oncelogtest"
 )
 
@@ -45,4 +48,31 @@ func TestIDSetsActAlikeNearAndFar(t *testing.T) {
 			failWith(t, oncelog.ErrIDSetNotFound, errorOf(set.Check(ctx, "", "a")))
 		})
 	}
+}
+
+// BenchmarkLockThenCommit is for profiles: client and server share the process. bench/ has the figures.
+func BenchmarkLockThenCommit(b *testing.B) {
+	c, err := client.Dial(oncelogtest.Start(b).URL())
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer c.Close()
+	set, err := c.IDSet(b.Context(), "s")
+	if err != nil {
+		b.Fatal(err)
+	}
+	var batches atomic.Int64
+	b.SetParallelism(2)
+	b.RunParallel(func(pb *testing.PB) {
+		for ids := make([]string, 1000); pb.Next(); {
+			owner := fmt.Sprintf("%028d", batches.Add(1))
+			for i := range ids {
+				ids[i] = owner + strconv.Itoa(i)
+			}
+			_, lockErr := set.Lock(b.Context(), owner, ids...)
+			if _, err := set.Commit(b.Context(), owner, ids...); err != nil || lockErr != nil {
+				b.Error(lockErr, err)
+			}
+		}
+	})
 }

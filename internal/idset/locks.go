@@ -9,9 +9,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// lockBytes is about what a lock takes in memory.
-const lockBytes = 64
-
 // grant is the locks that one call took or renewed. They share an owner and a deadline,
 // so timeouts cost a step for each call, not for each ID.
 type grant struct {
@@ -64,17 +61,16 @@ func (q *queue) due(t shard.Time) bool { return len(q.grants) > 0 && q.grants[0]
 
 // lockTable holds the live locks, and those that have timed out but are still remembered.
 type lockTable struct {
-	byID         map[idstore.Fingerprint]*grant
+	byID         index
 	live, lapsed queue
 	thinned      []*grant // lost a lock since the last tidy
-	peak         int      // the most that byID has held
 }
 
 // find returns the grant that holds ID i of p, if any, and the fingerprint it is held by.
 func (t *lockTable) find(p idstore.Prints, i int) (*grant, idstore.Fingerprint) {
 	for age := range p.Width {
 		f := p.At(i, age)
-		if g := t.byID[f]; g != nil {
+		if g := t.byID.get(f); g != nil {
 			return g, f
 		}
 	}
@@ -83,21 +79,19 @@ func (t *lockTable) find(p idstore.Prints, i int) (*grant, idstore.Fingerprint) 
 
 // open adds an empty grant for take to fill.
 func (t *lockTable) open(g *grant) {
-	if t.byID == nil {
-		t.byID = map[idstore.Fingerprint]*grant{}
-	}
 	heap.Push(&t.live, g)
 	t.thinned = append(t.thinned, g)
 }
 
 func (t *lockTable) take(g *grant, f idstore.Fingerprint) {
-	t.byID[f], g.IDs = g, f.Append(g.IDs)
+	t.byID.add(f, g)
+	g.IDs = f.Append(g.IDs)
 	g.held++
 	g.queue.locks++
 }
 
 func (t *lockTable) release(g *grant, f idstore.Fingerprint) {
-	delete(t.byID, f)
+	t.byID.remove(f)
 	g.held--
 	g.queue.locks--
 	if n := len(t.thinned); n == 0 || t.thinned[n-1] != g {
@@ -116,17 +110,14 @@ func (t *lockTable) tidy() {
 	}
 	clear(t.thinned)
 	t.thinned = t.thinned[:0]
-	// A map never shrinks, so one that a burst has swollen is let go.
-	if t.peak = max(t.peak, len(t.byID)); len(t.byID) == 0 && t.peak > 2*IDsMax {
-		t.byID, t.peak = nil, 0
-	}
+	t.byID.shrink()
 }
 
 // heldBy returns the part of g.IDs that g still holds, as a new slice.
 func (t *lockTable) heldBy(g *grant) []byte {
 	held := make([]byte, 0, g.held*idstore.FingerprintBytes)
 	for id := range slices.Chunk(g.IDs, idstore.FingerprintBytes) {
-		if t.byID[idstore.ReadFingerprint(id)] == g {
+		if t.byID.get(idstore.ReadFingerprint(id)) == g {
 			held = append(held, id...)
 		}
 	}
@@ -143,10 +134,14 @@ func (t *lockTable) expire(now shard.Time) {
 	}
 }
 
+func (t *lockTable) bytes() int64 {
+	return int64(len(t.byID.slots))*indexSlotBytes + int64(t.byID.locks)*idstore.FingerprintBytes
+}
+
 func (t *lockTable) forgetOldestLapsed() {
 	g := heap.Pop(&t.lapsed).(*grant)
 	for id := range slices.Chunk(t.heldBy(g), idstore.FingerprintBytes) {
-		delete(t.byID, idstore.ReadFingerprint(id))
+		t.byID.remove(idstore.ReadFingerprint(id))
 	}
 }
 

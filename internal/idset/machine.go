@@ -70,7 +70,7 @@ func (m *Machine) restoreGrant(g *grant) (ok bool) {
 	g.IDs = make([]byte, 0, len(ids))
 	m.locks.open(g)
 	for id := range slices.Chunk(ids, idstore.FingerprintBytes) {
-		if len(id) < idstore.FingerprintBytes || m.locks.byID[idstore.ReadFingerprint(id)] != nil {
+		if len(id) < idstore.FingerprintBytes || m.locks.byID.get(idstore.ReadFingerprint(id)) != nil {
 			return false
 		}
 		m.locks.take(g, idstore.ReadFingerprint(id))
@@ -85,6 +85,9 @@ func (m *Machine) Checkpoint() (*shard.Checkpoint, error) {
 	store, err := m.store.Checkpoint()
 	if err != nil {
 		return nil, err
+	}
+	if m.locks.byID.locks == 0 {
+		m.locks.byID = index{} // A quiet shard holds no table.
 	}
 	st := state{Now: m.now, Settings: m.settings, Counts: m.counts, Grants: m.locks.snapshot()}
 	return &shard.Checkpoint{Files: store.Files, Done: store.Done, Sync: func() (_ []byte, err error) {
@@ -133,7 +136,7 @@ func (m *Machine) Stats(now shard.Time) Stats {
 	defer m.mu.Unlock()
 	now = max(now, m.now)
 	stats := Stats{Store: m.store.Stats(), Counts: m.counts}
-	stats.Store.MemoryBytes += int64(len(m.locks.byID)) * lockBytes
+	stats.Store.MemoryBytes += m.locks.bytes()
 	if stats.Store.Oldest != 0 {
 		stats.OldestAge = min(max(time.Duration(now-stats.Store.Oldest), 0), m.settings.Window)
 	}

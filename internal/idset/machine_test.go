@@ -110,7 +110,7 @@ func TestLocksAreNeverEvicted(t *testing.T) {
 		s.Clock.Advance(testTimeout)
 		s.want("[2 2]", Lock, "me", numbered(2*i, 2*i+2)...)
 	}
-	if held := len(shardtest.Machine[*Machine](s.Harness, firstShard).locks.byID); held > 4 || s.stats().Counts.Refused != 3 {
+	if held := shardtest.Machine[*Machine](s.Harness, firstShard).locks.byID.locks; held > 4 || s.stats().Counts.Refused != 3 {
 		t.Fatalf("%d locks are remembered, and the stats are %+v", held, s.stats())
 	}
 }

@@ -138,6 +138,9 @@ func (s *Store) AddUnseen(p Prints, verdicts []Verdict, now shard.Time) error {
 	defer s.mu.Unlock()
 	at, added := stampOf(now), false
 	for i, v := range verdicts {
+		if i%probesMax == 0 && s.active != nil {
+			s.active.touch(p, i, min(i+probesMax, len(verdicts)))
+		}
 		if v != Unseen {
 			continue
 		}

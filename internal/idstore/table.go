@@ -33,8 +33,9 @@ func (c *contents) cover(first, last stamp) {
 // home slot is given by its top bits, and it lies at or after its home, in order.
 type table struct {
 	contents
-	homes int
-	slots []slot
+	homes   int
+	slots   []slot
+	touched stamp // keeps the compiler from dropping touch
 }
 
 func newTable(homes int) *table {
@@ -58,6 +59,16 @@ func (t *table) seek(f Fingerprint) int {
 		i++
 	}
 	return i
+}
+
+// touch brings the homes of IDs [from, to) into the cache, as filter.touch does.
+func (t *table) touch(p Prints, from, to int) {
+	var touched stamp
+	for i := from; i < to; i++ {
+		home := scale(p.At(i, 0).Hi, t.homes)
+		touched += t.slots[home].at + t.slots[home+2].at
+	}
+	t.touched = touched
 }
 
 func (t *table) get(f Fingerprint) stamp {

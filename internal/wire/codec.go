@@ -10,8 +10,8 @@ import (
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 )
 
-// Codec is Connect's protobuf codec, with a faster way to decode the two messages that carry
-// records in bulk. It gives the same messages, but their records share one copy of the input
+// Codec is Connect's protobuf codec, with a faster way to decode the messages that carry
+// records or IDs in bulk. It gives the same messages, but their records share one copy of the input
 // where the generic decoder makes four or five allocations for each.
 type Codec struct{}
 
@@ -32,6 +32,10 @@ func (Codec) Unmarshal(data []byte, m any) error {
 	switch m := m.(type) {
 	case *oncelogv1.AppendRequest:
 		return unmarshalWithRecords(data, m, appendRecordsField, &m.Records)
+	case *oncelogv1.LockIDsRequest:
+		return unmarshalWithIDs(data, m, &m.Ids)
+	case *oncelogv1.CommitIDsRequest:
+		return unmarshalWithIDs(data, m, &m.Ids)
 	case *oncelogv1.ReadResponse:
 		return unmarshalWithRecords(data, m, readRecordsField, &m.Records)
 	}
