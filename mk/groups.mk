@@ -1,3 +1,14 @@
 .PHONY: test-cursors-long
 test-cursors-long: ## Race cursors against trims and power cuts, with many seeds
 	ONCELOG_CURSOR_SEEDS=300 go test -timeout 30m -run TestTrimsNeverTakeUnacknowledgedRecords ./internal/broker
+
+.PHONY: console-test console-shots console-types
+console-test: ## Drive the web console in headless Chromium
+	cd test/compat && go test -count=1 -run TestConsole .
+
+console-shots: ## Photograph every page of the console into dist/console, and renew docs/console.png
+	CONSOLE_SHOTS=$(CURDIR)/dist/console $(MAKE) console-test
+	cp dist/console/readme.png docs/console.png
+
+console-types: ## Check the console's JSDoc types; needs Node.js
+	npx --yes --package typescript@5.9 tsc -p internal/console/jsconfig.json

@@ -9,7 +9,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/oncelog-compat
 
 install_packages() {
   local missing=() need sudo=''
-  for need in kcat:kcat javac:default-jdk-headless mvn:maven node:nodejs npm:npm python3:python3; do
+  for need in chromium:chromium kcat:kcat javac:default-jdk-headless mvn:maven node:nodejs npm:npm python3:python3; do
     command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
   done
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

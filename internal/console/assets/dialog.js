@@ -15,7 +15,6 @@ import { button, problem, valuesOf } from "./ui.js";
 export function ask({ title, action, danger }, content, submit) {
   const status = h("div", {});
   const go = h("button", { class: danger ? "danger solid" : "primary" }, action);
-  // Cancel comes first, so in a form with no fields Enter does no harm.
   const cancel = button("Cancel", () => dialog.close());
   const form = h("form", { onsubmit: send }, h("h2", {}, title), ...content, status, h("footer", {}, cancel, go));
   /** @type {HTMLDialogElement} */
@@ -35,6 +34,7 @@ export function ask({ title, action, danger }, content, submit) {
   }
   document.body.append(dialog);
   dialog.showModal();
+  if (!form.querySelector("input, textarea, select")) cancel.focus(); // So that a second Enter does no harm.
 }
 
 /**

@@ -31,8 +31,9 @@ export function size(bytes) {
 /** @param {Int} ms @returns {string} */
 export function duration(ms) {
   const n = num(ms);
-  if (n >= 2 * 86_400_000) return `${Math.round(n / 86_400_000)} days`;
-  if (n >= 2 * 3_600_000) return `${Math.round(n / 3_600_000)} hours`;
+  const [hour, day] = [3_600_000, 86_400_000];
+  if (n === day || n >= 2 * day) return plural(Math.round(n / day), "day");
+  if (n === hour || n >= 2 * hour) return plural(Math.round(n / hour), "hour");
   if (n >= 2 * 60_000) return `${Math.round(n / 60_000)} min`;
   return n >= 1000 ? `${Math.round(n / 1000)} s` : `${n} ms`;
 }

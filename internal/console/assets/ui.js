@@ -73,7 +73,7 @@ export function table(columns, rows) {
   return h("div", { class: "scroll", tabindex: 0 },
     h("table", {},
       h("thead", {}, h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)))),
-      h("tbody", {}, rows.slice(0, rowsMax).map((row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))))))),
+      h("tbody", {}, rows.slice(0, rowsMax).map((row) => h("tr", {}, columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": title }, cell(row))))))),
     rows.length > rowsMax && h("p", { class: "note" }, `The first ${rowsMax} of ${count(rows.length)} are shown.`));
 }
 

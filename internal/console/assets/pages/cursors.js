@@ -16,14 +16,29 @@ import { badge, button, card, empty, facts, field, heading, href, input, link, l
 /** @param {Page} page @param {string} [topic] @returns {Promise<Cursor[]>} */
 export const listCursors = async (page, topic) => (await rpc("CursorService/ListCursors", { topic }, page.signal)).cursors ?? [];
 
-/** @param {Position[]} positions @returns {import("../dom.js").Child} */
-export function cursorNotes(positions) {
+/**
+ * @param {Cursor[]} cursors
+ * @returns {Set<Position>} in each partition, the position furthest behind of those that retention waits for
+ */
+export function holders(cursors) {
+  /** @type {Map<string, Position>} */
+  const slowest = new Map();
+  for (const p of cursors.flatMap((c) => c.positions ?? [])) {
+    const key = `${p.topic}/${num(p.partition)}`;
+    const other = slowest.get(key);
+    if (p.holdsData && num(p.lag) > 0 && (!other || num(p.position) < num(other.position))) slowest.set(key, p);
+  }
+  return new Set(slowest.values());
+}
+
+/** @param {Position[]} positions @param {Set<Position>} [holding] @returns {import("../dom.js").Child} */
+export function cursorNotes(positions, holding) {
   const [missed, holes] = [sum(positions, (p) => p.missed), sum(positions, (p) => p.holes)];
   const error = positions.find((p) => p.error)?.error;
   return [
     error && badge(error, "bad"),
     missed > 0 && badge(`missed ${plural(missed, "deleted record")}`, "bad"),
-    positions.some((p) => p.holdsData && num(p.lag) > 0) && badge("holds data back", "warn"),
+    positions.some((p) => holding?.has(p)) ? badge("holds data back", "warn") : positions.some((p) => p.holdsData) && badge("retention waits for it"),
     holes > 0 && badge(plural(holes, "hole")),
     positions.some((p) => p.pending) && badge("in a transaction", "info"),
   ];
@@ -46,7 +61,7 @@ export function cursorsPage(page) {
   const matches = nameFilter(page, "cursors", () => refresh());
   const refresh = live(page, async () => {
     const cursors = await listCursors(page);
-    const shown = cursors.filter((c) => matches(c.name ?? ""));
+    const [shown, holding] = [cursors.filter((c) => matches(c.name ?? "")), holders(cursors)];
     if (cursors.length === 0) {
       return card("", empty("No cursors or groups yet", "Start a Kafka consumer in a group, or read through a cursor:", "oncelog consume TOPIC --cursor NAME"));
     }
@@ -54,7 +69,7 @@ export function cursorsPage(page) {
       ["Name", (c) => link("cursors", c.name ?? "")],
       ["Kind", standing],
       ["Topics", (c) => h("span", { class: "list" }, topicsOf(c).slice(0, 5).map((topic) => link("topics", topic)), topicsOf(c).length > 5 && "…")],
-      ["Notes", (c) => cursorNotes(c.positions ?? [])],
+      ["Notes", (c) => cursorNotes(c.positions ?? [], holding)],
       ["Lag", (c) => count(c.lag), "number"],
     ], shown));
   });

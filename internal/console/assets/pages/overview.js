@@ -3,7 +3,7 @@ import { chart, windowMs } from "../chart.js";
 import { h } from "../dom.js";
 import { count, num, plural, roughly, size, sum } from "../format.js";
 import { button, card, empty, heading, link, live, problem, table } from "../ui.js";
-import { cursorNotes, listCursors } from "./cursors.js";
+import { cursorNotes, holders, listCursors } from "./cursors.js";
 import { createTopic, noTopics } from "./topics.js";
 
 /** @typedef {import("./topics.js").Activity} Activity */
@@ -39,7 +39,8 @@ export function overviewPage(page) {
     const series = (name) => samples.flatMap((s) => (s[name] === undefined ? [] : [[s.at, s[name]]]));
 
     const largest = topics.toSorted((a, b) => num(b.bytes) - num(a.bytes)).slice(0, listedMax);
-    const slowest = cursors.toSorted((a, b) => num(b.lag) - num(a.lag)).slice(0, listedMax).sort((a, b) => (a.name ?? "").localeCompare(b.name ?? ""));
+    const slowest = cursors.toSorted((a, b) => num(b.lag) - num(a.lag)).slice(0, listedMax);
+    const holding = holders(cursors);
     return [
       topics.filter((t) => t.problem).slice(0, 3).map((t) => h("div", { class: "problem" }, link("topics", t.name), ` ${t.problem}`)),
       h("div", { class: "charts" },
@@ -59,7 +60,7 @@ export function overviewPage(page) {
         card("Cursors furthest behind", listed instanceof Error ? problem(listed)
           : cursors.length === 0 ? empty("Nothing is reading yet", "Cursors and Kafka consumer groups appear here.") : table([
             ["Cursor", (c) => link("cursors", c.name ?? "")],
-            ["Notes", (c) => cursorNotes(c.positions ?? [])],
+            ["Notes", (c) => cursorNotes(c.positions ?? [], holding)],
             ["Lag", (c) => count(c.lag), "number"],
           ], slowest))),
     ];

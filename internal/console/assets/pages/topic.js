@@ -1,7 +1,7 @@
 import { recordsPath, request, rpc } from "../api.js";
 import { ask, confirm, notify } from "../dialog.js";
 import { h } from "../dom.js";
-import { count, num, plural } from "../format.js";
+import { count, duration, num, plural, size } from "../format.js";
 import { timeline } from "../timeline.js";
 import { badge, button, card, field, heading, href, input, live, muted, table } from "../ui.js";
 import { listCursors } from "./cursors.js";
@@ -69,6 +69,14 @@ function partitionsTab(page, topic) {
   });
 }
 
+/** @param {Setting} s @returns {import("../dom.js").Child} */
+function settingValue({ name, value }) {
+  if (!value) return muted("empty");
+  if (value === "9223372036854775807") return muted("no limit");
+  const spell = name.endsWith(".ms") ? duration : name.endsWith(".bytes") ? size : undefined;
+  return [h("code", {}, value), spell && Number(value) > 1024 && muted(spell(value))];
+}
+
 /** @param {Page} page @param {string} topic @returns {void} */
 function settingsTab(page, topic) {
   /** @param {Setting} s @returns {import("../dom.js").Child} */
@@ -89,7 +97,7 @@ function settingsTab(page, topic) {
   /** @param {Setting[]} settings @returns {HTMLElement} */
   const list = (settings) => table([
     ["Setting", (s) => [h("code", {}, s.name), s.noEffect && badge("no effect")], "setting"],
-    ["Value", (s) => (s.value ? h("code", {}, s.value) : muted("empty")), "value"],
+    ["Value", settingValue, "value"],
     ["Meaning", meaning, "prose"],
     ["", (s) => [s.own && button("Reset", () => reset(s), "quiet"), button("Change", () => edit(s), "quiet")], "number buttons"],
   ], settings);

@@ -26,7 +26,7 @@ export function transactionsPage(page) {
       ["Transactional ID", (t) => h("span", { class: "name" }, t.id)],
       ["State", (t) => badge(states[t.state] ?? t.state, "info")],
       ["Touches", (t) => [...(t.partitions ?? []), ...(t.offsets ? ["offsets"] : [])].join(", "), "prose"],
-      ["Producer", (t) => [t.producerId ?? 0, muted(` epoch ${t.epoch ?? 0}`)]],
+      ["Producer", (t) => [t.producerId ?? 0, muted(`, epoch ${t.epoch ?? 0}`)]],
       ["Open for", (t) => duration(Math.max(0, Date.now() - Date.parse(t.began ?? ""))), "number"],
       ["Timeout", (t) => duration(t.timeoutMs), "number"],
       ["", (t) => t.state === "Ongoing" && button("Abort", () => abort(t), "quiet"), "number"],
