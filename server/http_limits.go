@@ -105,7 +105,7 @@ func (l *httpLimits) meter(next http.Handler) http.Handler {
 			return
 		}
 		body := &meteredBody{ReadCloser: r.Body, control: http.NewResponseController(w), weight: 1, deadline: time.Now().Add(l.grace)}
-		body.share.budget, body.request = l.bodies, r
+		body.budget, body.request = l.bodies, r
 		for _, header := range []string{"Content-Encoding", "Grpc-Encoding", "Connect-Content-Encoding"} {
 			if encoding := r.Header.Get(header); encoding != "" && encoding != "identity" {
 				body.weight = compressedRatioMax

@@ -1,8 +1,6 @@
 package kafka
 
 import (
-	"strings"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/acl"
@@ -43,7 +41,7 @@ func (f *aclFilter) matches(r acl.Rule) bool {
 		f.ResourceType != kmsg.ACLResourceTypeAny && f.ResourceType != kmsg.ACLResourceType(r.Type),
 		f.Operation != kmsg.ACLOperationAny && f.Operation != kmsg.ACLOperation(r.Op),
 		f.PermissionType != kmsg.ACLPermissionTypeAny && f.PermissionType != permissionOf(r),
-		f.Principal != nil && !(strings.HasPrefix(*f.Principal, userPrefix) && (*f.Principal)[len(userPrefix):] == r.User),
+		f.Principal != nil && *f.Principal != userPrefix+r.User,
 		f.Host != nil && *f.Host != r.Host && acl.CanonicalHost(*f.Host) != r.Host:
 		return false
 	case f.ResourcePatternType == kmsg.ACLResourcePatternTypeMatch:
