@@ -37,7 +37,9 @@ func runRows(ctx context.Context, o options, rows []Row, res *results) error {
 	r := runner{options: o, workDir: workDir, running: map[*Peer]testrig.Cluster{}}
 	var errs []error
 	for i, row := range rows {
+		began := time.Now()
 		result, err := r.runRow(ctx, row)
+		log.Printf("%s took %.0f s", row.Name, time.Since(began).Seconds())
 		if ctx.Err() != nil {
 			return errors.Join(ctx.Err(), r.stopPeers(nil))
 		}
