@@ -22,7 +22,7 @@ const (
 	txnMovesMax       = 100_000  // staged by one transaction
 	groupBytesMax     = 32 << 20 // the subscriptions of a group's members, and likewise their assignments
 	unackedRangesMax  = 16_384   // in one reply
-	slowestMax = 16 // groups that a shard names to a partition unasked
+	slowestMax        = 16       // groups that a shard names to a partition unasked
 	holdsAtOnce       = 64
 )
 

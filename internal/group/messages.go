@@ -249,7 +249,7 @@ type DeleteOffsetsReply struct {
 // PositionsRequest asks for a partition's slowest groups, and for those in Names however fast.
 type PositionsRequest struct {
 	Partition shard.ID `cbor:"1,keyasint"`
-	Names []string `cbor:"2,keyasint,omitempty"`
+	Names     []string `cbor:"2,keyasint,omitempty"`
 }
 
 // PositionsReply lists the lowest offset that each group may still need, the lowest first.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"flag"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -287,6 +288,26 @@ func TestAPartitionLearnsItsSlowestAndItsNamedGroups(t *testing.T) {
 		got := call(r, Positions, PositionsRequest{Partition: orders.Shard, Names: []string{"g63", "absent", "g0"}}).Groups
 		if !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
+		}
+
+		// Each kind of change shows at once in the next answer.
+		rng := rand.New(rand.NewPCG(1, 3))
+		for range 1000 {
+			c, offset := Cursor{Group: "g" + strconv.Itoa(rng.IntN(100)), Partition: orders}, rng.Int64N(200)
+			switch rng.IntN(3) {
+			case 0:
+				call(r, Commit, commitOf(c.Group, outside, orders, offset))
+			case 1:
+				call(r, Ack, AckRequest{Cursor: c, Before: offset})
+			default:
+				_, _ = Delete.Call(t.Context(), r, 0, &Name{c.Group}) // It may be gone already.
+			}
+			want = nil
+			for _, d := range call(r, List, ListRequest{Detail: true}).Groups {
+				want = append(want, GroupOffset{d.Name, d.Positions[0].Offset})
+			}
+			slices.SortFunc(want, slower)
+			r.wantHeld(orders, want[:slowestMax]...)
 		}
 	})
 }

@@ -104,7 +104,7 @@ func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*Position
 	lowest := map[string]int64{}
 	_, err := m.asLeader(func(r *reign) error {
 		readers := m.state.readers[req.Partition]
-		for _, name := range append(slowest(readers), req.Names...) {
+		for _, name := range slices.Concat(m.state.slowestIn(req.Partition), req.Names) {
 			if p := readers[name]; p != nil {
 				lowest[name] = p.At.Offset
 			}
@@ -149,11 +149,14 @@ func slower(a, b GroupOffset) int {
 	return cmp.Compare(a.Group, b.Group)
 }
 
-// slowest names the first few of a partition's groups. Retention asks every
-// second, so this neither sorts nor copies the thousands that may be idle.
-func slowest(readers map[string]*position) []string {
+// slowestIn names the first few of a partition's groups. Retention asks every
+// second, so this looks at none of the thousands that may be idle unless one has moved.
+func (s *state) slowestIn(id shard.ID) []string {
+	if names, ok := s.slowest[id]; ok || len(s.readers[id]) == 0 {
+		return names
+	}
 	var first []GroupOffset
-	for name, p := range readers {
+	for name, p := range s.readers[id] {
 		g := GroupOffset{Group: name, Offset: p.At.Offset}
 		if len(first) < slowestMax || slower(g, first[slowestMax-1]) < 0 {
 			i, _ := slices.BinarySearchFunc(first, g, slower)
@@ -164,5 +167,6 @@ func slowest(readers map[string]*position) []string {
 	for i, g := range first {
 		names[i] = g.Group
 	}
+	s.slowest[id] = names
 	return names
 }

@@ -16,6 +16,9 @@ type state struct {
 	producers map[int64]*producer
 	open      map[int64]*producer // those with a transaction open
 
+	// slowest caches the answer of slowestIn until one of the partition's positions changes.
+	slowest map[shard.ID][]string
+
 	positionCount int
 	holeCount     int
 }
@@ -23,7 +26,7 @@ type state struct {
 func newState() state {
 	return state{
 		groups: map[string]*group{}, readers: map[shard.ID]map[string]*position{},
-		producers: map[int64]*producer{}, open: map[int64]*producer{},
+		producers: map[int64]*producer{}, open: map[int64]*producer{}, slowest: map[shard.ID][]string{},
 	}
 }
 
@@ -144,6 +147,7 @@ func (s *state) insert(name string, p *position) {
 		s.readers[id] = map[string]*position{}
 	}
 	s.readers[id][name] = p
+	delete(s.slowest, id)
 	s.positionCount++
 	s.holeCount += p.acked.count
 }
@@ -161,6 +165,7 @@ func (s *state) forget(name string, id shard.ID) {
 	if delete(s.readers[id], name); len(s.readers[id]) == 0 {
 		delete(s.readers, id)
 	}
+	delete(s.slowest, id)
 	s.positionCount--
 	s.holeCount -= p.acked.count
 }
@@ -181,6 +186,7 @@ func (s *state) set(e *shard.Entry, name string, at Offset, clear bool) *positio
 	}
 	s.holeCount += p.acked.count
 	p.At, p.Reader = at, 0
+	delete(s.slowest, at.Partition.Shard)
 	p.stamp(e)
 	return p
 }
@@ -190,6 +196,7 @@ func (s *state) acknowledge(e *shard.Entry, p *position, ranges []Range) {
 	s.holeCount -= p.acked.count
 	if offset := addRanges(&p.acked, p.At.Offset, ranges); offset != p.At.Offset {
 		p.At = Offset{Partition: p.At.Partition, Offset: offset, LeaderEpoch: -1}
+		delete(s.slowest, p.At.Partition.Shard)
 	}
 	s.holeCount += p.acked.count
 	p.Cursor = true
