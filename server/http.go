@@ -33,7 +33,7 @@ func (s *Server) serveHTTP() {
 	var base context.Context
 	base, s.endRequests = context.WithCancelCause(context.Background())
 	mux := s.routes()
-	s.httpLimits = newHTTPLimits(s.broker.Settings())
+	s.httpLimits = newHTTPLimits(s.broker.Settings(), s.broker.Descriptors().HTTP)
 	s.http = &http.Server{
 		Handler:           s.httpLimits.meter(s.guard(mux, s.metrics.observeHTTP(mux))),
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: streamsMax},

@@ -36,9 +36,9 @@ type httpLimits struct {
 	bodies               *bodyBudget
 }
 
-func newHTTPLimits(s *settings.Broker) *httpLimits {
+func newHTTPLimits(s *settings.Broker, connectionsMax int) *httpLimits {
 	idle := settings.Millis(s.ConnectionsMaxIdleMs)
-	return &httpLimits{connectionsMax: int64(s.MaxConnections), idle: idle, grace: min(bodyGrace, idle), bodies: newBodyBudget(s.QueuedRequestBytes)}
+	return &httpLimits{connectionsMax: int64(connectionsMax), idle: idle, grace: min(bodyGrace, idle), bodies: newBodyBudget(s.QueuedRequestBytes)}
 }
 
 // limitedListener closes connections past the limit at once.

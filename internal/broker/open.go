@@ -47,6 +47,7 @@ func unopened(cfg Config) (*Broker, error) {
 	}
 	b := &Broker{cfg: cfg, log: cfg.Log, meta: meta.NewPublished(), opened: make(chan struct{})}
 	b.life, b.stop = context.WithCancelCause(context.Background())
+	b.cfg.FS = vfs.Patient(cfg.FS, b.shedFiles)
 	b.router, b.gate = patientRouter{b}, b.newGate()
 	return b, nil
 }

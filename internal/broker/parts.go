@@ -32,7 +32,7 @@ type parts struct {
 func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 	s := b.cfg.Settings
 	b.process = partition.Process{Node: b.NodeID(), Run: newToken()}
-	b.segments = segment.NewPool(segment.PoolOptions{OpenFilesMax: s.OpenFilesMax, BufferBytesMax: max(int(s.SegmentBufferBytes), 1), Log: b.log})
+	b.segments = segment.NewPool(segment.PoolOptions{OpenFilesMax: b.Descriptors().Segments, BufferBytesMax: max(int(s.SegmentBufferBytes), 1), Log: b.log})
 	b.closers = append(b.closers, func() error { b.segments.Close(); return nil })
 	b.cleaner = b.newCleaner()
 	b.ids = idstore.NewPool(s.IDMemoryBytes)

@@ -89,6 +89,15 @@ func (p *Pool) evict() {
 	}
 }
 
+// CloseIdle closes the files that are not in use.
+func (p *Pool) CloseIdle() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.idle.next != &p.idle {
+		p.idle.next.close()
+	}
+}
+
 // crowded reports whether so many files are pinned that a reader should not keep another.
 func (p *Pool) crowded() bool {
 	p.mu.Lock()

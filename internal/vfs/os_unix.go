@@ -4,6 +4,7 @@ package vfs
 
 import (
 	"errors"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,15 @@ var ErrNoSpace error = unix.ENOSPC
 
 // IsNoSpace reports whether err comes from a full file system or a spent quota.
 func IsNoSpace(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// OpenFilesMax returns how many descriptors the process may have.
+func OpenFilesMax() int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	return int(min(limit.Cur, math.MaxInt32))
+}
 
 // openFile avoids os.OpenFile, which spends five more system calls on finding
 // out that a regular file cannot be polled.

@@ -15,6 +15,9 @@ func IsNoSpace(err error) bool {
 	return errors.Is(err, windows.ERROR_DISK_FULL) || errors.Is(err, windows.ERROR_HANDLE_DISK_FULL)
 }
 
+// OpenFilesMax returns how many handles the process may have.
+func OpenFilesMax() int { return 1 << 24 }
+
 // openFile shares the file for deletion, which os.OpenFile does not, so that an
 // open file can be renamed and removed as on other systems.
 func openFile(path string, flag int) (*os.File, error) {
