@@ -165,6 +165,7 @@ func (l *Log) Restore(data []byte) error {
 
 // load adopts a state without looking at the files, and returns a view of each segment.
 func (l *Log) load(st state) []view {
+	l.disownRewrites()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reset()

@@ -31,6 +31,9 @@ type Log struct {
 
 	// layout counts the changes after which a read under way must start again.
 	layout atomic.Uint64
+	// rewriteMu is held while a Rewrite changes its files, and while resets rises.
+	rewriteMu sync.Mutex
+	resets    uint64
 	// indexMu is held while a transaction index is written or checked, or a seek index rebuilt.
 	indexMu sync.Mutex
 	// dirDurable is whether dir's own name is. Only Restore and a checkpoint's Sync use it.
@@ -297,6 +300,7 @@ func (l *Log) fail(err error) error {
 
 // Close drops what no checkpoint has covered and closes the files. Spans stay readable until released.
 func (l *Log) Close() error {
+	l.disownRewrites()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reset()

@@ -255,3 +255,22 @@ func TestReadersRunBesideEverything(t *testing.T) {
 	}
 	check(t, h.compareAll())
 }
+
+func TestARewriteThatOutlivesItsLogLeavesTheDirectoryAlone(t *testing.T) {
+	h := newHarness(t, 1, tiny)
+	h.writeMany(3)
+	check(t, h.log.Roll())
+	w, err := h.log.Rewrite(h.log.Segments())
+	check(t, err)
+	check(t, w.Append(h.batches[0]))
+	check(t, h.log.Close())
+
+	steps := h.fs.Steps()
+	if _, err := w.Commit(); err == nil {
+		t.Error("it was committed")
+	}
+	w.Discard()
+	if n := h.fs.Steps() - steps; n > 0 {
+		t.Errorf("it made %d changes to a directory that may be a new topic's", n)
+	}
+}

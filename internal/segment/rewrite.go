@@ -20,12 +20,15 @@ type Rewrite struct {
 	inputs  []Info
 	out     *segment
 	pending []byte
+	resets  uint64 // the log's, when it began
 	done    bool
 }
 
 // Rewrite begins to replace inputs, which are adjacent sealed segments as Segments
 // described them. The new segment must stay under 2 GiB.
 func (l *Log) Rewrite(inputs []Info) (*Rewrite, error) {
+	l.rewriteMu.Lock()
+	defer l.rewriteMu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, err := l.indexOf(inputs); err != nil {
@@ -33,7 +36,25 @@ func (l *Log) Rewrite(inputs []Info) (*Rewrite, error) {
 	}
 	l.generation++
 	out := l.newSegment(newMeta(inputs[0].Base, l.generation, l.pool.opts.MarkInterval))
-	return &Rewrite{log: l, inputs: slices.Clone(inputs), out: out}, nil
+	return &Rewrite{log: l, inputs: slices.Clone(inputs), out: out, resets: l.resets}, nil
+}
+
+// disownRewrites keeps the rewrites under way from touching the directory again, since it
+// is about to be deleted or replaced, and their files' names may then be another's.
+func (l *Log) disownRewrites() {
+	l.rewriteMu.Lock()
+	defer l.rewriteMu.Unlock()
+	l.resets++
+}
+
+// whileOwned calls change, unless the rewrite has been disowned.
+func (w *Rewrite) whileOwned(change func() error) error {
+	w.log.rewriteMu.Lock()
+	defer w.log.rewriteMu.Unlock()
+	if w.resets != w.log.resets {
+		return ErrStale
+	}
+	return change()
 }
 
 // Extend adds the segment that follows the inputs to them.
@@ -74,14 +95,16 @@ func (w *Rewrite) Append(b batch.Batch) error {
 }
 
 // AppendAbort indexes an aborted transaction whose marker has just been appended.
-func (w *Rewrite) AppendAbort(e txnindex.Entry) error { return w.out.appendAbort(e) }
+func (w *Rewrite) AppendAbort(e txnindex.Entry) error {
+	return w.whileOwned(func() error { return w.out.appendAbort(e) })
+}
 
 func (w *Rewrite) flush() error {
 	if len(w.pending) == 0 {
 		return nil
 	}
 	s := w.out
-	if err := s.log.write(s.written.Pos, w.pending); err != nil {
+	if err := w.whileOwned(func() error { return s.log.write(s.written.Pos, w.pending) }); err != nil {
 		return err
 	}
 	w.log.pool.startWriteback(&s.log, s.written.Pos, int64(len(w.pending)))
@@ -101,14 +124,16 @@ func (w *Rewrite) Commit() (saved int64, err error) {
 		with = append(with, w.out)
 	}
 	l := w.log
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i, err := l.indexOf(w.inputs)
-	if err != nil {
-		return 0, err
-	}
-	w.done = true
-	return l.replace(i, i+len(w.inputs), with...), nil
+	err = w.whileOwned(func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		i, err := l.indexOf(w.inputs)
+		if err == nil {
+			w.done, saved = true, l.replace(i, i+len(w.inputs), with...)
+		}
+		return err
+	})
+	return saved, err
 }
 
 // Discard deletes the new segment, unless it has been committed.
@@ -117,11 +142,18 @@ func (w *Rewrite) Discard() {
 		return
 	}
 	w.done = true
-	if w.out.remove() != nil {
-		w.log.mu.Lock()
-		defer w.log.mu.Unlock()
-		w.log.garbage = append(w.log.garbage, w.out)
+	for _, f := range w.out.files() {
+		f.retire()
 	}
+	// What a disowned rewrite wrote goes with the directory, or at the next Restore.
+	_ = w.whileOwned(func() error {
+		if w.out.remove() != nil {
+			w.log.mu.Lock()
+			defer w.log.mu.Unlock()
+			w.log.garbage = append(w.log.garbage, w.out)
+		}
+		return nil
+	})
 }
 
 // Note returns what SetNote was last given, in this process or before the checkpoint.
