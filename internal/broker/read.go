@@ -63,7 +63,7 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 	}
 	req := &partition.ReadRequest{
 		From: s.next, To: to, Wait: wait, Uncommitted: r.sel.Uncommitted, SkipDeleted: s.fromStart,
-		MaxBytes: min(max(readerBytes/len(r.spans), spanBytesMin), spanBytesMax),
+		MaxBytes: min(max(readerBytes/len(r.spans), spanBytesMin), spanBytesMax), FinishBytes: readerBytes / len(r.spans),
 	}
 	var reply *partition.ReadReply
 	var err error

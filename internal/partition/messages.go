@@ -255,6 +255,9 @@ type ReadRequest struct {
 	// SkipDeleted reads on from the log start instead of failing, for a reader that asked
 	// for the earliest record.
 	SkipDeleted bool `cbor:"7,keyasint,omitempty"`
+	// FinishBytes, if larger, replaces MaxBytes for the sake of finishing a batch, which
+	// the next read would otherwise load and inflate again.
+	FinishBytes int `cbor:"8,keyasint,omitempty"`
 }
 
 // ReadReply holds records that the caller owns.

@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/batch"
@@ -126,7 +128,7 @@ func (p *Partition) Read(ctx context.Context, req *ReadRequest) (*ReadReply, err
 // readRecords returns the first of the data records in [from, to), and where the rest begin.
 func (p *Partition) readRecords(c *Config, req *ReadRequest, from, to int64) (records []record.Record, next int64, err error) {
 	room := min(cmp.Or(max(req.MaxBytes, 0), DefaultReadBytes), ReadBytesMax)
-	load := room
+	load, extra := room, max(min(req.FinishBytes, ReadBytesMax)-room, 0)
 	if req.MaxRecords > 0 {
 		load = min(load, min(req.MaxRecords, room)*bytesPerRecordGuess)
 	}
@@ -147,9 +149,20 @@ func (p *Partition) readRecords(c *Config, req *ReadRequest, from, to int64) (re
 		if hidden.Aborted(b) {
 			continue
 		}
+		if room <= 0 {
+			return records, b.BaseOffset(), nil
+		}
 		kept := len(records)
 		if records, err = decoder.Append(records, b); err != nil {
 			return nil, from, err
+		}
+		first := kept
+		// cut ends the reply within this batch.
+		cut := func(next int64) ([]record.Record, int64, error) {
+			if len(records)-first > 2*(kept-first) {
+				return detach(records[:kept], first), next, nil
+			}
+			return records[:kept], next, nil
 		}
 		for i := kept; i < len(records); i++ {
 			r := &records[i]
@@ -157,9 +170,9 @@ func (p *Partition) readRecords(c *Config, req *ReadRequest, from, to int64) (re
 			case r.Offset < from:
 				continue
 			case r.Offset >= to:
-				return records[:kept], to, nil
-			case kept > 0 && (room <= 0 || kept == req.MaxRecords):
-				return records[:kept], r.Offset, nil
+				return cut(to)
+			case kept > 0 && (room+extra <= 0 || kept == req.MaxRecords):
+				return cut(r.Offset)
 			case kept != i:
 				records[kept] = *r
 			}
@@ -169,6 +182,20 @@ func (p *Partition) readRecords(c *Config, req *ReadRequest, from, to int64) (re
 		records = records[:kept]
 	}
 	return records, min(chunk.Next, to), nil
+}
+
+// detach copies records, and the bytes of those from first on, so that a reader of many
+// partitions does not hold a whole batch of each for the sake of a few records.
+func detach(records []record.Record, first int) []record.Record {
+	records = slices.Clone(records)
+	for i := first; i < len(records); i++ {
+		r := &records[i]
+		r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+		for j := range r.Headers {
+			r.Headers[j].Value = bytes.Clone(r.Headers[j].Value)
+		}
+	}
+	return records
 }
 
 // bytesPerRecordMin is what even an empty record counts for in a Read's size.
