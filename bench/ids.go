@@ -72,15 +72,16 @@ func (s *idSource) next() []byte {
 }
 
 // idStore is a store under test: step stores one batch of new IDs durably.
+// It outlives the trial that made it, so each call brings its own context.
 type idStore struct {
 	idSource
-	step func(worker int, ids []byte) error
+	step func(ctx context.Context, worker int, ids []byte) error
 }
 
-func (s *idStore) fill(held int) error {
+func (s *idStore) fill(t *Trial, held int) error {
 	_, err := inParallel(idWorkers, func(worker int) (_ int64, err error) {
 		for err == nil && s.given.Load() < int64(held) {
-			err = s.step(worker, s.next())
+			err = s.step(t.Ctx, worker, s.next())
 		}
 		return 0, err
 	})
@@ -88,7 +89,7 @@ func (s *idStore) fill(held int) error {
 }
 
 func (s *idStore) measure(t *Trial) error {
-	err := t.Repeat(idWorkers, func(worker int) (int64, error) { return idBatch, s.step(worker, s.next()) })
+	err := t.Repeat(idWorkers, func(worker int) (int64, error) { return idBatch, s.step(t.Ctx, worker, s.next()) })
 	t.Report(memoryEach, t.values[Memory.Name]*1e6/float64(s.given.Load()))
 	return err
 }
@@ -105,23 +106,23 @@ func filledSet(t *Trial, held int) (*idStore, error) {
 		return nil, err
 	}
 	t.Cleanup(func() error { return c.DeleteIDSet(context.Background(), "bench") })
-	store := &idStore{step: func(_ int, batch []byte) error {
+	store := &idStore{step: func(ctx context.Context, _ int, batch []byte) error {
 		all, ids := string(batch), make([]string, idBatch)
 		for i := range ids {
 			ids[i] = all[i*idBytes : (i+1)*idBytes]
 		}
 		owner := ids[0]
-		locked, err := set.Lock(t.Ctx, owner, ids...)
+		locked, err := set.Lock(ctx, owner, ids...)
 		if err != nil {
 			return err
 		}
-		committed, err := set.Commit(t.Ctx, owner, ids...)
+		committed, err := set.Commit(ctx, owner, ids...)
 		if err == nil && (!allAre(locked, oncelog.IDLocked) || !allAre(committed, oncelog.IDExists) || len(committed.Unlocked) > 0) {
 			err = errors.New("a new ID was not locked and then committed")
 		}
 		return err
 	}}
-	return store, store.fill(held)
+	return store, store.fill(t, held)
 }
 
 func allAre(res oncelog.IDResult, want oncelog.IDStatus) bool {
@@ -197,20 +198,20 @@ func produceWithIDs(t *Trial) error {
 				return nil, err
 			}
 		}
-		p.step = func(worker int, ids []byte) error {
+		p.step = func(ctx context.Context, worker int, ids []byte) error {
 			var failure firstFailure
 			records, headers, promise := make([]kgo.Record, idBatch), make([]kgo.RecordHeader, idBatch), failure.promise
 			for i := range records {
 				headers[i] = kgo.RecordHeader{Key: "id", Value: ids[i*idBytes : (i+1)*idBytes]}
 				records[i].Value, records[i].Headers = p.value, headers[i:i+1]
-				clients[worker].Produce(t.Ctx, &records[i], promise)
+				clients[worker].Produce(ctx, &records[i], promise)
 			}
-			err := clients[worker].Flush(t.Ctx)
+			err := clients[worker].Flush(ctx)
 			return errors.Join(err, failure.err())
 		}
 		if len(t.Side.Topics) > 0 {
 			t.Note("from %d million held", t.Size(manyIDs, fewIDs)/1e6)
-			err = p.fill(t.Size(manyIDs, fewIDs))
+			err = p.fill(t, t.Size(manyIDs, fewIDs))
 		}
 		p.value = payload(100)
 		return p, err

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -66,8 +67,8 @@ func setInRedis(t *Trial) error {
 				return errors.New("redis did not set every new key")
 			}
 		}
-		store := &idStore{step: func(worker int, ids []byte) error { return steps[worker](ids) }}
-		return store, store.fill(held)
+		store := &idStore{step: func(_ context.Context, worker int, ids []byte) error { return steps[worker](ids) }}
+		return store, store.fill(t, held)
 	})
 	if err != nil {
 		return err
@@ -110,7 +111,7 @@ func publishToNATS(t *Trial) error {
 		return err
 	}
 	t.Cleanup(func() error { return streams[0].DeleteStream(t.Ctx, name) })
-	store := &idStore{step: func(worker int, ids []byte) error {
+	store := &idStore{step: func(_ context.Context, worker int, ids []byte) error {
 		acks := make([]jetstream.PubAckFuture, 0, idBatch)
 		for id := range slices.Chunk(ids, idBytes) {
 			ack, err := streams[worker].PublishAsync(name, value, jetstream.WithMsgID(string(id)))
