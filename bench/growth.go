@@ -1,7 +1,8 @@
 package main
 
 import (
-	"sync/atomic"
+	"context"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 )
@@ -45,41 +46,39 @@ func growPartitions(t *Trial, scale int) error {
 	return l.run(t)
 }
 
+// growGroups gives each worker a connection, and its share of the groups to commit to in turn.
 func growGroups(t *Trial, scale int) error {
 	const workers = 50
-	type setup struct {
-		topic  string
-		groups []string
-		admin  *kadm.Client
-	}
-	commit := func(s setup, i int) error {
-		offsets := kadm.Offsets{}
-		offsets.AddOffset(s.topic, 0, int64(i), -1)
-		return s.admin.CommitAllOffsets(t.Ctx, s.groups[i%len(s.groups)], offsets)
-	}
-	s, err := once(t, func() (s setup, err error) {
-		if s.topic, err = t.Topic(1); err != nil {
-			return s, err
-		}
-		cl, err := t.Client()
+	groupsEach := 1000 * scale / workers
+	commits, err := once(t, func() ([]func() error, error) {
+		topic, err := t.Topic(1)
 		if err != nil {
-			return s, err
+			return nil, err
 		}
-		s.admin = kadm.NewClient(cl)
-		for range 1000 * scale {
-			s.groups = append(s.groups, uniqueName())
+		commits := make([]func() error, workers)
+		for worker := range commits {
+			cl, err := t.Client()
+			if err != nil {
+				return nil, err
+			}
+			prefix, turn := uniqueName(), 0
+			commits[worker] = func() error {
+				turn++
+				offsets := kadm.Offsets{}
+				offsets.AddOffset(topic, 0, int64(turn), -1)
+				return kadm.NewClient(cl).CommitAllOffsets(context.Background(), fmt.Sprint(prefix, "-", turn%groupsEach), offsets)
+			}
 		}
 		_, err = inParallel(workers, func(worker int) (_ int64, err error) {
-			for i := worker; err == nil && i < len(s.groups); i += workers {
-				err = commit(s, i)
+			for i := 0; err == nil && i < groupsEach; i++ {
+				err = commits[worker]()
 			}
 			return 0, err
 		})
-		return s, err
+		return commits, err
 	})
 	if err != nil {
 		return err
 	}
-	var next atomic.Int64
-	return t.Repeat(workers, func(int) (int64, error) { return 1, commit(s, int(next.Add(1))) })
+	return t.Repeat(workers, func(worker int) (int64, error) { return 1, commits[worker]() })
 }

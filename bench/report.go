@@ -87,8 +87,8 @@ func (r *results) markdown() string {
 			continue
 		}
 		work := fmt.Sprintf("`%s`: %s", row.Name, row.Work)
-		if result.Note != "" {
-			work += " (" + result.Note + ")"
+		if notes := result.notes(row); len(notes) > 0 {
+			work += " (" + strings.Join(notes, "; ") + ")"
 		}
 		for _, c := range result.comparisons(row) {
 			t := c.targets[0]
@@ -107,7 +107,10 @@ func (r *results) markdown() string {
 		for _, side := range row.Sides {
 			s := result.Sides[side.Name]
 			if rates := s[Rate.Name]; len(rates) > 0 {
-				spread := number(slices.Min(rates)) + " to " + number(slices.Max(rates))
+				spread := fmt.Sprintf("%s to %s in %d", number(slices.Min(rates)), number(slices.Max(rates)), len(rates))
+				if len(rates) == 1 {
+					spread = "one run"
+				}
 				line(&costs, name, side.Name, s.cell(Rate), spread, s.cell(CPU), s.cell(Memory))
 				name = ""
 			}
@@ -115,7 +118,17 @@ func (r *results) markdown() string {
 	}
 	return "Medians on " + r.Machine + ".\n\n" +
 		"| Work | Measure | oncelog | Against | Ratio | Target |\n|---|---|--:|--:|--:|---|\n" + targets.String() +
-		"\n| Row | Side | Rate | Slowest to fastest run | CPU each | Anonymous memory |\n|---|---|--:|--:|--:|--:|\n" + costs.String()
+		"\n| Row | Side | Rate | Range of the runs | CPU each | Anonymous memory |\n|---|---|--:|--:|--:|--:|\n" + costs.String()
+}
+
+func (r rowResult) notes(row Row) (notes []string) {
+	if r.Note != "" {
+		notes = append(notes, r.Note)
+	}
+	if len(row.Targets) > 0 && len(r.Sides[row.Sides[0].Name][row.Targets[0].Metric.Name]) == 1 {
+		notes = append(notes, "one run")
+	}
+	return notes
 }
 
 func (s samples) cell(m Metric) string {

@@ -21,7 +21,7 @@ func TestVerdictsComeFromMedians(t *testing.T) {
 		"| rate | 1.2 M/s | kafka 1 M/s | 1.2x | ≥ 1x: met; ≥ 1.3x: **missed** |",
 		"| rate | 1.2 M/s | kafka-flush |  | ≥ 2x: not run |",
 		"| CPU each | 0.3 µs | kafka 1 µs | 0.3x | ≤ 0.5x: met; ≤ 0.25x: **missed** |",
-		"| oncelog | 1.2 M/s | 1 k to 9 M |",
+		"| oncelog | 1.2 M/s | 1 k to 9 M in 3 |",
 	} {
 		if !strings.Contains(table, want) {
 			t.Errorf("the table lacks %q:\n%s", want, table)

@@ -4,5 +4,12 @@
 bench: ## Measure oncelog beside its peers, and print the table
 	cd bench && go run . $(BENCH)
 
-bench-publish: ## Measure at full size, and rewrite docs/performance.md's table and chart
-	cd bench && go run . -full -results ../docs/performance.json -publish ../docs/performance.md $(BENCH)
+# Each stage saves its rows as they end. The rows with large sizes run once.
+PUBLISH = cd bench && go run . -results ../docs/performance.json -publish ../docs/performance.md >/dev/null
+
+bench-publish: ## Measure every row, and rewrite the tables and chart of docs/performance.md
+	rm -f docs/performance.json
+	$(PUBLISH) -duration 1500ms -rows 'produce|produce-(16k|single|lone|wide)|consume.*|latency|group-commits|transactions|library-.*|test-server|limit-.*'
+	$(PUBLISH) -duration 1500ms -rows 'ids-.*|idle-cursors|cluster-produce.*'
+	$(PUBLISH) -full -rounds 1 -rows 'produce-512k|compaction|start|restart|cluster-failover'
+	$(PUBLISH) -duration 1500ms -rows 'cluster-idle|grow-.*'
