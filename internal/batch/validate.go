@@ -121,6 +121,8 @@ func summarize(it *Iter, visit func(*Record) error) (Summary, error) {
 			if err := visit(&it.Record); err != nil {
 				return sum, err
 			}
+		} else if it.headerCount == 0 { // Records with headers tend to come together.
+			it.skim(&sum)
 		}
 	}
 	return sum, it.Err()
