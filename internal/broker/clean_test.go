@@ -28,10 +28,14 @@ type cleanRig struct {
 }
 
 func withCleanRig(t *testing.T, values settings.Values, story func(*cleanRig)) {
+	withCleanRigOn(t, nil, values, story)
+}
+
+func withCleanRigOn(t *testing.T, node *settings.Broker, values settings.Values, story func(*cleanRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &cleanRig{T: t, fs: vfs.NewMem()}
 		var err error
-		r.b, err = broker.Open(broker.Config{FS: r.fs, Dir: "data"})
+		r.b, err = broker.Open(broker.Config{FS: r.fs, Dir: "data", Settings: node})
 		r.check(err)
 		defer r.b.Close()
 		r.topic, _, err = r.b.CreateTopic(t.Context(), broker.NewTopic{Name: "t", Partitions: 3, Replicas: broker.Default, Settings: values})
@@ -101,6 +105,27 @@ func TestAQuietTopicIsCompactedByItsDeadline(t *testing.T) {
 		reply, err := partition.Read.Call(r.Context(), r.b.Driver(), r.topic.Partitions[0], &partition.ReadRequest{To: -1})
 		if err != nil || len(reply.Records) != 1 || string(reply.Records[0].Value) != "value-4" {
 			r.Fatalf("got %+v, %v", reply, err)
+		}
+	})
+}
+
+func TestALongJobDoesNotDelayAShortOnesDeadline(t *testing.T) {
+	node, err := settings.ParseBroker(settings.Values{"log.cleaner.io.max.bytes.per.second": "1MiB", "log.cleaner.dedupe.buffer.size": "2048"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	withCleanRigOn(t, &node, settings.Values{"cleanup.policy": "compact", "max.compaction.lag.ms": "10s"}, func(r *cleanRig) {
+		for i := range 200 {
+			r.put(0, nil, fmt.Sprint(i), strings.Repeat("v", 40<<10))
+		}
+		time.Sleep(5 * time.Second)
+		r.put(1, nil, "k", "old")
+		r.put(1, nil, "k", "new")
+		time.Sleep(10 * time.Second)
+		for _, c := range r.b.Compactions() {
+			if long := c.Index == 0; long != (c.DirtyBytes > 0) {
+				r.Errorf("partition %d, at the short one's deadline: %+v", c.Index, c.Status)
+			}
 		}
 	})
 }

@@ -78,19 +78,27 @@ func (b *Broker) compaction(p LocalPartition) Compaction {
 // CleanerStats counts this node's compaction work.
 func (b *Broker) CleanerStats() cleaner.Stats { return b.cleaner.Stats() }
 
-// compact runs the compaction that is due on this node's replicas, leading or not.
-func (b *Broker) compact(ctx context.Context) error {
+// startCompaction gives each of the cleaner's lanes a worker.
+func (b *Broker) startCompaction() {
+	for lane := range cleaner.Lanes {
+		b.every(settings.Millis(b.cfg.Settings.CleanerBackoffMs), "compaction", func(ctx context.Context) error { return b.compact(ctx, lane) })
+	}
+}
+
+// compact runs the compaction that is due in one lane on this node's replicas, leading or not.
+func (b *Broker) compact(ctx context.Context, lane int) error {
 	var failure error
 	var changed []shard.ID
-	due := slices.DeleteFunc(b.Compactions(), func(c Compaction) bool { return !c.Due })
-	if len(due) == 0 {
-		b.cleaner.Rest()
-	}
-	for _, c := range due {
-		target, ok := b.cleanerTarget(c.LocalPartition)
-		if !ok {
+	idle := true
+	for _, c := range b.Compactions() {
+		if !c.Due {
 			continue
 		}
+		target, ok := b.cleanerTarget(c.LocalPartition)
+		if !ok || b.cleaner.LaneOf(target) != lane {
+			continue
+		}
+		idle = false
 		before := target.Log.Note()
 		_, err := b.cleaner.Compact(ctx, target, b.checkpointer(c.Shard))
 		if err != nil && failure == nil && !errors.Is(err, fault.Closed) {
@@ -100,6 +108,9 @@ func (b *Broker) compact(ctx context.Context) error {
 		if target.Log.NeedsCheckpoint() || !slices.Equal(before, target.Log.Note()) {
 			changed = append(changed, c.Shard)
 		}
+	}
+	if idle {
+		b.cleaner.Rest(lane)
 	}
 	changed = slices.DeleteFunc(changed, func(id shard.ID) bool { return b.driver.Replica(id) == nil })
 	if len(changed) == 0 {

@@ -67,7 +67,7 @@ func (b *Broker) startWork() {
 	b.every(diskCheckEvery, "freeing the journal on a full disk", b.checkDisk)
 	b.every(idSetsTendEvery, "expiring IDs", b.tendIDSets)
 	b.every(keysRetireEvery, "retiring fingerprint keys", b.tendKeys)
-	b.every(settings.Millis(b.cfg.Settings.CleanerBackoffMs), "compaction", b.compact)
+	b.startCompaction()
 	b.startFileWork()
 	if caller, ok := b.driver.(shard.NodeCaller); ok {
 		caller.HandleNode(b.serveNode)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,8 +19,8 @@ const chunkBytes = 1 << 20
 
 // Options bound a node's cleaning. A zero field takes its default.
 type Options struct {
-	// MemoryBytes is the size of the key map, at 20 bytes a key. With more keys than fit,
-	// a job takes several passes. The default is 64 MiB.
+	// MemoryBytes is the size of the lanes' key maps together, at 20 bytes a key. With more
+	// keys than fit in the largest, a job takes several passes. The default is 64 MiB.
 	MemoryBytes int64
 	// BytesPerSecond bounds reading and writing together. The default is no bound.
 	BytesPerSecond int64
@@ -32,14 +33,15 @@ type Options struct {
 	Now func() time.Time
 }
 
-// Cleaner compacts the logs of a node, one at a time.
+// Cleaner compacts the logs of a node, one at a time in each of its lanes.
 type Cleaner struct {
 	opts     Options
 	throttle *rate.Limiter
-	turn     chan struct{} // held by the job that runs, and guards keys, chunk and failed
-	keys     keyMap
-	chunk    []byte
-	failed   map[*segment.Log]failure
+	lanes    [Lanes]lane
+
+	mu      sync.Mutex
+	running map[*segment.Log]chan struct{} // closed when the log's job ends
+	failed  map[*segment.Log]failure
 
 	passes, bytesRead, bytesWritten, bytesFreed, recordsRemoved, busy atomic.Int64
 }
@@ -82,7 +84,12 @@ func New(opts Options) *Cleaner {
 		opts.Now = time.Now
 	}
 	limit := rate.Limit(cmp.Or(float64(opts.BytesPerSecond), math.MaxFloat64))
-	return &Cleaner{opts: opts, throttle: rate.NewLimiter(limit, chunkBytes), turn: make(chan struct{}, 1), failed: map[*segment.Log]failure{}}
+	c := &Cleaner{opts: opts, throttle: rate.NewLimiter(limit, chunkBytes),
+		running: map[*segment.Log]chan struct{}{}, failed: map[*segment.Log]failure{}}
+	for i, shape := range laneShapes {
+		c.lanes[i] = lane{turn: make(chan struct{}, 1), memoryBytes: opts.MemoryBytes / 16 * shape.sixteenths}
+	}
+	return c
 }
 
 // Stats returns the counters.
@@ -93,18 +100,8 @@ func (c *Cleaner) Stats() Stats {
 	}
 }
 
-// Rest gives back the key map's memory, unless a job is running.
-func (c *Cleaner) Rest() {
-	select {
-	case c.turn <- struct{}{}:
-		c.keys, c.chunk = keyMap{}, nil
-		<-c.turn
-	default:
-	}
-}
-
 // Compact does what the target's settings make due, if anything. The work is durable,
-// and the old files go, with the log's next checkpoint.
+// and the old files go, with the log's next checkpoint. It leaves alone a log that has a job already.
 func (c *Cleaner) Compact(ctx context.Context, t Target, checkpoint Checkpointer) (Result, error) {
 	return c.run(ctx, t, checkpoint, false)
 }
@@ -117,31 +114,65 @@ func (c *Cleaner) Force(ctx context.Context, t Target, checkpoint Checkpointer) 
 }
 
 func (c *Cleaner) run(ctx context.Context, t Target, checkpoint Checkpointer, force bool) (Result, error) {
+	claimed, err := c.claim(ctx, t.Log, force)
+	if !claimed {
+		return Result{}, err
+	}
+	defer c.release(t.Log)
+	l := &c.lanes[c.LaneOf(t)]
 	select {
-	case c.turn <- struct{}{}:
+	case l.turn <- struct{}{}:
 	case <-ctx.Done():
 		return Result{}, context.Cause(ctx)
 	}
-	defer func() { <-c.turn }()
-	began := time.Now()
-	maps.DeleteFunc(c.failed, func(log *segment.Log, f failure) bool { return !began.Before(f.until) || force && log == t.Log })
-	if f, ok := c.failed[t.Log]; ok {
-		return Result{}, f.err
-	}
+	defer func() { <-l.turn }()
 
-	j := &job{Target: t, cleaner: c, checkpoint: checkpoint}
-	err := j.run(ctx, force)
+	began := time.Now()
+	j := &job{Target: t, cleaner: c, lane: l, checkpoint: checkpoint}
+	err = j.run(ctx, force)
 	for errors.Is(err, segment.ErrStale) { // Retention took segments from under it.
 		err = j.run(ctx, force)
 	}
 	took := time.Since(began)
 	if err != nil && ctx.Err() == nil {
+		c.mu.Lock()
 		c.failed[t.Log] = failure{err, time.Now().Add(restFactor * took)}
+		c.mu.Unlock()
 	}
 	c.busy.Add(int64(took))
 	c.bytesFreed.Add(j.BytesFreed)
 	c.recordsRemoved.Add(j.RecordsRemoved)
 	return j.Result, err
+}
+
+// claim makes the caller a log's only job, until release. Only a forced one waits for
+// another to end, or overrides the rest after a failure.
+func (c *Cleaner) claim(ctx context.Context, log *segment.Log, force bool) (claimed bool, _ error) {
+	for {
+		c.mu.Lock()
+		now := time.Now()
+		maps.DeleteFunc(c.failed, func(l *segment.Log, f failure) bool { return !now.Before(f.until) || force && l == log })
+		other, err := c.running[log], c.failed[log].err
+		if claimed = other == nil && err == nil; claimed {
+			c.running[log] = make(chan struct{})
+		}
+		c.mu.Unlock()
+		if claimed || !force {
+			return claimed, err
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		}
+	}
+}
+
+func (c *Cleaner) release(log *segment.Log) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.running[log])
+	delete(c.running, log)
 }
 
 // spend waits until n more bytes of I/O are within the rate.

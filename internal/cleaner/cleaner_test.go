@@ -207,6 +207,39 @@ func TestCleaningIsThrottledAndCanBeCancelled(t *testing.T) {
 	})
 }
 
+func TestALogHasOneJobAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Its new records are too many for the short lane, until the first job has mapped them.
+		r := newReplica(t, 0, settings.Values{"segment.ms": "1", "min.cleanable.dirty.ratio": "0"})
+		r.cleaner = New(Options{BytesPerSecond: 1 << 20, MemoryBytes: 2048})
+		for key := 'a'; key <= 'z'; key++ {
+			r.put(plain, string(key)+"=old", string(key)+"="+strings.Repeat("v", 200<<10))
+		}
+		long, removed := r.cleaner.LaneOf(r.target()), make(chan int64)
+		for range 2 {
+			go func() {
+				result, err := r.cleaner.Force(t.Context(), r.target(), nil)
+				if err != nil {
+					t.Error(err)
+				}
+				removed <- result.RecordsRemoved
+			}()
+		}
+		synctest.Wait()
+		began := time.Now()
+		if result, err := r.cleaner.Compact(t.Context(), r.target(), nil); err != nil || result != (Result{}) || time.Since(began) > 0 {
+			t.Errorf("beside another job, Compact gave %+v, %v after %v", result, err, time.Since(began))
+		}
+		if first, second := <-removed, <-removed; first != 26 || second != 0 {
+			t.Errorf("the jobs removed %d and %d records", first, second)
+		}
+		if short := r.cleaner.LaneOf(r.target()); long != Lanes-1 || short != 0 {
+			t.Errorf("its lane was %d, then %d", long, short)
+		}
+		check(t, judge(r.log, &r.history))
+	})
+}
+
 func TestAJobThatFailsLosesNothingAndIsNotRepeatedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newReplica(t, 0, settings.Values{"segment.ms": "1"})

@@ -14,6 +14,7 @@ type job struct {
 	Target
 	Result
 	cleaner    *Cleaner
+	lane       *lane
 	checkpoint Checkpointer
 	progress   progress
 	replaced   int64 // bytes of segments swapped out since the last checkpoint
@@ -60,7 +61,7 @@ func (j *job) pass(ctx context.Context, limit int64) error {
 	if err != nil {
 		return err
 	}
-	p := &pass{job: j, end: end, keys: &j.cleaner.keys, unmarked: map[int64]bool{}}
+	p := &pass{job: j, end: end, keys: &j.lane.keys, unmarked: map[int64]bool{}}
 	if err := p.rewrite(ctx); err != nil {
 		return err
 	}
@@ -76,14 +77,8 @@ var errFull = errors.New("the key map is full")
 
 // mapKeys fills the key map from Clean on, and returns the offset that it reached.
 func (j *job) mapKeys(ctx context.Context, limit int64) (end int64, err error) {
-	var records int64
-	for _, s := range j.Log.Segments() {
-		if s.End > j.Clean && s.Base < limit {
-			records += s.Records
-		}
-	}
-	keys := &j.cleaner.keys
-	keys.reset(min(records, limit-j.Clean), j.cleaner.opts.MemoryBytes)
+	keys := &j.lane.keys
+	keys.reset(recordsIn(j.Log, j.Clean, limit), j.lane.memoryBytes)
 
 	var it batch.Iter
 	defer it.Close()
@@ -107,10 +102,9 @@ func (j *job) mapKeys(ctx context.Context, limit int64) (end int64, err error) {
 // scan visits the batches that overlap [from, to), each with the aborted transaction
 // that it is part of, if any.
 func (j *job) scan(ctx context.Context, from, to int64, visit func(batch.Batch, *txnindex.Entry) error) error {
-	c := j.cleaner
-	buf := c.chunk
-	c.chunk = nil
-	defer func() { c.chunk = buf }()
+	c, buf := j.cleaner, j.lane.chunk
+	j.lane.chunk = nil
+	defer func() { j.lane.chunk = buf }()
 	var filter txnindex.Filter
 	var entry txnindex.Entry
 	for from < to {

@@ -34,8 +34,11 @@ func (m *keyMap) reset(keys, budget int64) {
 		clear(m.slots)
 	}
 	m.seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
-	m.used, m.usedMax = 0, n*4/5 // Probes grow long in a fuller table.
+	m.used, m.usedMax = 0, int(keysMax(int64(n)))
 }
+
+// keysMax is how many keys so many slots take. Probes grow long in a fuller table.
+func keysMax(slots int64) int64 { return slots * 4 / 5 }
 
 // find returns key's slot, which is empty if it has none, and the hash that belongs there.
 func (m *keyMap) find(key []byte) (s *slot, high uint64, low uint32) {

@@ -76,7 +76,7 @@ var brokerTable = table[Broker]{
 
 	long("log.cleaner.backoff.ms", 1000, 1, "How often the cleaner looks for work.",
 		func(b *Broker) *int64 { return &b.CleanerBackoffMs }),
-	long("log.cleaner.dedupe.buffer.size", 64<<20, 64, "The most memory that compaction's key map uses.",
+	long("log.cleaner.dedupe.buffer.size", 64<<20, 64, "The most memory that compaction's key maps use together.",
 		func(b *Broker) *int64 { return &b.CleanerBufferBytes }),
 	long("log.cleaner.io.max.bytes.per.second", 512<<20, 1, "The most that compaction reads and writes in a second.",
 		func(b *Broker) *int64 { return &b.CleanerBytesPerSecond }),
