@@ -22,6 +22,9 @@ type Txn struct {
 	over     bool
 }
 
+// ErrOutcomeUnknown means that a write may or may not have been stored.
+var ErrOutcomeUnknown error = fault.OutcomeUnknown
+
 // Receipt is where an append inside a transaction reports.
 type Receipt struct {
 	// Results has one entry for each record, once Transact has returned nil.
@@ -37,8 +40,8 @@ type Destination interface {
 // are durable on return. If do returns an error, nothing is written.
 //
 // After an error nothing was committed, with one exception: if the store closes, its disk
-// fails or its cluster loses its majority during the commit, the error says that the outcome
-// is unknown. A cursor that the transaction moves tells which it was.
+// fails or its cluster loses its majority during the commit, the error is
+// [ErrOutcomeUnknown]. A cursor that the transaction moves tells which it was.
 //
 // A failed transaction does not move a cursor's reading back. Call [Cursor.Rewind] to be
 // given its records again.

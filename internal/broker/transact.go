@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -46,14 +47,17 @@ type txnWrite struct {
 }
 
 // Transact stores appends and moves cursors, all or none, and returns each append's results.
-// After an error nothing was committed, unless the error is retriable: then all may have been.
+// After an error nothing was committed, unless it is fault.OutcomeUnknown.
 func (b *Broker) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAck) ([][]record.Result, error) {
 	writes, results, err := b.planWrites(ctx, appends)
 	switch {
 	case err != nil:
 	case len(acks) == 0 && len(writes) == 0:
 	case len(acks) == 0 && len(writes) == 1: // One partition's append is atomic as it is.
-		err = b.write(ctx, writes[0], nil)
+		err = commitStep(ctx, func(ctx context.Context) error { return b.write(ctx, writes[0], nil) })
+		if errors.Is(err, fault.IDLocked) {
+			err = b.transact(ctx, writes, nil)
+		}
 	default:
 		err = b.transact(ctx, writes, acks)
 	}
@@ -179,15 +183,24 @@ func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 	if err := forEach(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) }); err != nil {
 		return err
 	}
+	return commitStep(ctx, func(ctx context.Context) error {
+		_, err := txn.End.Call(ctx, b.router, coordinator, &txn.EndRequest{ID: slot.id, Producer: p, Commit: true})
+		return err
+	})
+}
+
+// commitStep runs the step that decides a transaction, unless ctx has ended. From then on ctx
+// no longer counts, since giving up would only hide the outcome.
+func commitStep(ctx context.Context, step func(context.Context) error) error {
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
-	// The caller's context no longer counts: giving up now would only hide the outcome.
-	commit, cancel := context.WithTimeout(b.life, transactTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transactTimeout)
 	defer cancel()
-	_, err = txn.End.Call(commit, b.router, coordinator, &txn.EndRequest{ID: slot.id, Producer: p, Commit: true})
-	if err != nil && fault.CodeOf(err).Class() != fault.ClassConflict {
-		return fault.New(fault.Timeout, "the transaction may or may not have committed: %v", err)
+	err := step(ctx)
+	code := fault.CodeOf(err)
+	if err != nil && code != fault.IDLocked && (code.Class() == fault.ClassUnavailable || code.Class() == fault.ClassInternal) {
+		return fault.New(fault.OutcomeUnknown, "the transaction may or may not have committed: %v", err)
 	}
 	return err
 }

@@ -146,11 +146,20 @@ func (f *fetch) poll() {
 		moved = moved || p.machine.Ends() != p.ends
 	}
 
+	var check <-chan time.Time
+	if in := &f.conn.in; in.charged+in.decoded > 0 {
+		ticker := time.NewTicker(contendedCheck)
+		defer ticker.Stop()
+		check = ticker.C
+	}
+
 	for last := false; ; moved = false {
 		if !moved {
 			f.dropSpans() // A parked request pins no file and no memory.
 			select {
 			case <-f.waiter.C:
+			case <-check:
+				last = f.conn.in.inTheWay()
 			case <-f.timer.C:
 				last = true
 			case <-f.conn.ctx.Done():

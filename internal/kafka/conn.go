@@ -191,6 +191,9 @@ const decodeAloneBytes = 16 << 10
 // begin decodes a request that is not pipelined, once those before it have been answered.
 func (c *conn) begin(h header, body []byte) (kmsg.Request, *call, error) {
 	c.settle()
+	if err := c.in.chargeDecoded(len(body)); err != nil {
+		return nil, nil, err
+	}
 	req := kmsg.RequestForKey(h.api.key)
 	req.SetVersion(h.version)
 	call := &call{ctx: c.ctx, broker: c.server.broker, conn: c, clientID: string(h.clientID)}

@@ -160,6 +160,19 @@ func TestClientThatDoesNotReadHoldsUpNobody(t *testing.T) {
 	eventually(t, "every connection has ended", func() bool { return s.Stats().Connections == 0 })
 }
 
+func TestLongPollGivesUpMemoryThatOthersNeed(t *testing.T) {
+	s := startServer(t)
+	poll := fetchRequest(s.topic("a", 1), 0)
+	poll.MaxWaitMillis, poll.Topics[0].Partitions = 600_000, slices.Repeat(poll.Topics[0].Partitions, 1000)
+	s.decoded = newBudget(1000)
+	greedy := s.dial()
+	greedy.send(poll)
+	eventually(t, "the fetch waits", func() bool { return s.parked() == 1 && s.decoded.used.Load() > 0 })
+	large := metadataRequest(4, slices.Repeat([]string{"a"}, decodedFreeBytes)...)
+	expect(t, "another large request", len(ask(s.dial(), large).Topics), 1)
+	greedy.receive(poll.ResponseKind())
+}
+
 func TestClientThatStopsReadingIsDropped(t *testing.T) {
 	s := startServer(t, func(o *testOptions) { o.kafka.StallTimeout = 20 * time.Millisecond })
 	server, client := net.Pipe()

@@ -23,6 +23,7 @@ type input struct {
 
 	large   *buffer // a frame too big for buf
 	charged int     // what the current frame has taken from the budget
+	decoded int     // and from the budget for decoded requests
 
 	opened   time.Duration // the uptime at which the connection began
 	arrived  time.Duration // when bytes last came
@@ -229,6 +230,28 @@ func (in *input) finish() {
 		in.c.server.budget.give(in.charged)
 		in.charged = 0
 	}
+	if in.decoded > 0 {
+		in.c.server.decoded.give(in.decoded)
+		in.decoded = 0
+	}
+}
+
+// chargeDecoded waits until there is memory to decode a body of n bytes. finish returns it.
+func (in *input) chargeDecoded(n int) error {
+	if n <= decodedFreeBytes {
+		return nil
+	}
+	err := in.c.server.decoded.take(in.c.ctx, n*decodedFactor)
+	if err == nil {
+		in.decoded = n * decodedFactor
+	}
+	return err
+}
+
+// inTheWay reports whether the current request holds memory that another waits for.
+func (in *input) inTheWay() bool {
+	s := in.c.server
+	return in.charged > 0 && s.budget.contended() || in.decoded > 0 && s.decoded.contended()
 }
 
 // release frees everything, at the end of the connection.

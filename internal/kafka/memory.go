@@ -16,6 +16,12 @@ const (
 	sharedBuffersMax  = 256
 	smallBufferBytes  = 2 << 10
 
+	// A request over decodedFreeBytes is charged decodedFactor times its size while its
+	// handler runs, which is about what a list of partitions takes once decoded.
+	decodedFreeBytes = 2 << 10
+	decodedFactor    = 16
+	decodedBytesMax  = 128 << 20
+
 	// Buffers of up to 1<<pooledBitsMax bytes are reused.
 	pooledBitsMin = 9
 	pooledBitsMax = 22
@@ -53,7 +59,7 @@ func (buf *buffer) release() {
 	}
 }
 
-// budget bounds the memory of requests that outgrow a read buffer. It serves waiters in turn.
+// budget bounds one use of memory by requests. It serves waiters in turn.
 type budget struct {
 	bytesMax int64
 	sem      *semaphore.Weighted

@@ -60,6 +60,11 @@ func register[Req kmsg.Request, Resp kmsg.Response](a api, handle func(c *call, 
 		if err != nil {
 			return err
 		}
+		if a.waits {
+			// It may wait for other members' requests, so it must not hold memory that they need.
+			// What it brought now counts against its group's limits.
+			c.in.finish()
+		}
 		resp := req.ResponseKind()
 		handle(call, req.(Req), resp.(Resp))
 		return c.reply(h, resp)

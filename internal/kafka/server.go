@@ -67,7 +67,8 @@ type Server struct {
 	broker *broker.Broker
 	cfg    Config
 
-	budget        *budget
+	budget        *budget       // for frames that outgrow a read buffer
+	decoded       *budget       // for what kmsg makes of them; taken after budget, never before
 	sharedBuffers atomic.Int32  // how many are in use
 	fetchCopies   atomic.Int64  // bytes of records that Fetch replies hold in memory
 	decoding      chan struct{} // held while kmsg decodes a large request
@@ -89,6 +90,7 @@ func NewServer(b *broker.Broker, cfg Config) *Server {
 		broker:    b,
 		cfg:       cfg,
 		budget:    newBudget(cfg.InFlightBytesMax),
+		decoded:   newBudget(decodedBytesMax),
 		decoding:  make(chan struct{}, 1),
 		warnings:  rate.NewLimiter(1, 10),
 		listeners: map[net.Listener]struct{}{},

@@ -15,7 +15,7 @@ type Stats struct {
 	Dropped     uint64 // connections closed for a bad request or a stall
 	BytesIn     uint64
 	BytesOut    uint64
-	// RequestBytes is the memory in shared read buffers and charged to InFlightBytesMax.
+	// RequestBytes is the memory in shared read buffers, large frames and decoded requests.
 	RequestBytes int64
 	// Requests counts by Kafka's name for the request, such as "Produce".
 	Requests map[string]uint64
@@ -39,7 +39,7 @@ func (s *Server) Stats() Stats {
 		Dropped:      s.counters.dropped.Load(),
 		BytesIn:      s.counters.bytesIn.Load(),
 		BytesOut:     s.counters.bytesOut.Load(),
-		RequestBytes: s.budget.used.Load() + int64(s.sharedBuffers.Load())*sharedBufferBytes,
+		RequestBytes: s.budget.used.Load() + s.decoded.used.Load() + int64(s.sharedBuffers.Load())*sharedBufferBytes,
 		Requests:     map[string]uint64{},
 	}
 	for key, a := range apis {
