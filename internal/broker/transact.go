@@ -184,7 +184,7 @@ func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 		return err
 	}
 	return commitStep(ctx, func(ctx context.Context) error {
-		_, err := txn.End.Call(ctx, b.router, coordinator, &txn.EndRequest{ID: slot.id, Producer: p, Commit: true})
+		_, err := txn.End.Call(ctx, b.router, coordinator, &txn.EndRequest{ID: slot.id, Producer: p, Commit: true, Number: opened.Number})
 		return err
 	})
 }

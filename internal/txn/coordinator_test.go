@@ -159,6 +159,20 @@ func TestEveryParticipantGetsABeginAndAMarker(t *testing.T) {
 	})
 }
 
+func TestALateCopyOfACommitLeavesTheNextTransactionOpen(t *testing.T) {
+	withRig(t, func(r *rig) {
+		p := r.init(nil, nil)
+		commit := EndRequest{ID: "x", Producer: p, Commit: true, Number: r.add(p, nil, logA)}
+		call(r, End, commit, nil)
+		r.expect(logA, "begin e0, commit e0")
+
+		r.add(p, nil, logB)
+		call(r, End, commit, nil)
+		r.expectState(Ongoing)
+		r.expect(logB, "begin e0")
+	})
+}
+
 func TestDecidedTransactionFinishesAfterACrash(t *testing.T) {
 	for _, checkpoint := range []bool{false, true} {
 		withRig(t, func(r *rig) {

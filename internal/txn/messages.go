@@ -94,6 +94,9 @@ type EndRequest struct {
 	ID       string   `cbor:"1,keyasint"`
 	Producer Producer `cbor:"2,keyasint"`
 	Commit   bool     `cbor:"3,keyasint,omitempty"`
+	// Number, unless zero, names the transaction, so that a late copy cannot end the next.
+	// Kafka's producers have none to give.
+	Number uint64 `cbor:"4,keyasint,omitempty"`
 }
 
 // AbortRequest aborts the transaction of a number, which Describe gives.

@@ -117,6 +117,8 @@ func (s *state) end(e *shard.Entry, c *EndRequest) (*shard.None, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case c.Number != 0 && c.Number < t.Number:
+		// The epoch has not risen, so it was the producer that ended it: this is a repeat.
 	case t.State == Ongoing:
 		s.decide(e, t, c.Commit)
 	case t.State == Empty:

@@ -64,7 +64,7 @@ func fixtureEntries(t testing.TB) (entries []shard.Entry) {
 	to := Participants{Partitions: []shard.ID{21, 20}, Groups: []shard.ID{30}}
 	add(initEntry, initCommand{InitRequest{ID: "a", Timeout: time.Minute, Spare: 7}, 0})
 	add(addEntry, addCommand{AddRequest{"a", Producer{ID: 7}, to}, 0})
-	add(endEntry, EndRequest{"a", Producer{ID: 7}, true})
+	add(endEntry, EndRequest{"a", Producer{ID: 7}, true, 2})
 	add(initEntry, initCommand{InitRequest{ID: "a", Timeout: time.Second, Spare: 8, Current: &Producer{ID: 7}}, 2})
 	add(initEntry, initCommand{InitRequest{ID: "b", Timeout: time.Minute, Spare: 9, Native: true}, 0})
 	add(addEntry, addCommand{AddRequest{"b", Producer{ID: 9}, to}, 1})
