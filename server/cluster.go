@@ -16,7 +16,7 @@ import (
 const handoverTime = 5 * time.Second
 
 // newMember returns what makes this node part of a cluster, or nil for a single node.
-func (s *Server) newMember(dir string) (*control.Member, error) {
+func (s *Server) newMember(ctx context.Context, dir string) (*control.Member, error) {
 	cfg := s.cfg
 	switch {
 	case cfg.Peer == "" && (len(cfg.Cluster) > 0 || cfg.Join != "" || cfg.ReadOnly || cfg.NodeID != 0 && cfg.NodeID != 1):
@@ -38,7 +38,7 @@ func (s *Server) newMember(dir string) (*control.Member, error) {
 	}
 	member := control.Config{
 		Dir: dir, NodeID: shard.NodeID(cfg.NodeID), Founders: founders, Join: cfg.Join, ReadOnly: cfg.ReadOnly, Rack: cfg.Rack,
-		Listen: s.listenForPeers, Log: s.log,
+		Listen: s.listenForPeers, Log: s.log, GiveUp: ctx.Done(),
 	}
 	if mutual := s.peerTLS(); mutual != nil {
 		member.Dial = func(ctx context.Context, address string) (net.Conn, error) {

@@ -50,6 +50,12 @@ type Server struct {
 // Open opens a data directory, creating it if need be, and starts listening. A single
 // node is ready on return. A cluster's member is once a majority has gathered: see [Server.WaitReady].
 func Open(dir string, cfg Config) (*Server, error) {
+	return OpenContext(context.Background(), dir, cfg)
+}
+
+// OpenContext is Open, except that a new member stops waiting to join once ctx ends, with an
+// error that wraps [context.Canceled]. ctx has no effect on a server that has opened.
+func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 	parsed, err := settings.ParseBroker(cfg.Settings)
 	if err != nil {
 		return nil, err
@@ -65,7 +71,7 @@ func Open(dir string, cfg Config) (*Server, error) {
 		return nil, err
 	}
 	// The directory is claimed before the ports, so that a second server hears of that first.
-	if err := s.openBroker(dir, &parsed); err != nil {
+	if err := s.openBroker(ctx, dir, &parsed); err != nil {
 		return nil, err
 	}
 	s.metrics = newMetrics(s)
@@ -83,11 +89,11 @@ func Open(dir string, cfg Config) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) openBroker(dir string, parsed *settings.Broker) (err error) {
+func (s *Server) openBroker(ctx context.Context, dir string, parsed *settings.Broker) (err error) {
 	cfg := broker.Config{
 		Dir: dir, Settings: parsed, Log: s.log, SyncNever: s.cfg.SyncNever, MaxDiskBytes: s.cfg.MaxDiskBytes, Auth: s.cfg.Auth,
 	}
-	if s.member, err = s.newMember(dir); err != nil {
+	if s.member, err = s.newMember(ctx, dir); err != nil {
 		return err
 	}
 	if s.member != nil {

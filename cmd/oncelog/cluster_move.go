@@ -12,6 +12,7 @@ import (
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 func init() {
@@ -69,7 +70,11 @@ func clusterMoveCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if !noWait {
+		switch {
+		case noWait:
+		case cancel:
+			a.notef("%s-%d is back where it was", req.Name, req.Index)
+		default:
 			a.notef("moved %s-%d", req.Name, req.Index)
 		}
 		return a.print(res, nil)
@@ -105,7 +110,7 @@ func (a *app) awaitShards(ctx context.Context, c oncelogv1connect.ClusterService
 		}
 		if time.Since(noted) > 5*time.Second {
 			noted = time.Now()
-			a.notef("waiting for %s to move", plural(len(left), "shard"))
+			a.notef("waiting for %s to move%s", plural(len(left), "shard"), downTargets(res.Nodes, left))
 		}
 		select {
 		case <-time.After(movePoll):
@@ -114,6 +119,19 @@ func (a *app) awaitShards(ctx context.Context, c oncelogv1connect.ClusterService
 		}
 	}
 }
+
+// downTargets names the nodes that moves are bound for and that are down, if there are any.
+func downTargets(nodes []*oncelogv1.ClusterNode, moving []*oncelogv1.ClusterShard) (note string) {
+	for _, n := range nodes {
+		if !n.Alive && slices.ContainsFunc(moving, func(s *oncelogv1.ClusterShard) bool { return slices.Contains(s.Target, n.Id) }) {
+			note += fmt.Sprintf("; node %d is down, and may have to return or be drained first", n.Id)
+		}
+	}
+	return note
+}
+
+// metadataReplicasEnough is what other shards get. The metadata takes more only because they are there.
+const metadataReplicasEnough = 3
 
 // drainNode starts a drain, says what it means for the cluster, and waits for it if asked to.
 func (a *app) drainNode(ctx context.Context, c oncelogv1connect.ClusterServiceClient, req *oncelogv1.DrainNodeRequest, wait bool) error {
@@ -124,20 +142,30 @@ func (a *app) drainNode(ctx context.Context, c oncelogv1connect.ClusterServiceCl
 	if err != nil {
 		return err
 	}
-	takers := len(slices.DeleteFunc(res.Nodes, func(n *oncelogv1.ClusterNode) bool { return n.Id == req.Node || n.ReadOnly || n.Draining }))
+	takers := slices.DeleteFunc(res.Nodes, func(n *oncelogv1.ClusterNode) bool { return n.Id == req.Node || n.ReadOnly || n.Draining })
 	holds := func(s *oncelogv1.ClusterShard) bool {
 		return slices.Contains(s.Replicas, req.Node) || slices.Contains(s.Target, req.Node)
 	}
 	held, thinned := 0, 0
 	for _, s := range res.Shards {
-		if holds(s) {
-			if held++; len(s.Replicas) > takers {
-				thinned++
+		if !holds(s) {
+			continue
+		}
+		wanted, possible := len(s.Replicas), 0
+		if shard.ID(s.Id) == shard.MetaID {
+			wanted = min(wanted, metadataReplicasEnough)
+		}
+		for _, n := range takers {
+			if n.Alive || slices.Contains(s.Replicas, n.Id) {
+				possible++
 			}
+		}
+		if held++; possible < wanted {
+			thinned++
 		}
 	}
 	if thinned > 0 {
-		a.notef("only %s will remain, so %s will have fewer replicas until another joins", plural(takers, "voting node"), plural(thinned, "shard"))
+		a.notef("%s will have fewer replicas until another node joins or returns", plural(thinned, "shard"))
 	}
 	if req.DryRun {
 		a.notef("would move %s off node %d", plural(held, "replica"), req.Node)

@@ -13,7 +13,7 @@ import (
 
 func init() { register("cluster", clusterRecoverCommand) }
 
-const recoverRisks = `Any write that only the lost nodes had is gone, even if it was acknowledged, and its offset will be used again.
+const recoverRisks = `Any write that the copy kept does not have is gone, even if it was acknowledged, and its offset will be used again.
 IDs and cursor positions may go back with it, a transaction may be left partly visible, and a shard that had
 no replica on a survivor is lost whole. The lost nodes must never start again with their data.`
 
@@ -77,7 +77,7 @@ func recoveryOutcome(node shard.NodeID, s cluster.Recovered) string {
 	case s.Err != nil:
 		return fmt.Sprint("this copy is of no use: ", s.Err)
 	case s.Keeper != node:
-		return fmt.Sprintf("will be copied from node %d, so recover that one too", s.Keeper)
+		return fmt.Sprintf("has through entry %d, but will be replaced with the copy on node %d, so recover that one too", s.Last, s.Keeper)
 	}
 	return fmt.Sprintf("kept through entry %d, %d of them not known to be acknowledged; any later entry is lost", s.Last, s.Last-s.Committed)
 }

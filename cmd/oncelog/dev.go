@@ -70,8 +70,8 @@ func (o *devOptions) run(ctx context.Context, a *app) (err error) {
 		kafka = append(kafka, node.KafkaAddr())
 	}
 
-	var shop sync.WaitGroup
-	defer shop.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if o.demo {
@@ -79,9 +79,18 @@ func (o *devOptions) run(ctx context.Context, a *app) (err error) {
 		if err != nil {
 			return fmt.Errorf("start the demo: %w", err)
 		}
-		shop.Go(func() { opened.Run(ctx, func(err error) { o.Logger.Warn("the demo was disturbed", "cause", err) }) })
+		background.Go(func() { opened.Run(ctx, func(err error) { o.Logger.Warn("the demo was disturbed", "cause", err) }) })
 	}
 	a.notef("Console  %s\nKafka    %s\nData     %s (%s)\nStop with Ctrl-C.", srv.URL(), strings.Join(kafka, ","), dir, fate)
+	for i, node := range nodes[1:] {
+		background.Go(func() {
+			select {
+			case <-ctx.Done():
+			case err := <-node.Failed():
+				o.Logger.Warn("a node has stopped", "node", i+2, "cause", errors.Join(err, node.Close()))
+			}
+		})
+	}
 	select {
 	case <-ctx.Done():
 		return nil

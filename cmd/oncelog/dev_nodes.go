@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/datadir"
+	"github.com/oncelog/oncelog/internal/vfs"
 	"github.com/oncelog/oncelog/server"
 )
 
@@ -21,6 +23,9 @@ const (
 
 // start returns the nodes that it started, even with an error.
 func (o *devOptions) start(ctx context.Context, dir string) (nodes []*server.Server, err error) {
+	if kept := devNodesIn(dir); kept > o.nodes || kept == 1 && o.nodes > 1 {
+		return nil, fmt.Errorf("%s was made with --nodes %d; give that again, or another --data", dir, kept)
+	}
 	if o.nodes == 1 {
 		srv, err := server.Open(dir, o.Config)
 		if err != nil {
@@ -36,7 +41,7 @@ func (o *devOptions) start(ctx context.Context, dir string) (nodes []*server.Ser
 		cfg := o.Config
 		cfg.NodeID, cfg.Cluster, cfg.Logger = int32(i+1), peers, o.Logger.With("node", i+1)
 		cfg.Kafka, cfg.HTTP, cfg.Peer = portsAfter(o.Kafka, i), portsAfter(o.HTTP, i), peers[cfg.NodeID]
-		srv, err := server.Open(filepath.Join(dir, fmt.Sprint("node", i+1)), cfg)
+		srv, err := server.Open(devNodeDir(dir, i+1), cfg)
 		if err != nil {
 			return nodes, fmt.Errorf("node %d: %w", i+1, err)
 		}
@@ -50,6 +55,26 @@ func (o *devOptions) start(ctx context.Context, dir string) (nodes []*server.Ser
 		}
 	}
 	return nodes, nil
+}
+
+func devNodeDir(dir string, node int) string { return filepath.Join(dir, fmt.Sprint("node", node)) }
+
+// devNodesIn returns how many nodes an earlier run kept in dir.
+func devNodesIn(dir string) (nodes int) {
+	used := func(dir string) bool {
+		_, found, _ := datadir.Read(vfs.OS(), dir) // Opening it will say what is wrong.
+		return found
+	}
+	if used(dir) {
+		return 1
+	}
+	for used(devNodeDir(dir, nodes+1)) {
+		nodes++
+	}
+	if nodes == 1 { // A first start failed at the second node.
+		return 0
+	}
+	return nodes
 }
 
 // peerAddresses picks the peer ports before any node starts, since each must know them all.

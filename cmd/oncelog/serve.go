@@ -145,8 +145,10 @@ func parseMembers(list string) (map[int32]string, error) {
 
 // serve runs a server until ctx ends or the server fails.
 func serve(ctx context.Context, dir string, config server.Config) error {
-	srv, err := server.Open(dir, config)
-	if err != nil {
+	srv, err := server.OpenContext(ctx, dir, config)
+	if errors.Is(err, context.Canceled) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	config.Logger.Info("serving", "kafka", srv.KafkaAddr(), "http", srv.URL(), "data", dir, "version", buildVersion())

@@ -31,7 +31,7 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 	if err != nil {
 		return nil, err
 	}
-	queued, err := b.admitIDs(call)
+	queued, err := b.admitIDs(s, call)
 	if err != nil {
 		return nil, err
 	}

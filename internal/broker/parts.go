@@ -54,6 +54,7 @@ func (b *Broker) partitionOptions() *partition.Options {
 		Process:    b.process,
 		Now:        b.now,
 		Disk:       b.disk,
+		PeerRoom:   b.admitOnPeers,
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return b.driver.Checkpoint(ctx, id) },
 		Dispatch:   func() { b.driver.Commit() },
 

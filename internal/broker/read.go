@@ -4,10 +4,12 @@ import (
 	"container/heap"
 	"context"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/record"
 )
@@ -52,7 +54,24 @@ func (b *Broker) ownCopy(ctx context.Context, p Partition) *partition.Partition 
 	return machine
 }
 
+// keepsUp reports whether this node's copy is as good as any that it can reach.
+func (b *Broker) keepsUp(p Partition) bool {
+	led := b.driver.Leader(p.Shard)
+	return led.Node == 0 || slices.Contains(led.Following, b.NodeID())
+}
+
+// locate asks the leader, except for a tailing read of a read-only node's own copy. A read that
+// stops at the end must not take a lagging copy's end for it.
 func (r *Reader) locate(ctx context.Context, p Partition, pos record.Position) (*partition.Location, error) {
+	if own := r.b.ownCopy(ctx, p); own != nil && r.sel.Follow && r.sel.To.Kind == record.PositionUnset && r.b.keepsUp(p) {
+		at, err := own.Locate(locateRequest(pos, r.sel.Uncommitted))
+		if err == nil && pos.Kind == record.PositionOffset {
+			at.Offset = pos.Value
+		}
+		if err == nil && at.Offset <= at.Ends.Next {
+			return at, nil
+		}
+	}
 	return r.b.Locate(ctx, p, pos, r.sel.Uncommitted)
 }
 
@@ -67,10 +86,13 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 	}
 	var reply *partition.ReadReply
 	var err error
-	if own := r.b.ownCopy(ctx, s.p); own != nil && own.Ends().End(!req.Uncommitted) >= max(s.next, s.end) {
+	own := r.b.ownCopy(ctx, s.p)
+	local := own != nil && own.Ends().End(!req.Uncommitted) >= max(s.next, s.end)
+	if local {
 		reply, err = own.Read(ctx, req)
 		err = s.p.explain(r.b, err)
-	} else {
+	}
+	if !local || fault.Retriable(err) && ctx.Err() == nil { // A snapshot may have replaced the copy.
 		reply, err = ask(ctx, r.b, acl.Read, s.p, partition.Read, req)
 	}
 	if err != nil {

@@ -31,6 +31,9 @@ type Driver struct {
 	throttle *rate.Limiter
 	scratch  atomic.Uint64
 
+	full      atomic.Bool
+	fullPeers atomic.Pointer[[]shard.NodeID] // changed under mu
+
 	life    context.Context
 	endLife context.CancelFunc
 	network sync.WaitGroup // all that ends with life

@@ -117,7 +117,7 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 }
 
 func (p *peer) ping() {
-	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving)
+	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full.Load())
 	p.d.send(p.id, message{kind: kindPing, flags: uint8(flags)})
 }
 
@@ -130,6 +130,7 @@ func (p *peer) pinged(flags uint8) {
 		p.d.epoch++
 	}
 	p.unwell = flags&flagUnwell != 0
+	p.noteFull(p.alive && flags&flagFull != 0)
 }
 
 func (p *peer) tick() {
@@ -174,6 +175,7 @@ func (p *peer) reckon() {
 		return
 	}
 	p.endSession()
+	p.noteFull(false)
 	for _, conn := range p.idleCalls {
 		closeSoon(conn)
 	}

@@ -96,6 +96,7 @@ const (
 	flagHears   = 1 << iota // the sender hears the receiver
 	flagUnwell              // it cannot store entries
 	flagLeaving             // it is shutting down
+	flagFull                // it has no room for appends
 )
 
 type message struct {

@@ -33,6 +33,7 @@ type controller struct {
 
 	lastLed  time.Time // when the metadata last had a leader
 	lastAsk  time.Time
+	byFlags  bool // the last knock dialled the founders where the flags put them
 	alive    []shard.NodeID
 	aliveAt  time.Time  // when alive last changed
 	planned  *meta.View // needs no move while alive stays the same
@@ -128,6 +129,18 @@ func (c *controller) knock(ctx context.Context, v *meta.View) error {
 		return nil
 	}
 	c.lastAsk = time.Now()
+	if v.Ready() && len(c.cfg.Founders) > 0 {
+		// If most nodes have moved at once, only the flags say where to, and no majority can
+		// record it. The flags may be the stale ones instead, so each is tried in turn.
+		peers := peersOf(v)
+		c.byFlags = !c.byFlags
+		for id, address := range c.cfg.Founders {
+			if c.byFlags && peers[id] != "" {
+				peers[id] = address
+			}
+		}
+		c.raft.SetPeers(peers)
+	}
 	reply, err := c.ask(ctx, c.seeds(v), &joinRequest{ClusterID: c.b.ClusterID(), Node: c.self})
 	if err == nil {
 		c.raft.SetPeers(reply.Peers)
@@ -164,7 +177,7 @@ func (c *controller) place(ctx context.Context, v *meta.View) error {
 		if p.Target == nil {
 			continue
 		}
-		if moving = true; slices.Equal(c.raft.Group(id).Voters, slices.Sorted(slices.Values(p.Target))) {
+		if moving = true; p.Arrived(c.raft.Group(id).Voters, c.b.Alive) {
 			ended = append(ended, meta.Move{Shard: id, To: p.Target})
 		}
 	}

@@ -74,7 +74,7 @@ func (m *Member) diskOf(id shard.NodeID) shard.DiskID {
 // introduce learns the ID of the cluster that a new node is to join.
 func (m *Member) introduce(node shard.NodeID) (clusterID string, err error) {
 	began := time.Now()
-	for warned := false; ; time.Sleep(250 * time.Millisecond) {
+	for warned := false; ; {
 		reply, err := m.ask(context.Background(), m.seeds(nil), &joinRequest{Node: meta.Node{ID: node}})
 		if err == nil {
 			m.introduced = reply.Peers
@@ -87,6 +87,11 @@ func (m *Member) introduce(node shard.NodeID) (clusterID string, err error) {
 		if !warned && waited > takenPatience {
 			warned = true
 			m.cfg.Log.Warn("waiting to join the cluster", "error", err)
+		}
+		select {
+		case <-time.After(250 * time.Millisecond):
+		case <-m.cfg.GiveUp:
+			return "", fmt.Errorf("stopped waiting to join the cluster: %w", context.Canceled)
 		}
 	}
 }

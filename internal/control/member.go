@@ -29,6 +29,8 @@ type Config struct {
 	Join     string
 	ReadOnly bool
 	Rack     string
+	// GiveUp, once closed, ends a new node's wait to join.
+	GiveUp <-chan struct{}
 
 	// Listen opens the peer port once the directory is locked, and returns the address that others dial.
 	Listen func() (l net.Listener, address string, err error)
@@ -142,6 +144,12 @@ func (m *Member) Alive(id shard.NodeID) bool { return m.raft.Alive(id) }
 
 // Transfer implements broker.Cluster.
 func (m *Member) Transfer(id shard.ID, to shard.NodeID) error { return m.raft.Transfer(id, to) }
+
+// SetFull implements broker.Cluster.
+func (m *Member) SetFull(full bool) { m.raft.SetFull(full) }
+
+// FullPeers implements broker.Cluster.
+func (m *Member) FullPeers() []shard.NodeID { return m.raft.FullPeers() }
 
 // Driver returns the Raft driver, once the broker is open.
 func (m *Member) Driver() *cluster.Driver { return m.raft }

@@ -30,6 +30,17 @@ type Moves struct {
 	Moves []Move `cbor:"1,keyasint"`
 }
 
+// Arrived reports whether the move under way is over, given the shard's voters now. It does
+// not wait for a replica that is down and that the move would only have kept. One can be
+// missing from the voters, as all the lost ones are after a forced recovery.
+func (p *Placement) Arrived(voters []shard.NodeID, alive func(shard.NodeID) bool) bool {
+	leaving := func(id shard.NodeID) bool { return !slices.Contains(p.Target, id) }
+	awaited := func(id shard.NodeID) bool {
+		return !slices.Contains(voters, id) && (alive(id) || !slices.Contains(p.Replicas, id))
+	}
+	return len(voters) > 0 && !slices.ContainsFunc(voters, leaving) && !slices.ContainsFunc(p.Target, awaited)
+}
+
 // retarget starts a move. One that only changes the preferred leader is over at once.
 func (e *edit) retarget(p Placement, to []shard.NodeID) {
 	if p.Target == nil && sameNodes(to, p.Replicas) {

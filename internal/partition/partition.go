@@ -35,6 +35,8 @@ type Options struct {
 	Dispatch func()
 	// Disk, if set, may refuse an append before it is proposed.
 	Disk Disk
+	// PeerRoom, if set, may refuse one because another replica has no room for it.
+	PeerRoom func(id shard.ID) error
 }
 
 // Disk knows whether there is room to store more.

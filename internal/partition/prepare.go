@@ -33,6 +33,11 @@ func (p *Partition) admit(ctx context.Context, bytes int) (*Config, error) {
 	if c == nil {
 		return nil, p.errUnconfigured()
 	}
+	if p.opts.PeerRoom != nil {
+		if err := p.opts.PeerRoom(p.env.Spec.ID); err != nil {
+			return nil, err
+		}
+	}
 	if p.opts.Disk != nil {
 		if err := p.opts.Disk.Admit(bytes); err != nil {
 			return nil, err
