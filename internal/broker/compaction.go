@@ -38,7 +38,8 @@ func (b *Broker) cleanerTarget(p LocalPartition) (cleaner.Target, bool) {
 	}
 	return cleaner.Target{
 		Log: p.Machine.Log(), Settings: &config.Settings, Start: ends.Start, Stable: ends.Stable,
-		Slack: settings.Millis(b.cfg.Settings.CleanerBackoffMs),
+		Slack:  settings.Millis(b.cfg.Settings.CleanerBackoffMs),
+		Latest: func() *settings.Topic { return &p.Machine.Config().Settings },
 	}, true
 }
 

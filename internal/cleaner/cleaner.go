@@ -134,7 +134,7 @@ func (c *Cleaner) run(ctx context.Context, t Target, checkpoint Checkpointer, fo
 		err = j.run(ctx, force)
 	}
 	took := time.Since(began)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errOvertaken) {
 		c.mu.Lock()
 		c.failed[t.Log] = failure{err, time.Now().Add(restFactor * took)}
 		c.mu.Unlock()

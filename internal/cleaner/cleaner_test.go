@@ -207,6 +207,29 @@ func TestCleaningIsThrottledAndCanBeCancelled(t *testing.T) {
 	})
 }
 
+func TestAJobStopsWhenTheSettingsChangeToKeepMore(t *testing.T) {
+	for name, change := range map[string]func(*settings.Topic){
+		"cleanup.policy":        func(s *settings.Topic) { s.Compact = false },
+		"min.compaction.lag.ms": func(s *settings.Topic) { s.MinCompactionLagMs++ },
+		"delete.retention.ms":   func(s *settings.Topic) { s.DeleteRetentionMs++ },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newReplica(t, 0, nil)
+			r.put(plain, "a=1", "a=2")
+			check(t, r.log.Roll())
+			latest, target := r.settings, r.target()
+			change(&latest)
+			target.Latest = func() *settings.Topic { time.Sleep(time.Second); return &latest }
+			if _, err := r.cleaner.Compact(t.Context(), target, nil); !errors.Is(err, errOvertaken) {
+				t.Errorf("after a change of %s: %v", name, err)
+			}
+			r.expect("0:a=1 1:a=2")
+			r.clean(false) // It was no failure, so the next job does not wait.
+			r.expect("1:a=2")
+		})
+	}
+}
+
 func TestALogHasOneJobAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		// Its new records are too many for the short lane, until the first job has mapped them.

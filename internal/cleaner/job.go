@@ -115,6 +115,9 @@ func (j *job) scan(ctx context.Context, from, to int64, visit func(batch.Batch, 
 		if err != nil {
 			return err
 		}
+		if j.overtaken() {
+			return errOvertaken
+		}
 		from, buf = chunk.Next, chunk.Buffer
 		filter.Reset(chunk.Aborted)
 		for b := range batch.All(chunk.Data) {

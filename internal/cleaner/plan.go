@@ -3,6 +3,7 @@ package cleaner
 import (
 	"time"
 
+	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/segment"
 	"github.com/oncelog/oncelog/internal/settings"
 )
@@ -15,6 +16,20 @@ type Target struct {
 	Stable   int64 // the last stable offset
 	// Slack is how long it may be until the target is looked at again.
 	Slack time.Duration
+	// Latest, if set, returns the settings as they are now.
+	Latest func() *settings.Topic
+}
+
+// errOvertaken ends a job. What it has swapped in stays, as after a crash.
+var errOvertaken = fault.New(fault.Busy, "the topic's compaction settings changed during the work; try again")
+
+// overtaken reports whether the settings have changed to keep records that t's would remove.
+func (t *Target) overtaken() bool {
+	if t.Latest == nil || !t.Settings.Compact {
+		return false
+	}
+	old, now := t.Settings, t.Latest()
+	return !now.Compact || now.MinCompactionLagMs > old.MinCompactionLagMs || now.DeleteRetentionMs > old.DeleteRetentionMs
 }
 
 // Status says how far compaction has come in a replica.
