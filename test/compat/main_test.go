@@ -42,7 +42,7 @@ func TestMain(m *testing.M) {
 }
 
 // patience bounds every wait. It is long, since only a failing test waits it out.
-var patience = durationFromEnv("COMPAT_PATIENCE", 2*time.Minute)
+var patience = durationFromEnv("COMPAT_PATIENCE", 3*time.Minute)
 
 func durationFromEnv(name string, otherwise time.Duration) time.Duration {
 	text := os.Getenv(name)

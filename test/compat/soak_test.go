@@ -47,8 +47,10 @@ func TestSoak(t *testing.T) {
 		{name: "topics MB", read: func() float64 { return b.metric("oncelog_topic_disk_bytes") / 1e6 }, slack: 32},
 	}
 	const samples = 120
+	tick := time.NewTicker(length / samples)
+	defer tick.Stop()
 	for i := range samples {
-		time.Sleep(length / samples)
+		<-tick.C
 		tr.awaitProgress()
 		var line []string
 		for g := range gauges {
