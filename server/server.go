@@ -123,7 +123,7 @@ func (s *Server) listen() (err error) {
 func (s *Server) serveKafka() {
 	limits := s.broker.Settings()
 	if shares := s.broker.Descriptors(); shares.Kafka < limits.MaxConnections {
-		s.log.Info("the limit on open files (ulimit -n) allows fewer connections than max.connections", "for_kafka", shares.Kafka, "for_http", shares.HTTP)
+		s.log.Info("the limit on open files (ulimit -n) allows fewer connections than max.connections", "kafka_connections", shares.Kafka, "http_connections", shares.HTTP)
 	}
 	s.kafka = kafka.NewServer(s.broker, kafka.Config{
 		ConnectionsMax:   s.broker.Descriptors().Kafka,

@@ -109,7 +109,7 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *[]string { return &b.AdvertisedListeners }),
 	strs("listener.security.protocol.map", "Each listener's protocol, as `NAME:PROTOCOL`.",
 		func(b *Broker) *[]string { return &b.ListenerProtocols }),
-	integer("max.connections", 20_000, 1, "The most open connections, for Kafka and again for HTTP. They get at most three eighths and a quarter of `ulimit -n`.",
+	integer("max.connections", 20_000, 1, "The most open connections, for Kafka and again for HTTP. Under a low `ulimit -n`, they share two to one what files leave of it.",
 		func(b *Broker) *int { return &b.MaxConnections }),
 	long("connections.max.idle.ms", 600_000, 1, "A connection that is silent this long is closed.",
 		func(b *Broker) *int64 { return &b.ConnectionsMaxIdleMs }),
