@@ -127,7 +127,7 @@ func TestNothingOfADeletedTopicReachesItsNamesake(t *testing.T) {
 	must(old.Append(ctx, oncelog.Record{ID: "1", Value: []byte("old")}))
 	next, stop := iter.Pull2(old.Read(ctx, oncelog.Follow()))
 	defer stop()
-	next()
+	_, _, _ = next()
 
 	check(store.DeleteTopic(ctx, "t"))
 	if _, err := os.Stat(filepath.Join(dir, "topics", "t-0")); !os.IsNotExist(err) {
@@ -191,7 +191,7 @@ func TestClosingEndsReadersAndRefusesCalls(t *testing.T) {
 	must(log.Append(ctx, valueRecords("a")...))
 	var last error
 	for _, last = range log.Read(ctx, oncelog.Follow()) {
-		go store.Close()
+		go func() { check(store.Close()) }()
 	}
 	wantError(t, last, oncelog.ErrClosed, "closed")
 	check(store.Close())

@@ -141,13 +141,16 @@ func TestRetentionWaitsForAStoppedKafkaGroup(t *testing.T) {
 	t.Parallel()
 	r := newGroupRig(t, map[string]string{"retention.ms": "1000", "retention.cursors": "wait", "segment.bytes": "4096"})
 	r.append(50)
+	// Both groups take a position before either releases anything, however long that takes.
+	fast := r.member("fast")
+	r.consume(fast, 0, 1)
 	first := r.member("g")
 	r.consume(first, 0, 10)
 	first.Close()
 	r.append(50)
 
 	// Another group reads everything, and the server restarts, while the first stays away for three times the limit.
-	r.consume(r.member("fast"), 0, 100)
+	r.consume(fast, 1, 100)
 	addr := r.srv.KafkaAddr()
 	r.check(r.srv.Close())
 	r.start(addr)
