@@ -14,13 +14,18 @@ import (
 
 const (
 	// A connection carries one call at a time. callsMax run at once to one peer, and further ones wait.
+	// Calls that wait for records count towards waitsMax instead, so idle readers hold up nothing else.
 	callsMax     = 1024
+	waitsMax     = 4096
 	idleCallsMax = 64
 
 	// A call goes to a shard, or to one of these.
 	toServe   shard.ID = 0
 	toHandler shard.ID = math.MaxUint64
 )
+
+// waiter is a request that may be held for a long time, until there is something to answer.
+type waiter interface{ Waits() bool }
 
 // CallNode implements shard.NodeCaller.
 func (d *Driver) CallNode(ctx context.Context, node shard.NodeID, op shard.Op, req any) (any, error) {
@@ -140,13 +145,17 @@ func (d *Driver) call(ctx context.Context, node shard.NodeID, to shard.ID, op sh
 	bounded, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(session, cancel)()
-	conn, err := p.borrow(bounded)
+	slots := p.calls
+	if w, ok := req.(waiter); ok && w.Waits() {
+		slots = p.waits
+	}
+	conn, err := p.borrow(bounded, slots)
 	sent := err == nil
 	if sent {
 		var answer []byte
 		stop := closeWith(bounded, conn)
 		answer, err = exchange(conn, frame)
-		if p.giveBack(conn, session, stop() && err == nil); err == nil {
+		if p.giveBack(conn, slots, session, stop() && err == nil); err == nil {
 			return decodeAnswer(op, answer)
 		}
 	}
@@ -159,9 +168,9 @@ func (d *Driver) call(ctx context.Context, node shard.NodeID, to shard.ID, op sh
 	return nil, fault.New(fault.NotLeader, "node %d cannot be reached: %v", node, err)
 }
 
-func (p *peer) borrow(ctx context.Context) (conn net.Conn, err error) {
+func (p *peer) borrow(ctx context.Context, slots chan struct{}) (conn net.Conn, err error) {
 	select {
-	case p.calls <- struct{}{}:
+	case slots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -173,20 +182,20 @@ func (p *peer) borrow(ctx context.Context) (conn net.Conn, err error) {
 	p.d.mu.Unlock()
 	if conn == nil {
 		if conn, _, err = connect(ctx, p.d.cfg.Dial, address, p.d.hello(laneCalls, p.id)); err != nil {
-			<-p.calls
+			<-slots
 		}
 	}
 	return conn, err
 }
 
-func (p *peer) giveBack(conn net.Conn, session context.Context, sound bool) {
+func (p *peer) giveBack(conn net.Conn, slots chan struct{}, session context.Context, sound bool) {
 	p.d.mu.Lock()
 	keep := sound && session.Err() == nil && len(p.idleCalls) < idleCallsMax
 	if keep {
 		p.idleCalls = append(p.idleCalls, conn)
 	}
 	p.d.mu.Unlock()
-	if <-p.calls; !keep {
+	if <-slots; !keep {
 		conn.Close()
 	}
 }

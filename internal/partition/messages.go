@@ -260,6 +260,9 @@ type ReadRequest struct {
 	FinishBytes int `cbor:"8,keyasint,omitempty"`
 }
 
+// Waits tells a cluster that the call may stay idle for long, and must not hold up others.
+func (r *ReadRequest) Waits() bool { return r.Wait > 0 }
+
 // ReadReply holds records that the caller owns.
 type ReadReply struct {
 	Records []record.Record
