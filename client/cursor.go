@@ -23,6 +23,6 @@ func (l *remoteLog) Cursor(ctx context.Context, name string, opts ...oncelog.Cur
 // it held back. It fails with [oncelog.ErrGroupActive] while Kafka consumers are in the group.
 func (c *Client) DeleteCursor(ctx context.Context, name string) error {
 	cursors := remote.Stub(c.conn, oncelogv1connect.NewCursorServiceClient)
-	_, err := remote.Call(ctx, c.conn, cursors.DeleteCursor, &oncelogv1.DeleteCursorRequest{Name: name})
+	_, err := change(ctx, c, cursors.DeleteCursor, &oncelogv1.DeleteCursorRequest{Name: name}, oncelog.ErrCursorNotFound)
 	return err
 }

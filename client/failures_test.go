@@ -226,3 +226,56 @@ func TestGivingUp(t *testing.T) {
 		}
 	}
 }
+
+func TestARoutedAppendComesAfterAsynchronousOnes(t *testing.T) {
+	ctx, r := t.Context(), startRelay(t, oncelogtest.Start(t))
+	topic, err := dialAddress(t, r.URL).CreateTopic(ctx, "t", oncelog.TopicOptions{})
+	succeed(t, err)
+	lost := make(chan struct{}, 1)
+	r.onLoss.Store(new(func() { lost <- struct{}{} }))
+	r.lose.Store(1)
+	topic.Partition(0).AppendAsync(valued("a")...)
+	<-lost
+	topic.Partition(0).AppendAsync(valued("b")...) // It waits for the retry of the first.
+	succeed(t, errorOf(topic.Append(ctx, valued("c")...)))
+	holds(t, topic.Read(ctx), "a b c")
+}
+
+func TestALostAnswerStillDeletesACursor(t *testing.T) {
+	ctx, r := t.Context(), startRelay(t, oncelogtest.Start(t))
+	c := dialAddress(t, r.URL)
+	topic, err := c.CreateTopic(ctx, "t", oncelog.TopicOptions{})
+	succeed(t, err)
+	succeed(t, errorOf(topic.Partition(0).Cursor(ctx, "c")))
+	r.lose.Store(1)
+	succeed(t, c.DeleteCursor(ctx, "c"))
+	failWith(t, oncelog.ErrCursorNotFound, c.DeleteCursor(ctx, "c"))
+}
+
+func TestAWaitingCursorOutlivesSeparateOutages(t *testing.T) {
+	const retryFor = 50 * time.Millisecond
+	ctx, srv := t.Context(), oncelogtest.Start(t)
+	r := startRelay(t, srv)
+	local, err := srv.Store().CreateTopic(ctx, "t", oncelog.TopicOptions{})
+	succeed(t, err)
+	topic, err := dialAddress(t, r.URL, client.WithRetryFor(retryFor)).Topic(ctx, "t")
+	succeed(t, err)
+	cur, err := topic.Partition(0).Cursor(ctx, "c")
+	succeed(t, err)
+	seen, read := r.requests.Load(), make(chan error, 1)
+	go func() { read <- errorOf(cur.Next(ctx, 1)) }()
+	// First comes a read that waits. After each outage come one that does not, and one that does.
+	for _, requests := range []int64{1, 3, 5} {
+		for deadline := time.Now().Add(20 * time.Second); r.requests.Load() < seen+requests; time.Sleep(time.Millisecond) {
+			if len(read) > 0 || time.Now().After(deadline) {
+				t.Fatalf("the reader made %d requests, want %d", r.requests.Load()-seen, requests)
+			}
+		}
+		if requests < 5 {
+			time.Sleep(2 * retryFor)
+			r.CloseClientConnections()
+		}
+	}
+	succeed(t, errorOf(local.Append(ctx, valued("a")...)))
+	succeed(t, <-read)
+}

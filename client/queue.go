@@ -103,19 +103,37 @@ func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
 func (l *remoteLog) awaitQueued(ctx context.Context) error {
 	c := l.topic.client
 	c.mu.Lock()
-	q := c.queues[l.id()]
-	if q == nil {
-		c.mu.Unlock()
-		return nil
+	var newest []*pending
+	if q := c.queues[l.id()]; q != nil {
+		newest = append(newest, q.newest)
 	}
-	newest := q.newest
 	c.mu.Unlock()
-	select {
-	case <-newest.done:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	return awaitAll(ctx, newest)
+}
+
+// awaitQueued is that of all the topic's logs, since only the server knows where a record goes.
+func (t *Topic) awaitQueued(ctx context.Context) error {
+	c := t.client
+	c.mu.Lock()
+	var newest []*pending
+	for id, q := range c.queues {
+		if id.topic == t.id {
+			newest = append(newest, q.newest)
+		}
 	}
+	c.mu.Unlock()
+	return awaitAll(ctx, newest)
+}
+
+func awaitAll(ctx context.Context, appends []*pending) error {
+	for _, p := range appends {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
 }
 
 func (c *Client) drain(id logID, q *queue) {

@@ -130,6 +130,9 @@ func (t *Topic) Partition(index int32) oncelog.Log { return &remoteLog{topic: t,
 
 // Append is [oncelog.Topic.Append]: it routes each record by its key, or else its ID.
 func (t *Topic) Append(ctx context.Context, records ...oncelog.Record) ([]oncelog.Result, error) {
+	if err := t.awaitQueued(ctx); err != nil {
+		return nil, err
+	}
 	return t.append(ctx, &oncelogv1.AppendRequest{}, record.Convert[record.Record](records))
 }
 

@@ -37,9 +37,16 @@ type cursorSource struct {
 }
 
 func (s cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Batch, error) {
-	res, err := Call(ctx, s.conn, s.stub.ReadCursor, &oncelogv1.ReadCursorRequest{
+	read := &oncelogv1.ReadCursorRequest{
 		Cursor: s.ref, From: req.From, MaxRecords: int32(min(req.MaxRecords, math.MaxInt32)),
 		WaitMs: req.Wait.Milliseconds(), Uncommitted: req.Uncommitted,
+	}
+	var res *oncelogv1.ReadCursorResponse
+	err := s.conn.Retry(ctx, func() (err error) {
+		res, err = s.stub.ReadCursor(ctx, read)
+		// A retry does not wait for records. If it did, a later outage would count as more of this one.
+		read.WaitMs = 0
+		return err
 	})
 	if err != nil {
 		return nil, err
