@@ -30,6 +30,20 @@ var formatOfExtension = map[string]Format{
 	".jsonl": JSONL, ".ndjson": JSONL, ".json": JSON, ".csv": CSV, ".tsv": TSV, ".tab": TSV,
 }
 
+const (
+	cureSave   = "save it as CSV"
+	cureExport = "export it as CSV or JSON Lines"
+	cureUnpack = "unpack it first, since only gzip is read directly"
+)
+
+// cureOfExtension lists the kinds of file that would otherwise be cut up at their line feeds and stored as rubbish.
+var cureOfExtension = map[string]string{
+	".xlsx": cureSave, ".xlsm": cureSave, ".xlsb": cureSave, ".xls": cureSave, ".ods": cureSave, ".numbers": cureSave,
+	".parquet": cureExport, ".avro": cureExport, ".orc": cureExport, ".arrow": cureExport, ".feather": cureExport, ".sqlite": cureExport,
+	".zip": cureUnpack, ".7z": cureUnpack, ".rar": cureUnpack, ".tar": cureUnpack, ".tgz": cureUnpack,
+	".zst": cureUnpack, ".bz2": cureUnpack, ".xz": cureUnpack, ".lz4": cureUnpack,
+}
+
 // Options say how to read. Errors call each by the name of its command-line flag.
 type Options struct {
 	Format Format
@@ -134,8 +148,8 @@ func NewReader(input io.Reader, name string, options Options) (*Reader, error) {
 	format := options.Format
 	if format == Auto {
 		format = formatOfExtension[extension]
-		if extension == ".xlsx" || extension == ".xls" || extension == ".ods" {
-			return nil, errWorkbook
+		if cure := cureOfExtension[extension]; cure != "" {
+			return nil, fmt.Errorf("a %s file is not text: %s (--format lines stores any bytes)", extension, cure)
 		}
 	}
 	switch {

@@ -43,7 +43,11 @@ var layoutOfDirective = map[string]string{
 	"%F": "2006-01-02", "%T": "15:04:05", "%%": "%",
 }
 
-var directive = regexp.MustCompile(`%:?.?`)
+var (
+	directive = regexp.MustCompile(`%:?.?`)
+	// Go takes "_2" for a day that is padded with a space.
+	dayAfterUnderscore = regexp.MustCompile(`_2($|[^0])`)
+)
 
 // goLayout converts a strftime pattern. A Go layout passes as it is.
 func goLayout(pattern string) (layout string, err error) {
@@ -60,7 +64,8 @@ func goLayout(pattern string) (layout string, err error) {
 		}
 		return part
 	})
-	if err == nil && (layout == pattern || !strings.Contains(layout, "06")) {
+	layout = dayAfterUnderscore.ReplaceAllString(layout, "_02$1")
+	if err == nil && (!strings.Contains(pattern, "%") || !strings.Contains(layout, "06")) {
 		err = fmt.Errorf("unknown --time-format %q: give dmy, mdy, ymd, unix, unix-ms, unix-us, unix-ns, excel, or a pattern with a year such as '%%d/%%m/%%Y %%H:%%M'", pattern)
 	}
 	return layout, err
