@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/group"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/wire"
 )
 
@@ -20,16 +23,52 @@ func (s cursorService) ListCursors(ctx context.Context, req *oncelogv1.ListCurso
 		return nil, err
 	}
 	if req.Topic != "" {
+		if _, err := s.b.Topic(ctx, req.Topic); err != nil {
+			return nil, err
+		}
 		for i := range groups {
 			groups[i].Positions = slices.DeleteFunc(groups[i].Positions, func(p group.Position) bool { return p.Partition.Topic != req.Topic })
 		}
 		groups = slices.DeleteFunc(groups, func(d group.Description) bool { return len(d.Positions) == 0 })
 	}
-	res := &oncelogv1.ListCursorsResponse{}
-	for i, lags := range s.b.Lags(ctx, groups) {
-		res.Cursors = append(res.Cursors, cursorMessage(&groups[i], lags))
+	lags, totals := s.b.Lags(ctx, groups), make([]int64, len(groups))
+	res, text := &oncelogv1.ListCursorsResponse{}, strings.ToLower(req.NameContains)
+	var chosen []int
+	for i := range groups {
+		if strings.Contains(strings.ToLower(groups[i].Name), text) {
+			for _, lag := range lags[i] {
+				totals[i] += lag.Records
+			}
+			chosen, res.Count, res.Lag = append(chosen, i), res.Count+1, res.Lag+totals[i]
+		}
+	}
+	if req.Limit > 0 && res.Count > int64(req.Limit) {
+		slices.SortFunc(chosen, func(i, j int) int { return cmp.Or(cmp.Compare(totals[j], totals[i]), cmp.Compare(i, j)) })
+		chosen = chosen[:req.Limit]
+		slices.Sort(chosen)
+	}
+	held := heldFrom(lags)
+	for _, i := range chosen {
+		m := cursorMessage(&groups[i], lags[i])
+		for j, lag := range lags[i] {
+			m.Positions[j].Slowest = lag.Protecting && lag.Records > 0 && lag.Offset == held[lag.Partition.Shard]
+		}
+		res.Cursors = append(res.Cursors, m)
 	}
 	return res, nil
+}
+
+// heldFrom returns, by partition, the lowest position that retention waits for and that has records left to read.
+func heldFrom(lags [][]broker.Lag) map[shard.ID]int64 {
+	lowest := map[shard.ID]int64{}
+	for _, positions := range lags {
+		for _, lag := range positions {
+			if at, ok := lowest[lag.Partition.Shard]; lag.Protecting && lag.Records > 0 && (!ok || lag.Offset < at) {
+				lowest[lag.Partition.Shard] = lag.Offset
+			}
+		}
+	}
+	return lowest
 }
 
 func (s cursorService) DescribeCursor(ctx context.Context, req *oncelogv1.DescribeCursorRequest) (*oncelogv1.DescribeCursorResponse, error) {
@@ -47,6 +86,13 @@ func (s cursorService) DeleteCursor(ctx context.Context, req *oncelogv1.DeleteCu
 	t, err := s.b.Topic(ctx, req.Topic)
 	if err != nil {
 		return nil, err
+	}
+	d, err := s.b.DescribeGroup(ctx, req.Name)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(d.Positions, func(p group.Position) bool { return p.Partition.Topic == req.Topic }) {
+		return nil, fault.New(fault.NotFound, "cursor %q has no position in topic %q", req.Name, req.Topic)
 	}
 	errs, err := s.b.DeleteOffsets(ctx, req.Name, broker.PartitionsOf(t))
 	return &oncelogv1.DeleteCursorResponse{}, cmp.Or(append(errs, err)...)

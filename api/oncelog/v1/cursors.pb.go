@@ -1005,7 +1005,9 @@ type CursorPosition struct {
 	Pending bool                   `protobuf:"varint,11,opt,name=pending,proto3" json:"pending,omitempty"`
 	Updated *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=updated,proto3" json:"updated,omitempty"`
 	// Why the bounds and lag are unknown, if they are.
-	Error         string `protobuf:"bytes,13,opt,name=error,proto3" json:"error,omitempty"`
+	Error string `protobuf:"bytes,13,opt,name=error,proto3" json:"error,omitempty"`
+	// No other position that retention waits for is further behind in this partition. Only ListCursors gives it.
+	Slowest       bool `protobuf:"varint,14,opt,name=slowest,proto3" json:"slowest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1131,10 +1133,21 @@ func (x *CursorPosition) GetError() string {
 	return ""
 }
 
+func (x *CursorPosition) GetSlowest() bool {
+	if x != nil {
+		return x.Slowest
+	}
+	return false
+}
+
 type ListCursorsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only positions in this topic, and the cursors that have one.
-	Topic         string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Only cursors whose names contain this, in any letter case.
+	NameContains string `protobuf:"bytes,2,opt,name=name_contains,json=nameContains,proto3" json:"name_contains,omitempty"`
+	// If more match than this, only so many are given: those with the most lag. Zero is all.
+	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1176,9 +1189,27 @@ func (x *ListCursorsRequest) GetTopic() string {
 	return ""
 }
 
+func (x *ListCursorsRequest) GetNameContains() string {
+	if x != nil {
+		return x.NameContains
+	}
+	return ""
+}
+
+func (x *ListCursorsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
 type ListCursorsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cursors       []*Cursor              `protobuf:"bytes,1,rep,name=cursors,proto3" json:"cursors,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of name.
+	Cursors []*Cursor `protobuf:"bytes,1,rep,name=cursors,proto3" json:"cursors,omitempty"`
+	// How many match, whatever the limit, and the sum of their lags.
+	Count         int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Lag           int64 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1218,6 +1249,20 @@ func (x *ListCursorsResponse) GetCursors() []*Cursor {
 		return x.Cursors
 	}
 	return nil
+}
+
+func (x *ListCursorsResponse) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ListCursorsResponse) GetLag() int64 {
+	if x != nil {
+		return x.Lag
+	}
+	return 0
 }
 
 type DescribeCursorRequest struct {
@@ -1472,7 +1517,7 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x05 \x03(\tR\n" +
-	"partitions\"\xea\x02\n" +
+	"partitions\"\x84\x03\n" +
 	"\x0eCursorPosition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1a\n" +
@@ -1488,11 +1533,16 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	" \x01(\bR\tholdsData\x12\x18\n" +
 	"\apending\x18\v \x01(\bR\apending\x124\n" +
 	"\aupdated\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aupdated\x12\x14\n" +
-	"\x05error\x18\r \x01(\tR\x05error\"*\n" +
+	"\x05error\x18\r \x01(\tR\x05error\x12\x18\n" +
+	"\aslowest\x18\x0e \x01(\bR\aslowest\"e\n" +
 	"\x12ListCursorsRequest\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic\"C\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12#\n" +
+	"\rname_contains\x18\x02 \x01(\tR\fnameContains\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\"k\n" +
 	"\x13ListCursorsResponse\x12,\n" +
-	"\acursors\x18\x01 \x03(\v2\x12.oncelog.v1.CursorR\acursors\"+\n" +
+	"\acursors\x18\x01 \x03(\v2\x12.oncelog.v1.CursorR\acursors\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x10\n" +
+	"\x03lag\x18\x03 \x01(\x03R\x03lag\"+\n" +
 	"\x15DescribeCursorRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"D\n" +
 	"\x16DescribeCursorResponse\x12*\n" +

@@ -61,7 +61,7 @@ export function problem(error) {
  * @typedef {[title: string, cell: (row: T) => Child, kind?: string]} Column
  */
 
-const rowsMax = 500;
+export const rowsMax = 500;
 
 /**
  * @template T
@@ -90,8 +90,11 @@ export const select = (name, options, chosen) =>
 /** @param {HTMLFormElement} form @returns {Record<string, string>} */
 export const valuesOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
 
+const [restFactor, restMaxMs] = [10, 10_000];
+
 /**
  * Draws a region now and then again at an interval, while the page is open and can be seen.
+ * The interval grows with the time that a drawing takes, so an open page is never much of a server's load.
  * After a failure the last picture stays, dimmed, under the reason.
  * @param {Page} page
  * @param {() => Promise<Child>} draw
@@ -104,16 +107,18 @@ export function live(page, draw, everyMs = 2000) {
   let [timer, turn, drawn] = [0, 0, false];
   /** @returns {Promise<void>} */
   async function refresh() {
-    const mine = ++turn;
+    const [mine, began] = [++turn, performance.now()];
     clearTimeout(timer);
     const outcome = await draw().then((content) => ({ content }), (error) => ({ error }));
     if (mine !== turn || page.signal.aborted) return;
     const failed = "error" in outcome;
+    // The first drawing shares the browser with the page's loading, so its time says little.
+    const restMs = drawn ? Math.min(restFactor * (performance.now() - began), restMaxMs) : 0;
     if (!failed || !drawn) update(body, !failed && outcome.content);
     drawn ||= !failed;
     update(status, failed && problem(outcome.error));
     body.classList.toggle("stale", failed);
-    if (everyMs > 0 || failed) timer = setTimeout(whenVisible, everyMs || 2000);
+    if (everyMs > 0 || failed) timer = setTimeout(whenVisible, Math.max(everyMs || 2000, restMs));
   }
   /** @returns {void} */
   function whenVisible() {
@@ -130,10 +135,10 @@ export function live(page, draw, everyMs = 2000) {
  * @param {Page} page
  * @param {string} what is listed
  * @param {() => unknown} changed
- * @returns {(name: string) => boolean}
+ * @returns {() => string} what the box holds, in lower case
  */
 export function nameFilter(page, what, changed) {
   const box = input("filter", { type: "search", class: "filter", placeholder: `Filter ${what}`, "aria-label": `Filter ${what}`, oninput: changed });
   page.main.querySelector(".actions")?.prepend(box);
-  return (name) => name.toLowerCase().includes(box.value.trim().toLowerCase());
+  return () => box.value.trim().toLowerCase();
 }

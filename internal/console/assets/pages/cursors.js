@@ -2,43 +2,30 @@ import { rpc } from "../api.js";
 import { ask, confirm, notify } from "../dialog.js";
 import { h } from "../dom.js";
 import { ago, count, num, plural, size, sum } from "../format.js";
-import { badge, button, card, empty, facts, field, heading, href, input, link, live, muted, nameFilter, table } from "../ui.js";
+import { badge, button, card, empty, facts, field, heading, href, input, link, live, muted, nameFilter, rowsMax, table } from "../ui.js";
 
 /** @typedef {import("../api.js").Int} Int */
 /** @typedef {import("../ui.js").Page} Page */
 /**
  * @typedef {{topic: string, partition?: number, position?: Int, start?: Int, end?: Int, lag?: Int, lagBytes?: Int, missed?: Int,
- *   holes?: Int, holdsData?: boolean, pending?: boolean, updated?: string, error?: string}} Position
+ *   holes?: Int, holdsData?: boolean, slowest?: boolean, pending?: boolean, updated?: string, error?: string}} Position
  */
 /** @typedef {{id: string, instanceId?: string, clientId?: string, host?: string, partitions?: string[]}} Member */
 /** @typedef {{name?: string, kind: string, state: string, protocol?: string, members?: Member[], positions?: Position[], lag?: Int}} Cursor */
 
-/** @param {Page} page @param {string} [topic] @returns {Promise<Cursor[]>} */
-export const listCursors = async (page, topic) => (await rpc("CursorService/ListCursors", { topic }, page.signal)).cursors ?? [];
+/** @typedef {{cursors?: Cursor[], count?: Int, lag?: Int}} CursorList */
 
-/**
- * @param {Cursor[]} cursors
- * @returns {Set<Position>} in each partition, the position furthest behind of those that retention waits for
- */
-export function holders(cursors) {
-  /** @type {Map<string, Position>} */
-  const slowest = new Map();
-  for (const p of cursors.flatMap((c) => c.positions ?? [])) {
-    const key = `${p.topic}/${num(p.partition)}`;
-    const other = slowest.get(key);
-    if (p.holdsData && num(p.lag) > 0 && (!other || num(p.position) < num(other.position))) slowest.set(key, p);
-  }
-  return new Set(slowest.values());
-}
+/** @param {Page} page @param {{topic?: string, nameContains?: string, limit?: number}} query @returns {Promise<CursorList>} */
+export const listCursors = (page, query) => rpc("CursorService/ListCursors", { limit: rowsMax, ...query }, page.signal);
 
-/** @param {Position[]} positions @param {Set<Position>} [holding] @returns {import("../dom.js").Child} */
-export function cursorNotes(positions, holding) {
+/** @param {Position[]} positions @returns {import("../dom.js").Child} */
+export function cursorNotes(positions) {
   const [missed, holes] = [sum(positions, (p) => p.missed), sum(positions, (p) => p.holes)];
   const error = positions.find((p) => p.error)?.error;
   return [
     error && badge(error, "bad"),
     missed > 0 && badge(`missed ${plural(missed, "deleted record")}`, "bad"),
-    positions.some((p) => holding?.has(p)) ? badge("holds data back", "warn") : positions.some((p) => p.holdsData) && badge("retention waits for it"),
+    positions.some((p) => p.slowest) ? badge("holds data back", "warn") : positions.some((p) => p.holdsData) && badge("retention waits for it"),
     holes > 0 && badge(plural(holes, "hole")),
     positions.some((p) => p.pending) && badge("in a transaction", "info"),
   ];
@@ -58,20 +45,20 @@ const topicsOf = (c) => [...new Set(c.positions?.map((p) => p.topic))];
 export function cursorsPage(page) {
   if (page.path[0]) return cursorPage(page, page.path[0]);
   page.main.append(heading("Cursors", "Readers with a position: cursors and Kafka consumer groups alike."));
-  const matches = nameFilter(page, "cursors", () => refresh());
+  const filter = nameFilter(page, "cursors", () => refresh());
   const refresh = live(page, async () => {
-    const cursors = await listCursors(page);
-    const [shown, holding] = [cursors.filter((c) => matches(c.name ?? "")), holders(cursors)];
-    if (cursors.length === 0) {
+    const nameContains = filter();
+    const { cursors = [], count: total } = await listCursors(page, { nameContains });
+    if (cursors.length === 0 && !nameContains) {
       return card("", empty("No cursors or groups yet", "Start a Kafka consumer in a group, or read through a cursor:", "oncelog consume TOPIC --cursor NAME"));
     }
-    return card("", shown.length === 0 ? empty("No cursor matches", "Try a shorter filter.") : table([
+    return card("", cursors.length === 0 ? empty("No cursor matches", "Try a shorter filter.") : table([
       ["Name", (c) => link("cursors", c.name ?? "")],
       ["Kind", standing],
       ["Topics", (c) => h("span", { class: "list" }, topicsOf(c).slice(0, 5).map((topic) => link("topics", topic)), topicsOf(c).length > 5 && "…")],
-      ["Notes", (c) => cursorNotes(c.positions ?? [], holding)],
+      ["Notes", (c) => cursorNotes(c.positions ?? [])],
       ["Lag", (c) => count(c.lag), "number"],
-    ], shown));
+    ], cursors), num(total) > cursors.length && h("p", { class: "note" }, `The ${cursors.length} furthest behind of ${count(total)} are shown.`));
   });
 }
 

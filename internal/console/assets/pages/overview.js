@@ -3,7 +3,7 @@ import { chart, windowMs } from "../chart.js";
 import { h } from "../dom.js";
 import { count, num, plural, roughly, size, sum } from "../format.js";
 import { button, card, empty, heading, link, live, problem, table } from "../ui.js";
-import { cursorNotes, holders, listCursors } from "./cursors.js";
+import { cursorNotes, listCursors } from "./cursors.js";
 import { createTopic, noTopics } from "./topics.js";
 
 /** @typedef {import("./topics.js").Activity} Activity */
@@ -19,9 +19,10 @@ export function overviewPage(page) {
   let before = new Map();
   page.main.append(heading("Overview", "What is arriving, what is dropped as a duplicate, and who is behind.", button("Create topic", createTopic, "primary")));
   live(page, async () => {
-    /** @type {[{topics?: Activity[]}, import("./cursors.js").Cursor[] | Error]} */
-    const [{ topics = [] }, listed] = await Promise.all([rpc("ConsoleService/GetOverview", {}, page.signal), listCursors(page).catch((error) => error)]);
-    const cursors = listed instanceof Error ? [] : listed;
+    /** @type {[{topics?: Activity[]}, import("./cursors.js").CursorList | Error]} */
+    const [{ topics = [] }, listed] = await Promise.all([
+      rpc("ConsoleService/GetOverview", {}, page.signal), listCursors(page, { limit: listedMax }).catch((error) => error)]);
+    const { cursors = [], count: cursorCount = 0, lag = 0 } = listed instanceof Error ? {} : listed;
     const at = performance.now();
     const seconds = (at - (samples.at(-1)?.at ?? NaN)) / 1000;
     /** @param {Activity[]} some @param {"recordsIn" | "bytesIn" | "duplicates"} counter @returns {number | undefined} */
@@ -30,7 +31,7 @@ export function overviewPage(page) {
     /** @type {Sample} */
     const now = {
       at, records: rate(topics, "recordsIn"), bytes: rate(topics, "bytesIn"), duplicates: rate(topics, "duplicates"),
-      lag: sum(cursors, (c) => c.lag), disk: sum(topics, (t) => t.bytes),
+      lag: num(lag), disk: sum(topics, (t) => t.bytes),
     };
     const rates = new Map(topics.map((t) => [t, rate([t], "recordsIn") ?? 0]));
     samples = [...samples.filter((s) => at - s.at <= windowMs), now];
@@ -39,8 +40,7 @@ export function overviewPage(page) {
     const series = (name) => samples.flatMap((s) => (s[name] === undefined ? [] : [[s.at, s[name]]]));
 
     const largest = topics.toSorted((a, b) => num(b.bytes) - num(a.bytes)).slice(0, listedMax);
-    const slowest = cursors.toSorted((a, b) => num(b.lag) - num(a.lag)).slice(0, listedMax);
-    const holding = holders(cursors);
+    const slowest = cursors.toSorted((a, b) => num(b.lag) - num(a.lag));
     return [
       topics.filter((t) => t.problem).slice(0, 3).map((t) => h("div", { class: "problem" }, link("topics", t.name), ` ${t.problem}`)),
       h("div", { class: "charts" },
@@ -48,7 +48,7 @@ export function overviewPage(page) {
         chart({ title: "Duplicates dropped", tone: "violet", points: series("duplicates"), format: roughly, unit: "records/s",
           detail: `${count(sum(topics, (t) => t.duplicates))} since the server started` }),
         chart({ title: "Lag", tone: "amber", points: listed instanceof Error ? [] : series("lag"), format: roughly, unit: "records",
-          detail: `over ${plural(cursors.length, "cursor")}` }),
+          detail: `over ${plural(cursorCount, "cursor")}` }),
         chart({ title: "Disk", tone: "blue", points: series("disk"), format: size, unit: "", detail: `one copy of ${plural(topics.length, "topic")}` })),
       h("div", { class: "pair" },
         card("Largest topics", topics.length === 0 ? noTopics() : table([
@@ -60,7 +60,7 @@ export function overviewPage(page) {
         card("Cursors furthest behind", listed instanceof Error ? problem(listed)
           : cursors.length === 0 ? empty("Nothing is reading yet", "Cursors and Kafka consumer groups appear here.") : table([
             ["Cursor", (c) => link("cursors", c.name ?? "")],
-            ["Notes", (c) => cursorNotes(c.positions ?? [], holding)],
+            ["Notes", (c) => cursorNotes(c.positions ?? [])],
             ["Lag", (c) => count(c.lag), "number"],
           ], slowest))),
     ];

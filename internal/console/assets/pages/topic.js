@@ -53,9 +53,9 @@ function partitionsTab(page, topic) {
   const pageSize = 16;
   const first = Number(page.query.get("first")) || 0;
   live(page, async () => {
-    /** @type {[{partitionCount: number, partitions: import("../timeline.js").Timeline[]}, import("./cursors.js").Cursor[]]} */
-    const [{ partitionCount, partitions }, cursors] = await Promise.all([
-      rpc("ConsoleService/GetTimeline", { topic, first }, page.signal), listCursors(page, topic).catch(() => [])]);
+    /** @type {[{partitionCount: number, partitions: import("../timeline.js").Timeline[]}, import("./cursors.js").CursorList]} */
+    const [{ partitionCount, partitions }, { cursors = [] }] = await Promise.all([
+      rpc("ConsoleService/GetTimeline", { topic, first }, page.signal), listCursors(page, { topic }).catch(() => ({}))]);
     const readers = cursors.flatMap((c) => (c.positions ?? []).map((p) => ({ ...p, name: c.name ?? "" })));
     /** @param {string} label @param {number} to @returns {HTMLElement} */
     const turn = (label, to) => h("a", { href: `${href("topics", topic)}?first=${to}` }, label);

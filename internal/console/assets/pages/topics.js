@@ -18,11 +18,11 @@ export const noTopics = () => empty("No topics yet", "Create one here, or write 
 export function topicsPage(page) {
   if (page.path[0]) return topicPage(page);
   page.main.append(heading("Topics", "Each is a set of partitions, and each partition a log.", button("Create topic", createTopic, "primary")));
-  const matches = nameFilter(page, "topics", () => refresh());
+  const filter = nameFilter(page, "topics", () => refresh());
   const refresh = live(page, async () => {
     /** @type {{topics?: Activity[]}} */
     const { topics = [] } = await rpc("ConsoleService/GetOverview", {}, page.signal);
-    const shown = topics.filter((t) => matches(t.name));
+    const shown = topics.filter((t) => t.name.toLowerCase().includes(filter()));
     if (shown.length === 0) return card("", topics.length === 0 ? noTopics() : empty("No topic matches", "Try a shorter filter."));
     return card("", table([
       ["Topic", (t) => link("topics", t.name)],
