@@ -21,6 +21,7 @@ const (
 	// With --exec few records are fetched at a time, so that partitions take turns.
 	printedAtOnce, executedAtOnce = 10_000, 16
 	cursorsOpenedAtOnce           = 32
+	growthCheckInterval           = time.Second
 	// ackGrace is how long the acknowledgement of finished work may take once a signal has come.
 	ackGrace = 10 * time.Second
 )
@@ -71,7 +72,29 @@ func consumeCursor(ctx context.Context, a *app, o *consumeOptions, out *recordWr
 	for i, reader := range readers {
 		reading.Go(func() error { return c.drain(ctx, reader, ends[i]) })
 	}
+	if o.follow && o.partition == nil && o.to.Kind == record.PositionUnset {
+		reading.Go(func() error { return c.followGrowth(ctx, reading, len(partitions)) })
+	}
 	return reading.Wait()
+}
+
+// followGrowth starts a reader for each partition that is added after the first known ones.
+func (c *cursorConsumer) followGrowth(ctx context.Context, reading *errgroup.Group, known int) error {
+	for ticks := time.Tick(growthCheckInterval); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		partitions, _ := c.app.choosePartitions(ctx, c.topic, nil) // The readers report a failure that lasts.
+		for ; known < len(partitions); known++ {
+			reader, end, err := c.open(ctx, partitions[known])
+			if err != nil {
+				return err
+			}
+			reading.Go(func() error { return c.drain(ctx, reader, end) })
+		}
+	}
 }
 
 // open returns a partition's reader, and the offset at which --to stops it.

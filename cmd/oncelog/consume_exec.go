@@ -42,8 +42,8 @@ func (c *cursorConsumer) execute(ctx context.Context, r *record.Record) error {
 	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		return nil
 	}
-	return fmt.Errorf("--exec failed on %s-%d at offset %d: %w; the cursor stays at that record, and 'oncelog cursor skip' passes it",
-		c.topic, r.Partition, r.Offset, err)
+	return fmt.Errorf("--exec failed on %s-%d at offset %d: %w; the cursor stays at that record, and "+
+		"'oncelog cursor skip NAME --topic %[1]s --partition %[2]d' passes it", c.topic, r.Partition, r.Offset, err)
 }
 
 func recordEnvironment(topic string, r *record.Record) []string {

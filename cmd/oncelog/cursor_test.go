@@ -34,6 +34,9 @@ func TestConsumeGoesOnFromItsCursor(t *testing.T) {
 	mentions(t, c.ok("cursor", "skip", "c", "--topic", "t", "-n", "2"), "t 0 3 2")
 	c.prints("d\ne\n", "consume", "t", "--cursor", "c")
 
+	c.ok("topic", "create", "other")
+	c.fails(1, "no position", "cursor", "delete", "c", "--topic", "other")
+	c.fails(1, "typo", "cursor", "list", "--topic", "typo")
 	c.ok("cursor", "delete", "c", "--dry-run")
 	c.ok("cursor", "delete", "c")
 	c.fails(1, "no cursor", "cursor", "describe", "c")
@@ -79,6 +82,7 @@ func TestExecAdvancesTheCursorOnlyOnSuccess(t *testing.T) {
 			t.Fatalf("exited %d after %q, want %q", status, out, want)
 		}
 		c.said("t-0 at offset 2")
+		c.said("--topic t --partition 0") // Without the partition, a record of each would be skipped.
 	}
 	c.ok("cursor", "skip", "c", "--topic", "t")
 	c.stdin = `{"k":"$(echo run); 'x'"}`
@@ -96,7 +100,11 @@ func TestFollowingACursorCoversEveryPartitionOnce(t *testing.T) {
 		c.ok("produce", "t", "--format", "jsonl", "--key", "k")
 		following.stdout.await(t, `"`+key+`"`)
 	}
-	if status := following.stop(); status != 0 || strings.Count(following.stdout.String(), "\n") != 8 {
+	c.ok("topic", "alter", "t", "--partitions", "4")
+	c.stdin = "added\n"
+	c.ok("produce", "t", "--partition", "3")
+	following.stdout.await(t, "added")
+	if status := following.stop(); status != 0 || strings.Count(following.stdout.String(), "\n") != 9 {
 		t.Fatalf("exited %d after %q", status, following.stdout.String())
 	}
 	c.prints("", "consume", "t", "--cursor", "c")
