@@ -29,7 +29,7 @@ groups:
       - alert: OncelogDamage
         expr: oncelog_damaged_ranges > 0
         labels: {severity: page}
-        annotations: {summary: "A segment on {{ $labels.instance }} fails its checksum."}
+        annotations: {summary: "A file on {{ $labels.instance }} fails its checksum."}
       - alert: OncelogNoLeader
         expr: oncelog_cluster_shards_leaderless > 0
         for: 1m

@@ -22,7 +22,7 @@ const (
 	patrolDelayMax = 10 * time.Minute
 )
 
-// patrol is the background check, which finds damage in segments that nobody reads.
+// patrol is the background check, which finds damage in files that nobody reads.
 type patrol struct {
 	mu      sync.Mutex
 	stats   PatrolStats
@@ -32,13 +32,13 @@ type patrol struct {
 // PatrolStats describe the background check.
 type PatrolStats struct {
 	Bytes int64
-	// Damaged counts the damaged ranges that each partition's latest check found.
+	// Damaged counts the damaged ranges that each shard's latest check found.
 	Damaged int
 	// Finished is when the last whole round ended, or zero.
 	Finished time.Time
 }
 
-// PatrolStats describes the background check of this node's segments.
+// PatrolStats describes the background check of this node's files.
 func (b *Broker) PatrolStats() PatrolStats {
 	b.patrol.mu.Lock()
 	defer b.patrol.mu.Unlock()
@@ -59,9 +59,9 @@ func (b *Broker) startFileWork() {
 		return
 	}
 	b.workers.Go(func() {
-		report := b.reporter("the background check of segments")
+		report := b.reporter("the background check of files")
 		for pause := min(interval, patrolDelayMax); sleep(b.life, pause) == nil; pause = interval {
-			report(b.checkSegments(b.life))
+			report(b.checkFiles(b.life))
 		}
 	})
 }
@@ -75,9 +75,14 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// checkSegments reads every segment once. It starts at a random partition, since a restart
-// forgets how far a round had come.
-func (b *Broker) checkSegments(ctx context.Context) error {
+// checker is a shard that has files.
+type checker interface {
+	Check(in *inspect.Inspector) error
+}
+
+// checkFiles reads every segment and run of IDs once. It starts at a random shard, since a
+// restart forgets how far a round had come.
+func (b *Broker) checkFiles(ctx context.Context) error {
 	throttle := rate.NewLimiter(rate.Limit(b.cfg.Settings.VerifyBytesPerSecond), patrolBurstBytes)
 	pace := func(bytes int64) (err error) {
 		for ; bytes > 0 && err == nil; bytes -= patrolBurstBytes {
@@ -85,18 +90,22 @@ func (b *Broker) checkSegments(ctx context.Context) error {
 		}
 		return err
 	}
-	all := b.LocalPartitions()
+	all := b.driver.Replicas()
 	first := rand.IntN(len(all) + 1)
 	var failure error
-	for _, p := range slices.Concat(all[first:], all[:first]) {
+	for _, r := range slices.Concat(all[first:], all[:first]) {
+		machine, ok := r.Machine().(checker)
+		if !ok {
+			continue
+		}
 		in := &inspect.Inspector{Pace: pace}
-		if err := p.Machine.Log().Check(in); ctx.Err() != nil {
+		if err := machine.Check(in); ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if failure == nil && !errors.Is(err, fault.Closed) {
 			failure = err
 		}
-		b.reportDamage(p, in)
-		b.patrol.note(p.Shard, in)
+		b.reportDamage(r.Spec().ID, in)
+		b.patrol.note(r.Spec().ID, in)
 	}
 	b.patrol.mu.Lock()
 	defer b.patrol.mu.Unlock()
@@ -110,15 +119,15 @@ type rebuilder interface {
 }
 
 // reportDamage logs the findings. If the replica is being replaced it also clears them.
-func (b *Broker) reportDamage(p LocalPartition, in *inspect.Inspector) {
+func (b *Broker) reportDamage(id shard.ID, in *inspect.Inspector) {
 	findings := in.Findings
 	if len(findings) == 0 {
 		return
 	}
-	message := "a segment is damaged; restore a backup, or stop this node and run 'oncelog verify --repair'"
+	message := "a file is damaged; restore a backup, or stop this node and run 'oncelog verify --repair'"
 	cause := &fault.CorruptionError{Path: findings[0].Path, Pos: findings[0].Pos, Err: errors.New(findings[0].Problem)}
-	if driver, ok := b.driver.(rebuilder); ok && driver.Rebuild(p.Shard, cause) == nil {
-		message, in.Findings = "a segment is damaged, so its partition is being copied again from another replica", nil
+	if driver, ok := b.driver.(rebuilder); ok && driver.Rebuild(id, cause) == nil {
+		message, in.Findings = "a file is damaged, so its shard is being copied again from another replica", nil
 	}
 	for _, f := range findings {
 		b.log.Error(message, "file", f.Path, "position", f.Pos, "problem", f.Problem, "unreadable", f.Loss)

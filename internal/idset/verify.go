@@ -26,3 +26,6 @@ func Verify(in *inspect.Inspector, dir string, data []byte) (repaired []byte, er
 	body, err := shard.Marshal(&st)
 	return append([]byte{stateVersion}, body...), err
 }
+
+// Check reads the files of an open shard, and reports their damage to in.
+func (m *Machine) Check(in *inspect.Inspector) error { return m.store.Check(in) }

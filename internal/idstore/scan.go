@@ -79,17 +79,28 @@ type RunInfo struct {
 // CheckRun reads a whole run file, and checks every checksum and that a lookup would find
 // every entry. Damage is a *fault.CorruptionError. It may run beside the file's store.
 func CheckRun(fs vfs.FS, path string) (RunInfo, error) {
+	return checkRun(fs, path, func(int64) error { return nil })
+}
+
+// checkRun tells pace of the bytes as it reads them. Its error ends the check.
+func checkRun(fs vfs.FS, path string, pace func(bytes int64) error) (RunInfo, error) {
 	r, err := openRun(fs, path, 0, nil)
 	if err != nil {
 		return RunInfo{}, err
 	}
 	defer r.close() //nolint:errcheck // It was only read.
 	var previous Fingerprint
-	entry, tombstones := 0, 0
+	entry, tombstones, paced := 0, 0, int64(0)
 	for sc := newScanner(&r.runFile); ; {
 		slots, err := sc.next()
 		if err != nil {
 			return RunInfo{}, err
+		}
+		if read := r.entryAt(entry); slots == nil || read-paced >= ioBufferBytes {
+			if err := pace(read - paced); err != nil {
+				return RunInfo{}, err
+			}
+			paced = read
 		}
 		if slots == nil {
 			break

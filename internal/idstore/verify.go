@@ -64,10 +64,35 @@ func checkListedRun(in *inspect.Inspector, path string, ref runRef) error {
 		return err
 	}
 	defer r.file.Close()
-	if _, err := CheckRun(in.FS, path); err != nil {
-		return err
+	_, err = checkRun(in.FS, path, in.Read)
+	return err
+}
+
+// Check reads the runs of an open store, and reports their damage to in. It may run beside any other method.
+func (s *Store) Check(in *inspect.Inspector) error {
+	for _, r := range s.liveRuns() {
+		in.Files++
+		_, err := checkRun(s.env.FS, r.path, in.Read)
+		switch {
+		case err == nil || !slices.Contains(s.liveRuns(), r): // Its file may go at any time.
+		case errors.Is(err, fault.Damaged) || errors.Is(err, fs.ErrNotExist):
+			in.Found(r.path, err).Loss = "some of the remembered IDs in this file"
+		default:
+			return err
+		}
 	}
-	return in.Read(r.size())
+	return nil
+}
+
+func (s *Store) liveRuns() (runs []*run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.layers {
+		if l.run != nil && !s.closing.Load() {
+			runs = append(runs, l.run)
+		}
+	}
+	return runs
 }
 
 func openListedRun(in *inspect.Inspector, path string, ref runRef) (runFile, error) {

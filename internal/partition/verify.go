@@ -40,3 +40,11 @@ func Verify(in *inspect.Inspector, dir string, data []byte) (repaired []byte, er
 	}
 	return s.encode()
 }
+
+// Check reads the segments and remembered IDs of an open partition, and reports their damage to in.
+func (p *Partition) Check(in *inspect.Inspector) error {
+	if err := p.log.Check(in); err != nil {
+		return err
+	}
+	return p.ids.Check(in)
+}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/backup"
 	"github.com/oncelog/oncelog/internal/cluster"
 	"github.com/oncelog/oncelog/internal/datadir"
@@ -33,6 +34,7 @@ const (
 	restoreRemedy = "restore a backup, or in a cluster replace this node"
 	memberRemedy  = "replace this node, or restore a backup"
 	backupRemedy  = "use another backup"
+	seedRemedy    = "delete the file, and run `oncelog user add --data` again"
 )
 
 // Options adjust a check.
@@ -111,6 +113,10 @@ func (c *check) store(repair bool) error {
 	c.Repair, c.Files = repair, 2 // The identity and the checkpoints.
 	id, _, err := datadir.Read(c.FS, c.Root)
 	if err := c.fatal(filepath.Join(c.Root, datadir.IdentityFile), err, restoreRemedy); err != nil {
+		return err
+	}
+	_, err = auth.ReadSeed(c.FS, c.Root)
+	if err := c.fatal(filepath.Join(c.Root, auth.SeedFile), err, seedRemedy); err != nil {
 		return err
 	}
 	journalDir := filepath.Join(c.Root, journal.DirName)

@@ -4,15 +4,18 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/backup"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/idset"
 	"github.com/oncelog/oncelog/internal/journal"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/record"
@@ -108,9 +111,11 @@ func flipBit(t *testing.T, fs *vfs.Mem, dir, part, near string, fraction float64
 		if flipped != "" || !strings.Contains(filepath.ToSlash(path), part) || size == 0 || !bytes.Contains(data, []byte(near)) {
 			return nil
 		}
-		data[bytes.Index(data, []byte(near))+int(fraction*float64(size))] ^= 4
+		at := bytes.Index(data, []byte(near)) + int(fraction*float64(size))
 		flipped = path
-		return vfs.WriteFile(fs, path, data)
+		file := must(fs.OpenFile(path, os.O_RDWR)) // In place, since a store may be reading it.
+		_, err := file.WriteAt([]byte{data[at] ^ 4}, int64(at))
+		return errors.Join(err, file.Sync(), file.Close())
 	}))
 	if flipped == "" {
 		t.Fatalf("no file has %q in its name and %q in it", part, near)
@@ -274,14 +279,40 @@ func TestAnInterruptedRestoreNeverOpensAsAStore(t *testing.T) {
 	}
 }
 
-func TestTheBackgroundCheckFindsDamageThatNobodyReads(t *testing.T) {
+func TestDamageToWaitingUsersIsFound(t *testing.T) {
 	fs := killedStore(t)
-	flipBit(t, fs, "data", ".log", "event-0305", 0)
+	check(auth.AddToSeed(fs, "data", &auth.User{Name: "ann"}))
+	if report := must(verify.Run(fs, "data", verify.Options{})); len(report.Findings) > 0 {
+		t.Fatalf("a whole file gave %+v", report.Findings[0])
+	}
+	path := flipBit(t, fs, "data", auth.SeedFile, "ann", 0)
+	report := must(verify.Run(fs, "data", verify.Options{Repair: true}))
+	if len(report.Findings) != 1 || report.Findings[0].Path != path || report.Findings[0].Remedy == "" || report.Repaired {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestTheBackgroundCheckFindsDamageThatNobodyReads(t *testing.T) {
+	ctx, fs := t.Context(), killedStore(t)
 	b := must(open(fs, "data", settings.Values{"verify.interval.ms": "1"}))
 	defer b.Close()
-	for giveUp := time.Now().Add(time.Minute); b.PatrolStats().Damaged != 1; time.Sleep(time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("got %+v", b.PatrolStats())
+	call := &idset.Call{Op: idset.Commit, Owner: "me"}
+	for i := range 10_000 {
+		call.IDs = append(call.IDs, fmt.Sprint(i))
+	}
+	must(b.CallIDs(ctx, "default", call))
+	check(b.Backup(ctx, func(backup.Chunk) error { return nil })) // It seals the IDs into files.
+
+	for i, dir := range []string{"data/topics", "data/topics", "data/ids"} {
+		damage := flips["IDs"]
+		if i == 0 {
+			damage = flips["segment"]
+		}
+		flipBit(t, fs, dir, damage.part, damage.near, damage.fraction)
+		for giveUp := time.Now().Add(time.Minute); b.PatrolStats().Damaged != i+1; time.Sleep(time.Millisecond) {
+			if time.Now().After(giveUp) {
+				t.Fatalf("damage to a %s file in %s gave %+v", damage.part, dir, b.PatrolStats())
+			}
 		}
 	}
 }
