@@ -54,6 +54,27 @@ func TestABackupUnderTransactionalLoadRestoresToAConsistentState(t *testing.T) {
 	})
 }
 
+func TestARestoreBringsBackUsersAndACLs(t *testing.T) {
+	t.Parallel()
+	ctx, r, dir := t.Context(), newSecureRig(t, server.Config{}), t.TempDir()
+	r.grant("write topic mine")
+	for _, name := range []string{"mine", "theirs"} {
+		must(r.Store().CreateTopic(ctx, name, oncelog.TopicOptions{}))
+	}
+	check(r.Store().Backup(ctx, filepath.Join(dir, "backup")))
+	check(oncelog.Restore(ctx, filepath.Join(dir, "backup"), filepath.Join(dir, "data")))
+	check(r.Close())
+	r.Server = must(server.Open(filepath.Join(dir, "data"), server.Config{Auth: true, HTTP: "127.0.0.1:0"}))
+	for _, c := range []struct {
+		user, topic string
+		status      int
+	}{{"ann", "mine", 200}, {"ann", "theirs", 403}, {"root", "theirs", 200}, {"bob", "mine", 401}} {
+		if res, body := r.send(c.user, "POST", "/v1/topics/"+c.topic+"/records", `[{"value":"v"}]`); res.StatusCode != c.status {
+			t.Errorf("%s writing to %s gives %d %s, want %d", c.user, c.topic, res.StatusCode, body, c.status)
+		}
+	}
+}
+
 func backUpUnderLoad(t *testing.T, store, source *oncelog.Store) {
 	ctx, dir := t.Context(), t.TempDir()
 	inputs := make([]oncelog.Record, relayInputs)
