@@ -33,10 +33,9 @@ func (s *Server) serveHTTP() {
 	var base context.Context
 	base, s.endRequests = context.WithCancelCause(context.Background())
 	mux := s.routes()
-	s.httpLimits = newHTTPLimits(s.broker.Settings(), s.broker.Descriptors().HTTP)
 	s.http = &http.Server{
 		Handler:           s.httpLimits.meter(s.guard(mux, s.metrics.observeHTTP(mux))),
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: streamsMax},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: streamsMax, MaxReadFrameSize: frameBytesMax},
 		BaseContext:       func(net.Listener) context.Context { return base },
 		Protocols:         new(http.Protocols),
 		MaxHeaderBytes:    headerBytesMax,
@@ -47,7 +46,7 @@ func (s *Server) serveHTTP() {
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetHTTP2(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true) // gRPC without TLS
-	socket := s.withTLS(limitedListener{s.httpSocket, s.httpLimits}, "h2", "http/1.1")
+	socket := s.withTLS(limitedListener{s.withinFiles(s.httpSocket), s.httpLimits}, "h2", "http/1.1")
 	s.serve(func() error { return s.http.Serve(socket) })
 }
 

@@ -24,6 +24,13 @@ func (b *bodyBudget) usedBytes() int64 {
 	return b.used
 }
 
+// contended reports whether a request is waiting.
+func (b *bodyBudget) contended() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.freed != nil
+}
+
 // share is one request's part of a budget.
 type share struct {
 	budget *bodyBudget
@@ -59,6 +66,9 @@ func (s *share) release() {
 	b := s.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if s.bytes == 0 {
+		return
+	}
 	if b.used, s.bytes = b.used-s.bytes, 0; b.overdrawn == s {
 		b.overdrawn = nil
 	}

@@ -1,10 +1,8 @@
 package server
 
 import (
-	"context"
-	"io"
 	"net"
-	"net/http"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,31 +12,54 @@ import (
 )
 
 const (
-	// A body has bodyGrace to arrive, and a second more for each bodyBytesPerSecondMin of it.
-	bodyGrace             = 30 * time.Second
-	bodyBytesPerSecondMin = 32 << 10
-	// A compressed body is counted as what it could grow to: gzip's greatest
-	// ratio, up to the most that any route takes.
-	compressedRatioMax = 1032
-	bodyBytesMax       = 160 << 20
 	// writeStepBytes is how much of a reply a client must read within the idle time.
 	writeStepBytes = 256 << 10
 	streamsMax     = 128 // on one HTTP/2 connection
+	// frameBytesMax bounds the buffer that an HTTP/2 connection makes on the word of a frame's header, and keeps.
+	frameBytesMax = 64 << 10
 )
 
 // httpLimits keeps one slow or greedy client of the HTTP port from stalling the rest.
 type httpLimits struct {
-	connectionsMax int64
-	idle           time.Duration
-	grace          time.Duration
+	connectionLimits
+	idle   time.Duration
+	grace  time.Duration
+	bodies *bodyBudget
 
 	connections, refused atomic.Int64
-	bodies               *bodyBudget
+
+	mu        sync.Mutex
+	byAddress map[netip.Addr]int
 }
 
-func newHTTPLimits(s *settings.Broker, connectionsMax int) *httpLimits {
+func newHTTPLimits(s *settings.Broker, connections connectionLimits) *httpLimits {
 	idle := settings.Millis(s.ConnectionsMaxIdleMs)
-	return &httpLimits{connectionsMax: int64(connectionsMax), idle: idle, grace: min(bodyGrace, idle), bodies: newBodyBudget(s.QueuedRequestBytes)}
+	return &httpLimits{
+		connectionLimits: connections, idle: idle, grace: min(bodyGrace, idle),
+		bodies: newBodyBudget(s.QueuedRequestBytes), byAddress: map[netip.Addr]int{},
+	}
+}
+
+// admit counts a connection from an address, if there is room for it.
+func (l *httpLimits) admit(from netip.Addr) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.connections.Load() >= int64(l.port) || l.byAddress[from] >= l.address {
+		l.refused.Add(1)
+		return false
+	}
+	l.connections.Add(1)
+	l.byAddress[from]++
+	return true
+}
+
+func (l *httpLimits) forget(from netip.Addr) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.connections.Add(-1)
+	if l.byAddress[from]--; l.byAddress[from] == 0 {
+		delete(l.byAddress, from)
+	}
 }
 
 // limitedListener closes connections past the limit at once.
@@ -53,11 +74,9 @@ func (l limitedListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if l.limits.connections.Load() < l.limits.connectionsMax {
-			l.limits.connections.Add(1)
-			return &limitedConn{Conn: conn, limits: l.limits}, nil
+		if from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(); l.limits.admit(from) {
+			return &limitedConn{Conn: conn, limits: l.limits, from: from}, nil
 		}
-		l.limits.refused.Add(1)
 		conn.Close()
 	}
 }
@@ -65,13 +84,14 @@ func (l limitedListener) Accept() (net.Conn, error) {
 type limitedConn struct {
 	net.Conn
 	limits *httpLimits
+	from   netip.Addr
 	closed sync.Once
 	// bounded is set while someone else has given writes a deadline.
 	bounded atomic.Bool
 }
 
 func (c *limitedConn) Close() error {
-	c.closed.Do(func() { c.limits.connections.Add(-1) })
+	c.closed.Do(func() { c.limits.forget(c.from) })
 	return c.Conn.Close()
 }
 
@@ -95,61 +115,4 @@ func (c *limitedConn) Write(p []byte) (written int, err error) {
 		}
 	}
 	return written, nil
-}
-
-// meter makes a request's body arrive in time, and counts it against the budget until it has been answered.
-func (l *httpLimits) meter(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength == 0 {
-			next.ServeHTTP(w, r)
-			return
-		}
-		body := &meteredBody{ReadCloser: r.Body, control: http.NewResponseController(w), weight: 1, deadline: time.Now().Add(l.grace)}
-		body.budget, body.request = l.bodies, r
-		for _, header := range []string{"Content-Encoding", "Grpc-Encoding", "Connect-Content-Encoding"} {
-			if encoding := r.Header.Get(header); encoding != "" && encoding != "identity" {
-				body.weight = compressedRatioMax
-			}
-		}
-		// This also bounds the time that net/http spends on a body that is refused unread.
-		_ = body.control.SetReadDeadline(body.deadline)
-		defer body.release()
-		metered := *r
-		metered.Body = body
-		next.ServeHTTP(w, &metered)
-	})
-}
-
-// meteredBody counts bytes as they arrive, so a client cannot hold memory by only announcing them.
-type meteredBody struct {
-	io.ReadCloser
-	share
-	request  *http.Request
-	control  *http.ResponseController
-	weight   int64
-	deadline time.Time // zero once the body has ended
-}
-
-func (b *meteredBody) Read(p []byte) (int, error) {
-	if b.deadline.IsZero() {
-		return 0, io.EOF
-	}
-	n, err := b.ReadCloser.Read(p)
-	counted := min(int64(n)*b.weight, bodyBytesMax-b.bytes)
-	for freed := b.grow(counted); freed != nil; freed = b.grow(counted) {
-		// Waiting for its turn is not the client's fault.
-		left := time.Until(b.deadline)
-		_ = b.control.SetReadDeadline(time.Time{})
-		select {
-		case <-freed:
-			b.deadline = time.Now().Add(left)
-		case <-b.request.Context().Done():
-			return 0, context.Cause(b.request.Context())
-		}
-	}
-	if b.deadline = b.deadline.Add(time.Duration(n) * time.Second / bodyBytesPerSecondMin); err == io.EOF {
-		b.deadline = time.Time{}
-	}
-	_ = b.control.SetReadDeadline(b.deadline)
-	return n, err
 }

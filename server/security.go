@@ -120,7 +120,7 @@ func securityMetrics(s *Server, sc *scrape) {
 	if s.certs != nil {
 		sc.gauge("tls_certificate_expiry_timestamp_seconds", "When the certificate in use expires.", float64(s.certs.Expires().Unix()))
 	}
-	if limits := s.httpLimits; limits != nil {
+	if limits := s.httpLimits; s.httpSocket != nil {
 		sc.gauge("http_connections", "Open HTTP connections.", float64(limits.connections.Load()))
 		sc.counter("http_connections_refused_total", "HTTP connections closed at once, at a limit.", float64(limits.refused.Load()))
 		sc.gauge("http_request_bytes", "Memory counted for the bodies of HTTP requests in flight.", float64(limits.bodies.usedBytes()))

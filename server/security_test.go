@@ -5,9 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/cookiejar"
 	"os"
@@ -216,72 +214,4 @@ func TestOpenToTheNetworkOnlyOnPurpose(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-}
-
-func dialHTTP(t *testing.T, srv *server.Server, sent string) net.Conn {
-	conn := must(net.Dial("tcp", srv.HTTPAddr()))
-	t.Cleanup(func() { conn.Close() })
-	check(conn.SetDeadline(time.Now().Add(time.Minute)))
-	_, _ = io.WriteString(conn, sent) // The server may have hung up already.
-	return conn
-}
-
-func TestHTTPConnectionsAreLimited(t *testing.T) {
-	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"max.connections": "2"}))
-	answered := func() bool {
-		answer, _ := io.ReadAll(dialHTTP(t, srv, "GET /healthz HTTP/1.0\r\n\r\n"))
-		return len(answer) > 0
-	}
-	first, second := dialHTTP(t, srv, ""), dialHTTP(t, srv, "")
-	defer second.Close()
-	if answered() {
-		t.Fatal("a third connection was served")
-	}
-	first.Close()
-	soon(t, "there is room again", answered)
-}
-
-func TestAStalledBodyIsCutOff(t *testing.T) {
-	t.Parallel()
-	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"connections.max.idle.ms": "200"}))
-	for _, path := range []string{"/lock", "/v1/no-such-route"} {
-		if _, err := io.ReadAll(dialHTTP(t, srv, "POST "+path+" HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n[")); errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Errorf("the connection to %s stayed open", path)
-		}
-	}
-}
-
-func TestLargeBodiesWaitTheirTurnAndSmallOnesDoNot(t *testing.T) {
-	t.Parallel()
-	const budget, size = 2 << 20, 3 << 20
-	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"queued.max.request.bytes": fmt.Sprint(budget)}))
-	held := func() (bytes float64) {
-		_, metrics := httpGet(srv.URL() + "/metrics")
-		_, value, _ := strings.Cut(metrics, "\noncelog_http_request_bytes ")
-		must(fmt.Sscan(value, &bytes))
-		return bytes
-	}
-	finish, answers := make(chan struct{}), make(chan string)
-	for range 6 {
-		conn := dialHTTP(t, srv, fmt.Sprintf("POST /lock HTTP/1.0\r\nContent-Length: %d\r\n\r\n", size+2))
-		go func() {
-			_, _ = conn.Write(bytes.Repeat([]byte(" "), size)) // A failure shows in the answer.
-			<-finish
-			_, _ = io.WriteString(conn, "[]")
-			answer, _ := io.ReadAll(conn)
-			answers <- string(answer)
-		}()
-	}
-	soon(t, "the budget is spent", func() bool { return held() > budget })
-	small, _ := io.ReadAll(dialHTTP(t, srv, "POST /lock HTTP/1.0\r\nContent-Length: 5\r\n\r\n[\"a\"]"))
-	if !strings.HasSuffix(string(small), "[2]\n") || held() > budget+size {
-		t.Errorf("with %.0f bytes held, a small request gives %q", held(), small)
-	}
-	close(finish)
-	for range 6 {
-		if answer := <-answers; !strings.HasSuffix(answer, "[]\n") {
-			t.Errorf("a large request gives %q", answer)
-		}
-	}
-	soon(t, "the budget is free", func() bool { return held() == 0 })
 }

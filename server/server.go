@@ -74,7 +74,7 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 	if err := s.openBroker(ctx, dir, &parsed); err != nil {
 		return nil, err
 	}
-	s.metrics = newMetrics(s)
+	s.metrics, s.httpLimits = newMetrics(s), newHTTPLimits(s.broker.Settings(), s.connectionLimits())
 	if err := s.importUsers(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -122,21 +122,23 @@ func (s *Server) listen() (err error) {
 
 func (s *Server) serveKafka() {
 	limits := s.broker.Settings()
-	if shares := s.broker.Descriptors(); shares.Kafka < limits.MaxConnections {
-		s.log.Info("the limit on open files (ulimit -n) allows fewer connections than max.connections", "kafka_connections", shares.Kafka, "http_connections", shares.HTTP)
+	if shares := s.broker.Descriptors(); shares.Port < limits.MaxConnections {
+		s.log.Info("the limit on open files (ulimit -n) allows fewer connections than max.connections", "on_one_port", shares.Port, "in_all", shares.Clients)
 	}
+	connections := s.connectionLimits()
 	s.kafka = kafka.NewServer(s.broker, kafka.Config{
-		ConnectionsMax:   s.broker.Descriptors().Kafka,
-		IdleTimeout:      settings.Millis(limits.ConnectionsMaxIdleMs),
-		RequestBytesMax:  limits.RequestBytesMax,
-		InFlightBytesMax: limits.QueuedRequestBytes,
-		FetchBytesMax:    limits.FetchMaxBytes,
-		RequireLogin:     s.cfg.Auth,
-		Observe:          s.metrics.observeKafka,
-		Log:              s.log,
+		ConnectionsMax:           connections.port,
+		ConnectionsPerAddressMax: connections.address,
+		IdleTimeout:              settings.Millis(limits.ConnectionsMaxIdleMs),
+		RequestBytesMax:          limits.RequestBytesMax,
+		InFlightBytesMax:         limits.QueuedRequestBytes,
+		FetchBytesMax:            limits.FetchMaxBytes,
+		RequireLogin:             s.cfg.Auth,
+		Observe:                  s.metrics.observeKafka,
+		Log:                      s.log,
 	})
 	for _, l := range s.kafkaListeners {
-		s.serve(func() error { return s.kafka.Serve(s.withTLS(l.socket), l.name) })
+		s.serve(func() error { return s.kafka.Serve(s.withTLS(s.withinFiles(l.socket)), l.name) })
 	}
 }
 

@@ -6,17 +6,19 @@ import "github.com/oncelog/oncelog/internal/vfs"
 // nor partitions can take what the others need. Some are left for the journal, checkpoints,
 // other nodes and the embedding program.
 type Descriptors struct {
-	Segments, Kafka, HTTP int
+	Segments int
+	// Clients is for the Kafka and HTTP ports together. Port is the most for either,
+	// which leaves some for the other.
+	Clients, Port int
 }
 
-// Descriptors returns the shares, each no larger than its setting.
+// Descriptors returns the shares, within their settings.
 func (b *Broker) Descriptors() Descriptors {
 	const spareMax = 512
 	s, limit := b.cfg.Settings, max(vfs.OpenFilesMax(), 16)
 	segments := min(s.OpenFilesMax, limit/4)
 	connections := limit - segments - min(limit/8, spareMax)
-	kafka := min(s.MaxConnections, connections/3*2)
-	return Descriptors{Segments: segments, Kafka: kafka, HTTP: min(s.MaxConnections, connections-kafka)}
+	return Descriptors{Segments: segments, Clients: connections, Port: min(s.MaxConnections, connections-connections/10)}
 }
 
 // shedFiles gives back the descriptors that are only kept for later.

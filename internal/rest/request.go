@@ -18,9 +18,6 @@ import (
 	"github.com/oncelog/oncelog/internal/settings"
 )
 
-// bodyBytesAhead is the most that is set aside on the word of a Content-Length.
-const bodyBytesAhead = 1 << 20
-
 // readBody returns a request's body, unzipped if need be, and refuses one of more than bytesMax.
 func readBody(w http.ResponseWriter, r *http.Request, bytesMax int64) ([]byte, error) {
 	tooLarge := func() error {
@@ -41,14 +38,15 @@ func readBody(w http.ResponseWriter, r *http.Request, bytesMax int64) ([]byte, e
 	default:
 		return nil, fault.New(fault.Unsupported, "Content-Encoding %q is not supported: send gzip or none", encoding)
 	}
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), bodyBytesAhead)+bytes.MinRead))
-	if _, err := io.Copy(body, source); err != nil {
+	// Nothing is set aside on the word of a Content-Length, which costs a client nothing to send.
+	body, err := io.ReadAll(source)
+	if err != nil {
 		if _, over := errors.AsType[*http.MaxBytesError](err); over {
 			return nil, tooLarge()
 		}
 		return nil, fault.New(fault.InvalidRequest, "cannot read the body: %v", err)
 	}
-	return body.Bytes(), nil
+	return body, nil
 }
 
 // readJSON decodes a body of at most bytesMax into v, which has encoding/json's tags. It refuses unknown

@@ -43,6 +43,7 @@ type Broker struct {
 	AdvertisedListeners  []string
 	ListenerProtocols    []string
 	MaxConnections       int
+	MaxConnectionsPerIP  int
 	ConnectionsMaxIdleMs int64
 	RequestBytesMax      int
 	QueuedRequestBytes   int64
@@ -109,8 +110,10 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *[]string { return &b.AdvertisedListeners }),
 	strs("listener.security.protocol.map", "Each listener's protocol, as `NAME:PROTOCOL`.",
 		func(b *Broker) *[]string { return &b.ListenerProtocols }),
-	integer("max.connections", 20_000, 1, "The most open connections, for Kafka and again for HTTP. Under a low `ulimit -n`, they share two to one what files leave of it.",
+	integer("max.connections", 20_000, 1, "The most open connections, for Kafka and again for HTTP. Under a low `ulimit -n` they share what files leave of it, and either may take nine tenths.",
 		func(b *Broker) *int { return &b.MaxConnections }),
+	integer("max.connections.per.ip", -1, -1, "The most connections to one port from one address. -1 is nine tenths of what the port takes.",
+		func(b *Broker) *int { return &b.MaxConnectionsPerIP }),
 	long("connections.max.idle.ms", 600_000, 1, "A connection that is silent this long is closed.",
 		func(b *Broker) *int64 { return &b.ConnectionsMaxIdleMs }),
 	integer("socket.request.max.bytes", 100<<20, 1024, "The largest Kafka request.",
