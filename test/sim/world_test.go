@@ -119,7 +119,7 @@ func (n *node) Delays() []time.Duration {
 	return [][]time.Duration{nil, {late}, {late / 20}, {0, late}, {0}, {0}, {0}}[n.random.IntN(7)]
 }
 
-func (n *node) hook(fs *vfs.Mem) vfs.Hook {
+func (w *world) hook(n *node, fs *vfs.Mem) vfs.Hook {
 	return func(s vfs.Step) error {
 		// Only the journal stalls: machines wait on plain mutexes, which would stop simulated time.
 		for n.stalled.Load() && strings.Contains(s.Path, journal.DirName) && !fs.Halted() {
@@ -128,6 +128,9 @@ func (n *node) hook(fs *vfs.Mem) vfs.Hook {
 		switch step := int64(s.N); {
 		case !s.Op.Mutates():
 		case step == n.cutStep.Load():
+			// A node that still talked would report a failed disk, which is another fault.
+			w.net.Reset(n.host, true)
+			w.note("  node %d loses power at %s %s", n.id, s.Op, s.Path)
 			return vfs.ErrPowerCut
 		case step == n.failStep.Load():
 			return vfs.ErrInjected
@@ -164,7 +167,7 @@ func (w *world) start(n *node) error {
 	n.failStep.Store(0)
 	n.stalled.Store(false)
 	n.fs.SetLimit(1 << 40)
-	n.fs.SetHook(n.hook(n.fs))
+	n.fs.SetHook(w.hook(n, n.fs))
 	log := slog.New(slog.NewTextHandler(nodeLog{w, n, n.fs}, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	listener := w.net.Listen(n.host)
 	cfg := control.Config{
