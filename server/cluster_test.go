@@ -209,6 +209,23 @@ func TestAWipedNodeIsRebuilt(t *testing.T) {
 	nodes[2].wantOrders(201)
 }
 
+func TestANodeRemovedWhileItWasDownStopsOnItsReturn(t *testing.T) {
+	t.Parallel()
+	nodes := foundCluster(t, 3)
+	nodes[2].stop()
+	must(nodes[0].admin().DrainNode(t.Context(), &oncelogv1.DrainNodeRequest{Node: 3}))
+	nodes[0].until(settledOn(1, 2))
+	must(nodes[0].admin().RemoveNode(t.Context(), &oncelogv1.RemoveNodeRequest{Node: 3}))
+	select {
+	case err := <-nodes[2].start().Failed():
+		if !strings.Contains(err.Error(), "has been removed") {
+			t.Errorf("it stopped with %v", err)
+		}
+	case <-time.After(patience):
+		t.Error("it runs on")
+	}
+}
+
 func TestMovesAndReadOnlyNodes(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()

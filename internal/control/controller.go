@@ -22,6 +22,8 @@ const (
 	// settleTime is how long the members must stay the same before replicas move, so that
 	// nodes started together are planned for together.
 	settleTime = time.Second
+	// warnEvery spaces the warnings of a node that is out of step.
+	warnEvery = 30 * time.Second
 	// movesMax is how many shards are moved at once.
 	movesMax = 16
 )
@@ -51,7 +53,7 @@ func (m *Member) run(ctx context.Context, b *broker.Broker) {
 	}
 	ticker := time.NewTicker(stepEvery)
 	defer ticker.Stop()
-	var logged string
+	var logged time.Time
 	for {
 		err := c.step(ctx)
 		switch {
@@ -60,8 +62,8 @@ func (m *Member) run(ctx context.Context, b *broker.Broker) {
 		case errors.Is(err, fault.NodeRemoved):
 			m.fail(err)
 			return
-		case err != nil && err.Error() != logged && (refused(err) || time.Since(c.lastLed) > lonelyAfter):
-			logged = err.Error()
+		case err != nil && time.Since(logged) > warnEvery && (refused(err) || time.Since(c.lastLed) > lonelyAfter):
+			logged = time.Now()
 			m.cfg.Log.Warn("this node is out of step with the cluster", "error", err)
 		}
 		select {
@@ -91,6 +93,9 @@ func (c *controller) step(ctx context.Context) error {
 	case !v.Ready() && leading:
 		return c.bootstrap(ctx)
 	case !v.Ready() && !c.founding, v.Ready() && v.Nodes[c.self.ID] == nil, time.Since(c.lastLed) > lonelyAfter:
+		return c.knock(ctx, v)
+	case v.Ready() && c.raft.Replica(shard.MetaID) == nil:
+		// One that was removed while it was down loses its copy before that can show the removal.
 		return c.knock(ctx, v)
 	case !v.Ready() || leader.Node == 0:
 		return nil

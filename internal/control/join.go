@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net"
@@ -130,6 +131,9 @@ func (m *Member) ask(ctx context.Context, seeds []string, req *joinRequest) (*jo
 		cancel()
 		if err == nil {
 			return reply.(*joinReply), nil
+		}
+		if errors.Is(err, io.EOF) && m.cfg.Dial == nil {
+			err = fmt.Errorf("%w (is that a peer port, and does it need --tls-cert and --tls-key?)", err)
 		}
 		if !refused(failure) {
 			failure = err
