@@ -87,7 +87,8 @@ func TestRecordsAndSettingsSurviveReopening(t *testing.T) {
 		t.Errorf("the repeat gave %+v", again)
 	}
 	wantValues(t, topic.Read(ctx), "a")
-	for rec := range topic.Read(ctx) {
+	for rec, err := range topic.Read(ctx) {
+		check(err)
 		if !rec.Time.Equal(at) || rec.ID != "o-1" || len(rec.Headers) != 0 {
 			t.Errorf("read %+v", rec)
 		}

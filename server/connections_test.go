@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -20,7 +21,7 @@ func TestBothPortsDrawOnOneShareOfOpenFiles(t *testing.T) {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	if _, err := conn.Read(make([]byte, 1)); err != io.EOF || s.kafka.Stats().Accepted != 0 {
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) || s.kafka.Stats().Accepted != 0 {
 		t.Errorf("with HTTP holding the whole share, a Kafka connection gives %v", err)
 	}
 }
