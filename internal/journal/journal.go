@@ -132,8 +132,7 @@ func (j *Journal) write(b *Batch) error {
 	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(b.buf)}.putHeader(b.buf)
 	if _, err := file.handle.WriteAt(buf, file.used); err != nil {
 		if vfs.IsNoSpace(err) {
-			j.pool.shed()
-			return noRoom(err)
+			return j.takeBack(file, err)
 		}
 		return j.fail(err)
 	}
@@ -142,6 +141,21 @@ func (j *Journal) write(b *Batch) error {
 	j.frames++
 	j.pool.wrote(file, int64(len(buf)), j.frames)
 	return nil
+}
+
+// takeBack durably removes what a write that found no room left behind. That may be a whole
+// frame without its padding, whose batch may next be written to another file.
+func (j *Journal) takeBack(file *file, cause error) error {
+	err := file.handle.Truncate(file.used)
+	if err == nil {
+		err = file.handle.Sync()
+	}
+	if err != nil {
+		return j.fail(errors.Join(cause, err))
+	}
+	j.pool.truncated(file)
+	j.pool.shed()
+	return noRoom(cause)
 }
 
 func (j *Journal) makeRoom(n int64) (err error) {

@@ -129,6 +129,29 @@ func TestFilesAreReusedAndTheirOldFramesIgnored(t *testing.T) {
 	must(t, j.Close())
 }
 
+func TestAWriteThatFoundNoRoomIsNotStoredTwice(t *testing.T) {
+	fsys := vfs.NewMem()
+	j, err := Open(fsys, ".", Options{FileBytesMax: 1 << 16})
+	must(t, err)
+	defer j.Close()
+	put(t, j, "one")
+	space, _ := fsys.Space(".")
+	fsys.SetLimit(space.TotalBytes - space.FreeBytes + 512) // The frame fits, and its padding does not.
+	var b Batch
+	b.Add(Record{Kind: KindCommand, Data: []byte("two")})
+	if err := j.Write(&b); !errors.Is(err, fault.DiskFull) {
+		t.Fatal(err)
+	}
+	must(t, j.Seal())
+	fsys.SetLimit(1 << 20)
+	must(t, j.Write(&b))
+	for seed := range uint64(30) {
+		if got, err := read(fsys.Image(vfs.Loss(seed%3), seed), "."); err != nil || !slices.Equal(got, []string{"one", "two"}) {
+			t.Fatalf("read %q, %v", got, err)
+		}
+	}
+}
+
 func TestANewerFormatIsRefusedByName(t *testing.T) {
 	fsys := vfs.NewMem()
 	must(t, fsys.MkdirAll(DirName))

@@ -212,6 +212,12 @@ func (p *pool) prepareAhead(fill int64) {
 	}
 }
 
+func (p *pool) truncated(f *file) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f.size, f.stale = f.used, f.used
+}
+
 func (p *pool) sealed(f *file, end Pos) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
