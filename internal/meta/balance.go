@@ -16,6 +16,7 @@ const metaVotersMax = 5
 // since a node that is down for a restart should find its replicas when it returns.
 func (v *View) Plan(alive func(shard.NodeID) bool, copiesMax int) []Move {
 	p := v.newPlanner()
+	takers := len(p.nodes)
 	everyNodeUp := !slices.ContainsFunc(p.nodes, func(n *Node) bool { return !alive(n.ID) })
 	p.nodes = slices.DeleteFunc(p.nodes, func(n *Node) bool { return !alive(n.ID) })
 	if len(p.nodes) == 0 {
@@ -31,7 +32,8 @@ func (v *View) Plan(alive func(shard.NodeID) bool, copiesMax int) []Move {
 		}
 	}
 	var moves []Move
-	for _, better := range []func(*Placement) []shard.NodeID{p.repaired, p.spread, p.relead} {
+	repaired := func(at *Placement) []shard.NodeID { return p.repaired(at, takers) }
+	for _, better := range []func(*Placement) []shard.NodeID{repaired, p.spread, p.relead} {
 		for _, placement := range settled {
 			if room <= 0 {
 				break
@@ -57,7 +59,8 @@ func sameNodes(a, b []shard.NodeID) bool {
 }
 
 // repaired returns replicas without draining nodes and with as many as the shard should have, or nil if it has those.
-func (p *planner) repaired(at *Placement) []shard.NodeID {
+// takers counts the nodes that take replicas, up or down: a shard waits for one that is down rather than lose a replica.
+func (p *planner) repaired(at *Placement, takers int) []shard.NodeID {
 	keep := slices.DeleteFunc(slices.Clone(at.Replicas), func(id shard.NodeID) bool {
 		node := p.view.Nodes[id]
 		return node == nil || !node.takesReplicas()
@@ -67,7 +70,10 @@ func (p *planner) repaired(at *Placement) []shard.NodeID {
 		factor = metaVotersMax
 	}
 	target := p.extend(factor, keep)
-	if sameNodes(target, at.Replicas) {
+	if factor == AutoReplicas {
+		factor = defaultReplicas
+	}
+	if sameNodes(target, at.Replicas) || len(target) < min(len(at.Replicas), factor, takers) {
 		return nil
 	}
 	return p.recount(at, target)
