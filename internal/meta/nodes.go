@@ -123,13 +123,29 @@ func drain(e *edit, req *NodeRequest) error {
 	for _, p := range e.Holdings(n.ID) {
 		if p.Target != nil {
 			without := *p
-			if without.Target = slices.DeleteFunc(slices.Clone(p.Target), func(id shard.NodeID) bool { return id == n.ID }); len(without.Target) == 0 {
+			if without.Target = e.targetWithout(p, n.ID); len(without.Target) == 0 {
 				without.Target = p.Replicas
 			}
 			e.Shards[p.Spec.ID] = &without
 		}
 	}
 	return nil
+}
+
+// targetWithout returns a move's target with a draining node replaced, so that the shard does not
+// shrink. A node that has a replica already is the first choice.
+func (e *edit) targetWithout(p *Placement, draining shard.NodeID) []shard.NodeID {
+	target := slices.DeleteFunc(slices.Clone(p.Target), func(id shard.NodeID) bool { return id == draining })
+	size := min(len(p.Target), len(p.Replicas))
+	for _, id := range p.Replicas {
+		if n := e.Nodes[id]; len(target) < size && n != nil && n.takesReplicas() && !slices.Contains(target, id) {
+			target = append(target, id)
+		}
+	}
+	if len(target) < size {
+		target = e.newPlanner().extend(size, target)
+	}
+	return target
 }
 
 func removeNode(e *edit, req *NodeRequest) error {
