@@ -23,6 +23,8 @@ const (
 	mergedRecordsMax = 1024
 	// followWait is how long one wait at the end lasts. Rights are checked again after each.
 	followWait = 30 * time.Second
+	// leaderPatience is how long a read-only node that lags waits for the leader before it uses its own copy.
+	leaderPatience = 2 * time.Second
 )
 
 // Batches yields the selected records, which the caller then owns, in offset order within
@@ -63,7 +65,15 @@ func (b *Broker) keepsUp(p Partition) bool {
 // locate asks the leader, except for a tailing read of a read-only node's own copy. A read that
 // stops at the end must not take a lagging copy's end for it.
 func (r *Reader) locate(ctx context.Context, p Partition, pos record.Position) (*partition.Location, error) {
-	if own := r.b.ownCopy(ctx, p); own != nil && r.sel.Follow && r.sel.To.Kind == record.PositionUnset && r.b.keepsUp(p) {
+	if own := r.b.ownCopy(ctx, p); own != nil && r.sel.Follow && r.sel.To.Kind == record.PositionUnset {
+		if !r.b.keepsUp(p) {
+			// The leader knows better, unless it has just gone and that is not known yet.
+			bounded, cancel := context.WithTimeout(ctx, leaderPatience)
+			defer cancel()
+			if at, err := r.b.Locate(bounded, p, pos, r.sel.Uncommitted); !fault.Retriable(err) {
+				return at, err
+			}
+		}
 		at, err := own.Locate(locateRequest(pos, r.sel.Uncommitted))
 		if err == nil && pos.Kind == record.PositionOffset {
 			at.Offset = pos.Value
