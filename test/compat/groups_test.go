@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,7 +20,8 @@ func TestGroupChurn(t *testing.T) {
 	t.Parallel()
 	shared(t).eachClient(func(b *broker, c client) {
 		topic, group := b.topic(6), b.name()
-		stopFeeding := b.feed(topic)
+		var feeding sync.Mutex
+		stopFeeding := b.feed(topic, &feeding)
 		var members []*process
 		for range 3 {
 			m := b.join(c, topic, group)
@@ -27,7 +29,15 @@ func TestGroupChurn(t *testing.T) {
 			m.awaitLines(1)
 			b.awaitMembers(group, len(members))
 		}
-		members[1].stop()
+		if c.name == "kcat" {
+			// Once told to stop, kcat commits one more record without printing it, if one comes.
+			feeding.Lock()
+			b.awaitNoLag(group, topic)
+			members[1].stop()
+			feeding.Unlock()
+		} else {
+			members[1].stop()
+		}
 		b.awaitMembers(group, 2)
 		members[0].kill()
 		b.awaitMembers(group, 1)
@@ -143,7 +153,8 @@ func TestGroupSurvivesKill(t *testing.T) {
 }
 
 // feed writes to a topic until the function that it returns is called for the events.
-func (b *broker) feed(topic string) (stop func() []event) {
+// It pauses while feeding is held.
+func (b *broker) feed(topic string, feeding *sync.Mutex) (stop func() []event) {
 	cl := b.client(kgo.ProducerBatchCompression(kgo.GzipCompression()))
 	ctx, cancel := context.WithCancel(b.t.Context())
 	b.t.Cleanup(cancel)
@@ -156,7 +167,9 @@ func (b *broker) feed(topic string) (stop func() []event) {
 			for _, e := range makeEvents(fmt.Sprint(round), 25) {
 				sent, records = append(sent, e), append(records, e.toFranz(topic))
 			}
+			feeding.Lock()
 			err = cl.ProduceSync(b.t.Context(), records...).FirstErr()
+			feeding.Unlock()
 			time.Sleep(100 * time.Millisecond)
 		}
 		done <- err

@@ -21,10 +21,13 @@ def consume() -> None:
     consumer = KafkaConsumer(**protocol.consumer_options())
     if job["op"] == "join":
         consumer.subscribe([job["topic"]])
+        # Without the topic's metadata, it assigns nothing and then joins again. If that
+        # second join ends between two polls, it never takes up its assignment.
+        consumer.partitions_for_topic(job["topic"])
     else:
         consumer.assign([TopicPartition(job["topic"], p) for p in range(job["partitions"])])
     while not protocol.stopped.is_set():
-        for messages in consumer.poll(timeout_ms=200).values():
+        for messages in consumer.poll(timeout_ms=1000).values():
             for m in messages:
                 protocol.print_record(m.partition, m.offset, m.timestamp, m.key, m.headers, m.value)
         sys.stdout.flush()
