@@ -12,4 +12,4 @@ bench-publish: ## Measure every row, and rewrite the tables and chart of docs/pe
 	$(PUBLISH) -duration 1500ms -rows 'produce|produce-(16k|single|lone|wide)|consume.*|latency|group-commits|transactions|library-.*|test-server|limit-.*'
 	$(PUBLISH) -duration 1500ms -rows 'ids-.*|idle-cursors|cluster-produce.*'
 	$(PUBLISH) -full -rounds 1 -rows 'produce-512k|compaction|start|restart|cluster-failover'
-	$(PUBLISH) -duration 1500ms -rows 'cluster-idle|grow-.*'
+	$(PUBLISH) -duration 1500ms -rows 'cluster-idle|grow-.*|connections'
