@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/outcome"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/record"
 )
@@ -51,37 +52,15 @@ func (l *localLog) AppendAt(ctx context.Context, offset int64, records ...Record
 }
 
 func (l *localLog) AppendAsync(records ...Record) Pending {
-	pending := &localPending{done: make(chan struct{})}
+	pending := outcome.New[[]Result]()
 	if p, err := l.partition(); err != nil {
-		pending.complete(nil, err)
+		pending.Set(nil, err)
 	} else {
-		l.topic.b.AppendAsync(context.Background(), p, l.request(records), pending.complete)
+		l.topic.b.AppendAsync(context.Background(), p, l.request(records), func(results []record.Result, err error) {
+			pending.Set(record.ConvertResults[Result](results), err)
+		})
 	}
 	return pending
-}
-
-type localPending struct {
-	done    chan struct{}
-	results []Result
-	err     error
-}
-
-func (p *localPending) complete(results []record.Result, err error) {
-	p.results, p.err = record.ConvertResults[Result](results), err
-	close(p.done)
-}
-
-func (p *localPending) Wait(ctx context.Context) ([]Result, error) {
-	select {
-	case <-p.done:
-	case <-ctx.Done():
-	}
-	select {
-	case <-p.done: // An outcome that is known wins over a context that has ended.
-		return p.results, p.err
-	default:
-		return nil, context.Cause(ctx)
-	}
 }
 
 func (l *localLog) Read(ctx context.Context, opts ...ReadOption) iter.Seq2[Record, error] {

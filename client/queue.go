@@ -7,6 +7,7 @@ import (
 
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/outcome"
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/remote"
 	"github.com/oncelog/oncelog/internal/wire"
@@ -35,18 +36,15 @@ type queue struct {
 }
 
 type pending struct {
+	*outcome.Of[[]oncelog.Result]
 	log     *remoteLog
 	records []record.Record
 	size    int
-
-	done    chan struct{}
-	results []oncelog.Result
-	err     error
 }
 
 func (p *pending) complete(results []oncelog.Result, err error) {
-	p.records, p.results, p.err = nil, results, err
-	close(p.done)
+	p.records = nil
+	p.Set(results, err)
 }
 
 // joins reports whether p and other would be judged alike in one request. An empty append is refused only alone.
@@ -54,23 +52,10 @@ func (p *pending) joins(other *pending) bool {
 	return p.log.writer == other.log.writer && len(p.records) > 0 && len(other.records) > 0
 }
 
-func (p *pending) Wait(ctx context.Context) ([]oncelog.Result, error) {
-	select {
-	case <-p.done:
-	case <-ctx.Done():
-	}
-	select {
-	case <-p.done: // An outcome that is known wins over a context that has ended.
-		return p.results, p.err
-	default:
-		return nil, context.Cause(ctx)
-	}
-}
-
 func (l *remoteLog) id() logID { return logID{l.topic.id, l.index} }
 
 func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
-	p := &pending{log: l, records: slices.Clone(record.Convert[record.Record](records)), size: pendingBytes, done: make(chan struct{})}
+	p := &pending{log: l, records: slices.Clone(record.Convert[record.Record](records)), size: pendingBytes, Of: outcome.New[[]oncelog.Result]()}
 	for i := range p.records {
 		r := &p.records[i]
 		r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
@@ -128,7 +113,7 @@ func (t *Topic) awaitQueued(ctx context.Context) error {
 func awaitAll(ctx context.Context, appends []*pending) error {
 	for _, p := range appends {
 		select {
-		case <-p.done:
+		case <-p.Done():
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
