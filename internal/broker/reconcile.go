@@ -115,6 +115,7 @@ func (b *Broker) configureLed(ctx context.Context, v *meta.View) error {
 	})
 	for _, t := range v.SortedTopics() {
 		want := partitionConfig(v, t)
+		encoded := sync.OnceValues(func() ([]byte, error) { return shard.Marshal(want) })
 		for _, id := range t.Partitions {
 			r := b.driver.Replica(id)
 			if r == nil || configured(r, want) {
@@ -123,7 +124,7 @@ func (b *Broker) configureLed(ctx context.Context, v *meta.View) error {
 			if status := r.Status(); !status.Leading || status.Err != nil {
 				continue
 			}
-			entry, err := shard.Marshal(want)
+			entry, err := encoded()
 			if err != nil {
 				return err
 			}
