@@ -103,6 +103,9 @@ func (b *Builder) Add(r *record.Record) {
 	}
 	b.maxTime = max(b.maxTime, t.Millis)
 	timeDelta := t.Millis - b.baseTime
+	if len(r.Headers) == 0 && r.ID == "" && t.Nanos == 0 && b.addPlain(timeDelta, r.Key, r.Value) {
+		return
+	}
 
 	key := r.Key
 	if key == nil && r.ID != "" && b.opts.ID.Key {

@@ -2,6 +2,8 @@ package batch
 
 import (
 	"bytes"
+	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/record"
 )
@@ -38,9 +40,34 @@ func (d *Decoder) Append(dst []record.Record, b Batch) ([]record.Record, error) 
 		}
 		if it.headerCount > 0 {
 			d.decodeHeaders(out, &it.Record)
+		} else if !d.ID.Key && !it.appendTime {
+			dst = d.appendPlain(dst, &it)
 		}
 	}
 	return dst, it.Err()
+}
+
+// appendPlain adds the plain records that come next, and leaves it.Record stale but for its Index.
+func (d *Decoder) appendPlain(dst []record.Record, it *Iter) []record.Record {
+	data, left := it.data, it.left
+	timeDelta, at := -1, time.Time{} // Neighbours tend to share a time.
+	for p := new(plain); left > 0; left-- {
+		size := p.read(data)
+		if size == 0 {
+			break
+		}
+		if p.timeDelta != timeDelta {
+			timeDelta, at = p.timeDelta, Time{Millis: it.baseTime + int64(p.timeDelta)}.Std()
+		}
+		// Setting the fields in place spares a copy of the whole record.
+		dst = slices.Grow(dst, 1)[:len(dst)+1]
+		out := &dst[len(dst)-1]
+		out.Partition, out.Offset, out.Time = d.Partition, it.baseOffset+int64(p.offsetDelta), at
+		out.Key, out.Value, out.ID, out.Headers = p.key.in(data), p.value.in(data), "", nil
+		data = data[size:]
+	}
+	it.data, it.Index, it.left = data, it.Index+int(it.left-left), left
+	return dst
 }
 
 func (d *Decoder) decodeHeaders(out *record.Record, r *Record) {

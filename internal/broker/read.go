@@ -27,9 +27,10 @@ const (
 	leaderPatience = 2 * time.Second
 )
 
-// Batches yields the selected records, which the caller then owns, in offset order within
-// each partition. Records that were there at Select come first, interleaved by time. An
-// error is the last thing yielded. A Reader is read once.
+// Batches yields the selected records, in offset order within each partition. The caller
+// may keep copies of the records, but the slice is valid only until the next is asked for.
+// Records that were there at Select come first, interleaved by time. An error is the last
+// thing yielded. A Reader is read once.
 func (r *Reader) Batches(ctx context.Context) iter.Seq2[[]record.Record, error] {
 	return func(yield func([]record.Record, error) bool) {
 		wanted := true
@@ -93,6 +94,7 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 	req := &partition.ReadRequest{
 		From: s.next, To: to, Wait: wait, Uncommitted: r.sel.Uncommitted, SkipDeleted: s.fromStart,
 		MaxBytes: min(max(readerBytes/len(r.spans), spanBytesMin), spanBytesMax), FinishBytes: readerBytes / len(r.spans),
+		Spare: s.spare,
 	}
 	var reply *partition.ReadReply
 	var err error
@@ -111,7 +113,10 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 	if wait == 0 && reply.Next <= s.next {
 		reply.Next = to // Nothing lies between, or the read would have moved.
 	}
-	s.next = max(s.next, reply.Next)
+	s.next, s.spare = max(s.next, reply.Next), nil
+	if wait == 0 && s.next < to { // A follower's records may wait in a channel while it reads on.
+		s.spare = reply.Records
+	}
 	s.fromStart = s.fromStart && len(reply.Records) == 0
 	return r.filter(s, reply.Records), nil
 }

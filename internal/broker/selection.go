@@ -52,6 +52,7 @@ type span struct {
 	// notBefore and until stand in for positions at times that no record had reached.
 	notBefore, until time.Time
 	buffered         []record.Record
+	spare            []record.Record // the last reply's, for the next to overwrite
 }
 
 // Select resolves a selection. Records appended later are read only with Follow.

@@ -258,6 +258,9 @@ type ReadRequest struct {
 	// FinishBytes, if larger, replaces MaxBytes for the sake of finishing a batch, which
 	// the next read would otherwise load and inflate again.
 	FinishBytes int `cbor:"8,keyasint,omitempty"`
+	// Spare is an earlier reply's Records, which a replica on the caller's node may overwrite.
+	// The keys and values that they point to are left alone.
+	Spare []record.Record `cbor:"-"`
 }
 
 // Waits tells a cluster that the call may stay idle for long, and must not hold up others.

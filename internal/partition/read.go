@@ -143,7 +143,7 @@ func (p *Partition) readRecords(c *Config, req *ReadRequest, from, to int64) (re
 	for b := range batch.All(chunk.Data) {
 		count += int(b.Count())
 	}
-	records = make([]record.Record, 0, min(count, room/bytesPerRecordMin+1))
+	records = slices.Grow(req.Spare[:0], min(count, room/bytesPerRecordMin+1))
 	decoder := batch.Decoder{Partition: p.env.Spec.Index, ID: c.idSource()}
 	for b := range batch.All(chunk.Data) {
 		if hidden.Aborted(b) {
