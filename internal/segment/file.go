@@ -21,6 +21,7 @@ type file struct {
 
 	unsynced atomic.Bool // written since the last sync
 	unnamed  atomic.Bool // created since its directory was last synced
+	backlog  backlog
 
 	// Guarded by pool.mu.
 	handle     vfs.File
@@ -181,12 +182,7 @@ func (f *file) sync() error {
 	if !f.unsynced.Swap(false) {
 		return nil
 	}
-	h, err := f.pin()
-	if err == nil {
-		err = h.Sync()
-		f.unpin()
-	}
-	if err != nil {
+	if err := f.syncBacklog(); err != nil {
 		return &ioError{fault.Storage, fmt.Errorf("sync %s: %w", f.path, err)}
 	}
 	return nil

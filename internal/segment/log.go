@@ -49,6 +49,7 @@ type Log struct {
 	rollBytes   int64
 	rollAge     time.Duration
 	buffer      *buffer // the active segment's unwritten batches
+	gathered    int     // the size of the last write
 	flushQueued bool
 	recent      [recentMarks]Mark // of the active segment, in no order
 	appends     uint
@@ -155,8 +156,8 @@ func (l *Log) reserve(n int) bool {
 	if size > share {
 		return false
 	}
-	// Room for a few such batches spares the first copies.
-	grown := l.pool.growBuffer(l.buffer, min(max(size, 4*n), share))
+	// Room for a few such batches, or for as much as last time, spares growing through each size.
+	grown := l.pool.growBuffer(l.buffer, min(max(size, 4*n, l.gathered), share))
 	if grown != nil {
 		l.buffer = grown
 	}
@@ -178,10 +179,8 @@ func (l *Log) write(s *segment, end Mark, header, records []byte) error {
 	}
 	l.pool.writes.Add(1)
 	l.pool.freeBuffer(l.buffer)
-	l.buffer = nil
-	if from, to := s.written.Pos&^(writebackBytes-1), end.Pos&^(writebackBytes-1); from < to {
-		l.pool.startWriteback(&s.log, from, to-from)
-	}
+	l.buffer, l.gathered = nil, int(end.Pos-s.written.Pos)
+	s.log.wrote(end.Pos)
 	s.written = end
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // PoolOptions bound what a node's logs share. A zero field takes its default.
@@ -32,9 +34,6 @@ const (
 	bufferBytesMin = 2 << 10
 	// A log writes once it has this much, since a larger write is no cheaper for each byte.
 	bufferBytesMax = 128 << 10
-	// Writeback starts for each run of this size, so that a checkpoint finds little to sync.
-	writebackBytes = 4 << 20
-	writebacksMax  = 4
 )
 
 // Pool holds the open files and write buffers of all the logs of a node.
@@ -42,20 +41,19 @@ type Pool struct {
 	opts PoolOptions
 
 	bufferBytes atomic.Int64
-	busyLogs    atomic.Int64 // logs that are waiting for a sweep
+	busyLogs    atomic.Int64 // logs that are waiting in flushes
 	writes      atomic.Int64
 	rebuilds    atomic.Int64
-	writebacks  chan struct{}
-	background  sync.WaitGroup
 	syncedDirs  sync.Map // directories above those of logs, whose names are durable
 
-	mu      sync.Mutex
-	idle    file // head of the ring of open, unpinned files; idle.next is the oldest
-	open    int
-	pinned  int
-	waiting []*Log // logs that have buffered since the last sweep
-	sweep   *time.Timer
-	closed  bool
+	flushes     later[*Log]
+	writebacks  later[*file]
+	writebackMu vfs.Mutex // held while a file's backlog is written out
+
+	mu     sync.Mutex
+	idle   file // head of the ring of open, unpinned files; idle.next is the oldest
+	open   int
+	pinned int
 }
 
 // PoolStats describe a Pool.
@@ -74,7 +72,9 @@ func NewPool(opts PoolOptions) *Pool {
 	opts.FlushAfter = cmp.Or(opts.FlushAfter, 500*time.Millisecond)
 	opts.MarkInterval = cmp.Or(opts.MarkInterval, 32<<10)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	p := &Pool{opts: opts, writebacks: make(chan struct{}, writebacksMax)}
+	p := &Pool{opts: opts}
+	p.flushes.after, p.flushes.visit = opts.FlushAfter, p.flushWaiting
+	p.writebacks.after, p.writebacks.visit = writebackAfter, (*file).writeBackQueued
 	p.idle.prev, p.idle.next = &p.idle, &p.idle
 	return p
 }
@@ -94,63 +94,26 @@ func (p *Pool) Stats() PoolStats {
 
 // Close waits for background work. Close the logs first.
 func (p *Pool) Close() error {
-	p.mu.Lock()
-	p.closed = true
-	if p.sweep != nil && p.sweep.Stop() {
-		p.background.Done()
-	}
-	p.mu.Unlock()
-	p.background.Wait()
+	p.flushes.close()
+	p.writebacks.close()
 	return nil
 }
 
 // flushLater has l's buffer written within FlushAfter.
 func (p *Pool) flushLater(l *Log) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed || p.opts.FlushAfter < 0 {
-		return
-	}
-	p.busyLogs.Add(1)
-	p.waiting = append(p.waiting, l)
-	if len(p.waiting) == 1 {
-		p.background.Add(1)
-		p.sweep = time.AfterFunc(p.opts.FlushAfter, p.flushWaiting)
+	if p.opts.FlushAfter >= 0 && p.flushes.add(l) {
+		p.busyLogs.Add(1)
 	}
 }
 
-func (p *Pool) flushWaiting() {
-	defer p.background.Done()
-	p.mu.Lock()
-	logs := p.waiting
-	p.waiting = nil
-	p.mu.Unlock()
-	for _, l := range logs {
-		l.mu.Lock()
-		l.flushQueued = false
-		p.busyLogs.Add(-1)
-		if l.err == nil {
-			_ = l.flush() // The buffer stays, and the next append or checkpoint meets the failure.
-		}
-		l.mu.Unlock()
+func (p *Pool) flushWaiting(l *Log) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flushQueued = false
+	p.busyLogs.Add(-1)
+	if l.err == nil {
+		_ = l.flush() // The buffer stays, and the next append or checkpoint meets the failure.
 	}
-}
-
-// startWriteback runs in the background because the call blocks when the disk is busy,
-// in which case it may as well be skipped.
-func (p *Pool) startWriteback(f *file, pos, n int64) {
-	select {
-	case p.writebacks <- struct{}{}:
-	default:
-		return
-	}
-	p.background.Go(func() {
-		defer func() { <-p.writebacks }()
-		if h, err := f.pin(); err == nil {
-			h.StartWriteback(pos, n)
-			f.unpin()
-		}
-	})
 }
 
 // share is the largest buffer that one log may have. Without it the first logs would

@@ -107,7 +107,7 @@ func (w *Rewrite) flush() error {
 	if err := w.whileOwned(func() error { return s.log.write(s.written.Pos, w.pending) }); err != nil {
 		return err
 	}
-	w.log.pool.startWriteback(&s.log, s.written.Pos, int64(len(w.pending)))
+	s.log.wrote(s.written.Pos + int64(len(w.pending)))
 	s.written, w.pending = s.End, w.pending[:0]
 	return nil
 }

@@ -155,5 +155,9 @@ func (f *memFile) Close() error {
 	return nil
 }
 
+func (f *memFile) Writeback(off, n int64) error {
+	return f.step(OpWriteback, func() error { return nil })
+}
+
 func (f *memFile) StartWriteback(off, n int64) {}
 func (f *memFile) OS() *os.File                { return nil }

@@ -21,22 +21,23 @@ type Op string
 
 // The kinds of step.
 const (
-	OpOpen     Op = "open"
-	OpRead     Op = "read"
-	OpStat     Op = "stat" // Stat, List and Size
-	OpCreate   Op = "create"
-	OpMkdir    Op = "mkdir"
-	OpWrite    Op = "write"
-	OpTruncate Op = "truncate"
-	OpRename   Op = "rename"
-	OpLink     Op = "link"
-	OpRemove   Op = "remove"
-	OpSync     Op = "sync"
-	OpSyncDir  Op = "syncdir"
+	OpOpen      Op = "open"
+	OpRead      Op = "read"
+	OpStat      Op = "stat" // Stat, List and Size
+	OpCreate    Op = "create"
+	OpMkdir     Op = "mkdir"
+	OpWrite     Op = "write"
+	OpTruncate  Op = "truncate"
+	OpRename    Op = "rename"
+	OpLink      Op = "link"
+	OpRemove    Op = "remove"
+	OpSync      Op = "sync"
+	OpSyncDir   Op = "syncdir"
+	OpWriteback Op = "writeback"
 )
 
 // Mutates reports whether a step can change what a crash leaves.
-func (op Op) Mutates() bool { return op != OpOpen && op != OpRead && op != OpStat }
+func (op Op) Mutates() bool { return op != OpOpen && op != OpRead && op != OpStat && op != OpWriteback }
 
 // Step is one call on a Mem.
 type Step struct {

@@ -46,6 +46,17 @@ func (f osFile) StartWriteback(off, n int64) {
 	})
 }
 
+func (f osFile) Writeback(off, n int64) error {
+	err := control(f.f, "sync_file_range", func(fd int) error {
+		return unix.SyncFileRange(fd, off, n, unix.SYNC_FILE_RANGE_WRITE|unix.SYNC_FILE_RANGE_WAIT_AFTER)
+	})
+	// Some sandboxes and file systems refuse the call, and then nothing has been tried.
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM) {
+		return nil
+	}
+	return err
+}
+
 func (f osFile) WriteVecAt(bufs [][]byte, off int64) error {
 	for len(bufs) > 0 {
 		if len(bufs[0]) == 0 {

@@ -45,6 +45,9 @@ type File interface {
 	Sync() error
 	// StartWriteback asks the system to begin writing a range out. It promises nothing.
 	StartWriteback(off, n int64)
+	// Writeback writes a range out and waits for it, where the system can. That is not yet
+	// durable. Its failure counts as a failed Sync, and a later Sync may not repeat it.
+	Writeback(off, n int64) error
 	// OS returns the operating system's file, for sendfile and mmap, or nil if there is none.
 	OS() *os.File
 }
