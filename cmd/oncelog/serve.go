@@ -43,6 +43,7 @@ the default for all topics. A flag wins over its variable, and --set over --conf
 			if err := o.complete(a); err != nil {
 				return err
 			}
+			tuneRuntime()
 			return serve(cmd.Context(), o.data, o.Config)
 		},
 	}

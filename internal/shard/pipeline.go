@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -47,6 +48,8 @@ type pipeline struct {
 	taken    uint64        // groups taken for writing
 	finished uint64
 
+	soleProcessor bool
+
 	work    chan role
 	workers sync.WaitGroup
 }
@@ -59,6 +62,7 @@ const (
 )
 
 func (s *Sequencer) startPipeline() {
+	s.soleProcessor = runtime.GOMAXPROCS(0) == 1
 	s.work = make(chan role, 2) // one of each role, so a send never blocks
 	for range cap(s.work) {
 		s.workers.Go(func() {
@@ -190,6 +194,9 @@ func (s *Sequencer) dispatch() {
 func (s *Sequencer) Commit() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.soleProcessor && s.takenWhileYielding() {
+		return
+	}
 	if len(s.filling.items) == 0 || s.writing || s.applying {
 		s.dispatch()
 		return
@@ -197,6 +204,16 @@ func (s *Sequencer) Commit() {
 	if s.writing = true; s.writeGroups(true) {
 		s.applyGroups(true)
 	}
+}
+
+// takenWhileYielding lets other writers join the filling group, which they cannot while the
+// caller has the only processor. It reports whether one of them has seen to that group.
+func (p *pipeline) takenWhileYielding() bool {
+	taken := p.taken
+	p.mu.Unlock()
+	runtime.Gosched()
+	p.mu.Lock()
+	return p.taken != taken
 }
 
 // writeGroups holds the writing role until nothing is left to write, or for one group if

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -150,4 +151,23 @@ func TestTheClockIgnoresStepsAndAddsDowntime(t *testing.T) {
 	h.Clock.Advance(time.Second)
 	h.Restart()
 	moved(time.Second)
+}
+
+func TestWritersShareCommitsOnOneProcessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	h := lists(t, shard.Config{}, 2)
+	var wg sync.WaitGroup
+	for range 20 {
+		wg.Go(func() {
+			for range 20 {
+				if err := try(h, 2, "line"); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	if stats := h.Stats(); stats.Entries != 400 || stats.Journal.Commits > 200 {
+		t.Fatalf("%d entries took %d commits", stats.Entries, stats.Journal.Commits)
+	}
 }
