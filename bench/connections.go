@@ -72,7 +72,7 @@ func openConnections(t *Trial, quiet string) error {
 		left := 1
 		_, err := conns[i].pump(func() bool { left--; return left >= 0 })
 		if err == nil && i%2 == 0 {
-			_, err = conns[i].conn.Write(frame)
+			_, err = conns[i].Write(frame)
 		}
 		return 0, err
 	})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -26,8 +27,8 @@ var (
 
 func init() {
 	register(Row{
-		Name: "group-commits", Work: "offset commits, one at a time from each of 100 groups", Order: 300,
-		Sides: []Side{oncelogSide, kafkaSide}, Run: commitOffsets, Targets: []Target{atLeast(Rate, 1, "kafka")},
+		Name: "group-commits", Work: "ready-made offset commits, one at a time from each of 100 groups", Order: 300,
+		Sides: []Side{oncelogSide, kafkaSide}, Run: commitOffsets, Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 3, "kafka")},
 	})
 	register(Row{
 		Name: "idle-cursors", Work: "10,000 idle cursors that hold back a topic of 10 partitions", Order: 310,
@@ -42,63 +43,73 @@ func commitOffsets(t *Trial) error {
 	if err != nil {
 		return err
 	}
+	cl, err := t.Client()
+	if err != nil {
+		return err
+	}
 	committers := make([]committer, committingGroups)
 	for i := range committers {
-		if err := committers[i].start(t, topic); err != nil {
+		if err := committers[i].start(t, kadm.NewClient(cl), topic); err != nil {
 			return err
 		}
 	}
-	err = t.Repeat(len(committers), func(worker int) (int64, error) { return 1, committers[worker].commit(t) })
+	err = t.Repeat(len(committers), func(worker int) (int64, error) { return 1, committers[worker].commit() })
 	for i := range committers {
 		err = errors.Join(err, committers[i].verify(t))
 	}
 	return err
 }
 
+// A committer sends ready-made requests, so that the client costs almost nothing.
 type committer struct {
-	coordinator kmsg.Requestor
-	admin       *kadm.Client
-	req         *kmsg.OffsetCommitRequest
+	*rawConn
+	admin        *kadm.Client
+	group, topic string
+	frame        []byte
+	offset       int64
 }
 
-func (c *committer) start(t *Trial, topic string) error {
-	cl, err := t.Client()
-	if err != nil {
+// In version 7 the request ends with an offset, an epoch and null metadata, and the reply with an error code.
+const (
+	commitVersion     = 7
+	offsetFromEndByte = 8 + 4 + 2
+)
+
+func (c *committer) start(t *Trial, admin *kadm.Client, topic string) (err error) {
+	c.admin, c.group, c.topic = admin, uniqueName(), topic
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Version, req.Group = commitVersion, c.group
+	req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{LeaderEpoch: -1}}}}
+	c.frame = frameOf(req)
+	if c.rawConn, err = t.dial(); err != nil {
 		return err
 	}
-	c.admin, c.req = kadm.NewClient(cl), kmsg.NewPtrOffsetCommitRequest()
-	topics, err := c.admin.ListTopics(t.Ctx, topic)
-	if err != nil {
-		return err
-	}
-	c.req.Group = uniqueName()
-	c.req.Topics = []kmsg.OffsetCommitRequestTopic{{
-		Topic: topic, TopicID: topics[topic].ID, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{LeaderEpoch: -1}},
-	}}
 	return t.Retry(func() error {
-		found := c.admin.FindGroupCoordinators(t.Ctx, c.req.Group)[c.req.Group]
-		if found.Err != nil {
-			return found.Err
+		// Asking for the coordinator makes Kafka create it.
+		if err := admin.FindGroupCoordinators(t.Ctx, c.group)[c.group].Err; err != nil {
+			return err
 		}
-		c.coordinator = cl.Broker(int(found.NodeID))
-		return c.commit(t)
+		return c.commit()
 	})
 }
 
-func (c *committer) commit(t *Trial) error {
-	c.req.Topics[0].Partitions[0].Offset++
-	resp, err := c.req.RequestWith(t.Ctx, c.coordinator)
+func (c *committer) commit() error {
+	c.offset++
+	binary.BigEndian.PutUint64(c.frame[len(c.frame)-offsetFromEndByte:], uint64(c.offset))
+	if _, err := c.Write(c.frame); err != nil {
+		return err
+	}
+	reply, err := c.readFrame()
 	if err != nil {
 		return err
 	}
-	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+	return kerr.ErrorForCode(int16(binary.BigEndian.Uint16(reply[len(reply)-2:])))
 }
 
 func (c *committer) verify(t *Trial) error {
-	offsets, err := c.admin.FetchOffsets(t.Ctx, c.req.Group)
-	sent := c.req.Topics[0]
-	if got := offsets[sent.Topic][0].At; err == nil && got != sent.Partitions[0].Offset {
-		err = fmt.Errorf("offset %d was committed, but the group is at %d", sent.Partitions[0].Offset, got)
+	offsets, err := c.admin.FetchOffsets(t.Ctx, c.group)
+	if got := offsets[c.topic][0].At; err == nil && got != c.offset {
+		err = fmt.Errorf("offset %d was committed, but the group is at %d", c.offset, got)
 	}
 	return err
 }

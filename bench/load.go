@@ -1,14 +1,10 @@
 package main
 
 import (
-	"bufio"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"math/rand/v2"
-	"net"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -61,7 +57,7 @@ func (l load) requests(topic string) [][]byte {
 		for p := first; p < first+l.perRequest; p++ {
 			req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: int32(p), Records: batch})
 		}
-		frames = append(frames, kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, &req, 0))
+		frames = append(frames, frameOf(&req))
 	}
 	return frames
 }
@@ -69,28 +65,21 @@ func (l load) requests(topic string) [][]byte {
 // A loadConn is one connection of a load.
 type loadConn struct {
 	load
-	conn   net.Conn
-	in     *bufio.Reader
+	*rawConn
 	frames [][]byte
 	next   int // The frame to send.
 	stride int
-	reply  []byte
 }
 
 func (l load) connect(t *Trial, topic string) ([]*loadConn, error) {
 	frames := l.requests(topic)
 	conns := make([]*loadConn, l.connections)
 	for i := range conns {
-		conn, err := net.Dial("tcp", t.Servers[0].Addr)
+		conn, err := t.dial()
 		if err != nil {
 			return nil, err
 		}
-		t.Cleanup(conn.Close)
-		deadline, _ := t.Ctx.Deadline()
-		if err := conn.SetDeadline(deadline); err != nil {
-			return nil, err
-		}
-		conns[i] = &loadConn{load: l, conn: conn, in: bufio.NewReader(conn), frames: frames, next: i, stride: l.connections}
+		conns[i] = &loadConn{load: l, rawConn: conn, frames: frames, next: i, stride: l.connections}
 	}
 	return conns, nil
 }
@@ -101,7 +90,7 @@ func (c *loadConn) pump(more func() bool) (int64, error) {
 	var acked int64
 	for pending := 0; ; pending-- {
 		for ; pending < c.inFlight && more(); pending++ {
-			if _, err := c.conn.Write(c.frames[c.next%len(c.frames)]); err != nil {
+			if _, err := c.Write(c.frames[c.next%len(c.frames)]); err != nil {
 				return acked, err
 			}
 			c.next += c.stride
@@ -117,16 +106,11 @@ func (c *loadConn) pump(more func() bool) (int64, error) {
 }
 
 func (c *loadConn) readReply() error {
-	var size [4]byte
-	if _, err := io.ReadFull(c.in, size[:]); err != nil {
+	reply, err := c.readFrame()
+	if err != nil {
 		return err
 	}
-	n := int(binary.BigEndian.Uint32(size[:]))
-	c.reply = slices.Grow(c.reply[:0], n)[:n]
-	if _, err := io.ReadFull(c.in, c.reply); err != nil {
-		return err
-	}
-	r := kbin.Reader{Src: c.reply}
+	r := kbin.Reader{Src: reply}
 	r.Span(8) // The correlation ID and the count of topics.
 	r.UnsafeString()
 	if got := int(r.Int32()); got != c.perRequest {
