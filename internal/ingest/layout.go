@@ -84,6 +84,9 @@ func findLayout(t *text, format Format, o *Options) (*layout, error) {
 		return nil, fmt.Errorf("line %d looks like data, not like the columns' names: name them with --columns A,B,C, or say where they are with --header-line N", best.headerLine)
 	case best.mayBeHeadings(o):
 		return nil, fmt.Errorf("line %d leaves columns unnamed, and the names may be on line %d: say which line has them with --header-line", best.headerLine, best.rows[best.header+1].line)
+	case best.mayBeOneColumn(o):
+		return nil, fmt.Errorf("line %d could be a title, or the name of one column whose text has %q in it: give --header-line %d for a title, or --delimiter tab for one column",
+			best.rows[0].line, best.delimiter, best.headerLine)
 	case best.header > 0:
 		o.notef("taking line %d as the header and passing over what is above it; --header-line changes that", best.headerLine)
 	}
@@ -218,6 +221,31 @@ func (l *layout) mayBeHeadings(o *Options) bool {
 		unnamed-- // A first column of row numbers or labels often has no name.
 	}
 	return unnamed > 0 && len(header.cells) >= below.used() && !slices.ContainsFunc(below.cells, figures.MatchString)
+}
+
+// mayBeOneColumn reports whether what seems a title over a table reads as well as a list, some of whose lines have the delimiter in them.
+func (l *layout) mayBeOneColumn(o *Options) bool {
+	if l.header == 0 || o.Delimiter != 0 || l.delimiter == '\t' || (l.hasAll && o.needsFields()) {
+		return false
+	}
+	first, header, below := l.rows[0], l.rows[l.header], l.rows[l.header+1:]
+	if len(first.cells) > 1 || strings.HasPrefix(first.cells[0], "#") || header.afterBlank {
+		return false
+	}
+	// A name over a column of figures shows a real header.
+	for column := range header.cells {
+		figured, worded := false, false
+		for _, row := range below {
+			if column < len(row.cells) && strings.TrimSpace(row.cells[column]) != "" {
+				isFigure := figures.MatchString(row.cells[column])
+				figured, worded = figured || isFigure, worded || !isFigure
+			}
+		}
+		if figured && !worded {
+			return false
+		}
+	}
+	return true
 }
 
 // unitsLine returns the line below the header if it has no figures where the next has, and gaps or brackets.

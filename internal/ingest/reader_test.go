@@ -124,6 +124,12 @@ func TestTablesAsSaved(t *testing.T) {
 	}
 }
 
+func TestAListWithCommasIsReadEitherWayWhenAsked(t *testing.T) {
+	const list = "name\nSmith,Jo\nDoe,Al\n"
+	expect(t, list, "t.csv", Options{Delimiter: '\t'}, `{"name":"Smith,Jo"}`, `{"name":"Doe,Al"}`)
+	expect(t, list, "t.csv", Options{HeaderLine: 2}, `{"smith":"Doe","jo":"Al"}`)
+}
+
 func TestJSONAsSaved(t *testing.T) {
 	const first, second = `{"id":9007199254740993,"user":{"name":"Zo\u00eb"}}`, `{"id":"b","user":{"name":"Bö"}}`
 	spread := replacing(`{"`, "{\n  \"", `,"`, ",\n  \"", `":`, `": `, "}", "\n}")
@@ -208,6 +214,8 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"a;b,c\nd;e,f\n", "t.csv", Options{}, []string{"--delimiter"}},
 		{"x,1\ny,2\n", "t.csv", Options{}, []string{"line 1", "--columns"}},
 		{"order,,money,\nid,who,net,tax\no-1,Ann,1,2\n", "t.csv", Options{}, []string{"line 2", "--header-line"}},
+		{"name\nSmith, Jo\nDoe, Al\n", "t.csv", Options{}, []string{"line 1", "--header-line 2", "--delimiter tab"}},
+		{"tags\nred\nred;blue\nblue;green\nred;7\n", "t.csv", Options{}, []string{"line 1", "';'", "--header-line 3"}},
 		{"a,A\nx,y\n", "t.csv", Options{}, []string{"both named"}},
 		{"a,b\nx,y\n", "", Options{Key: "c"}, []string{`no column "c"`, `"a" "b"`}},
 		{"a,b\n1.23457E+11,y\n", "", Options{ID: "a"}, []string{"line 2", "rounded"}},
