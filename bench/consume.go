@@ -31,7 +31,7 @@ func init() {
 	register(Row{
 		Name: "latency", Work: "produce to consume at 10,000 records a second, from when each was due", Order: 112,
 		Sides: sides, Run: measureLatency,
-		Targets: []Target{atMost(latencyP99, 1, "kafka"), atMost(latencyP50, 0, "kafka")},
+		Targets: []Target{atMost(latencyP99, 1, "kafka"), atMost(latencyP50, 0, "kafka"), atMost(Stolen, 0, "kafka")},
 	})
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // What the disk and the loopback interface can do with no log in the way.
@@ -41,6 +43,8 @@ func init() {
 	}
 	limit("limit-append", "the disk alone: 512 KiB appends to one file, each synced",
 		Side{Name: "disk", Run: appendSynced}, bandwidth)
+	limit("limit-overwrite", "the disk alone: 512 KiB direct overwrites, each synced, as the journal does",
+		Side{Name: "disk", Run: overwriteDirect}, bandwidth)
 	limit("limit-sync", "the disk alone: a 200 B overwrite and a sync",
 		Side{Name: "disk", Run: timeSteps(overwriteSynced)}, timeEach)
 	limit("limit-loopback", "loopback alone: a 200 B round trip between two processes",
@@ -75,6 +79,35 @@ func appendSynced(t *Trial) error {
 		return int64(batches512KiB.records), syscall.Fdatasync(int(f.Fd()))
 	})
 	t.Report(bandwidth, t.values[Rate.Name]/float64(batches512KiB.records)*float64(len(batch))/1e6)
+	return err
+}
+
+// overwriteDirect is the most that a journal could take if nothing else used the disk.
+func overwriteDirect(t *Trial) error {
+	const blockBytes, blocks = 512 << 10, 128
+	dir, err := t.TempDir()
+	if err != nil {
+		return err
+	}
+	f, err := vfs.OS().OpenFile(filepath.Join(dir, "scratch"), os.O_RDWR|os.O_CREATE|vfs.Direct)
+	if err != nil {
+		return err
+	}
+	t.Cleanup(f.Close)
+	block, written := vfs.AlignedBuffer(blockBytes), int64(0)
+	copy(block, payload(blockBytes))
+	write := func(int) (int64, error) {
+		_, err := f.WriteAt(block, written%blocks*blockBytes)
+		written++
+		return 1, errors.Join(err, f.Sync())
+	}
+	for range blocks {
+		if _, err := write(0); err != nil {
+			return err
+		}
+	}
+	err = t.Repeat(1, write)
+	t.Report(bandwidth, t.values[Rate.Name]*blockBytes/1e6)
 	return err
 }
 

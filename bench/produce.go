@@ -37,6 +37,10 @@ func init() {
 		Sides: sides, Run: batches16KiB.run, Targets: targets(1, 2, 5),
 	})
 	register(Row{
+		Name: "produce-16k-long", Work: "the same, for longer than either side can put off its writes", Order: 101,
+		Sides: []Side{oncelogSide, kafkaSide}, Run: batches16KiB.runSustained, Targets: []Target{atLeast(Rate, 0, "kafka")},
+	})
+	register(Row{
 		Name: "produce-single", Work: "one record a request, 64 connections", Order: 102,
 		Sides: sides, Run: singleRecords.run, Targets: targets(1, 2, 10),
 	})
@@ -52,11 +56,8 @@ func init() {
 	})
 	register(Row{
 		Name: "produce-512k", Work: "512 KiB batches of 1 KiB records", Order: 104,
-		Sides: []Side{oncelogSide, kafkaFlushSide, rawDiskSide},
-		Run: func(t *Trial) error {
-			sustain(t)
-			return batches512KiB.run(t)
-		},
+		Sides:   []Side{oncelogSide, kafkaFlushSide, rawDiskSide},
+		Run:     batches512KiB.runSustained,
 		Targets: []Target{atLeast(Rate, 1.5, "kafka-flush"), atLeast(Rate, 0.9, "disk")},
 	})
 	register(Row{
@@ -72,6 +73,11 @@ func sustain(t *Trial) {
 		t.Duration = 30 * time.Second
 	}
 	t.Note("for %v", t.Duration)
+}
+
+func (l load) runSustained(t *Trial) error {
+	sustain(t)
+	return l.run(t)
 }
 
 func reportTimeEach(t *Trial) { t.Report(timeEach, 1e6/t.values[Rate.Name]) }

@@ -61,7 +61,7 @@ func (c comparison) verdicts() string {
 		if t.Against == "" {
 			unit = " " + t.Metric.Unit
 		}
-		text += number(t.Bound) + unit
+		text += threeDigits(t.Bound) + unit
 		if t.OrUnder != 0 {
 			text += " or < " + quantity(t.OrUnder, t.Metric)
 		}
@@ -94,7 +94,9 @@ func (r *results) markdown() string {
 			t := c.targets[0]
 			theirs, ratio := t.Against, ""
 			if t.Against != "" && c.complete {
-				theirs, ratio = t.Against+" "+quantity(c.theirs, t.Metric), number(c.ours/c.theirs)+"x"
+				if theirs += " " + quantity(c.theirs, t.Metric); c.theirs > 0 {
+					ratio = number(c.ours/c.theirs) + "x"
+				}
 			}
 			ours := quantity(c.ours, t.Metric)
 			if first := row.Sides[0].Name; first != oncelogSide.Name {

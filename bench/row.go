@@ -44,6 +44,7 @@ var (
 	Rate   = Metric{"rate", "/s"}
 	CPU    = Metric{"CPU each", "µs"}
 	Memory = Metric{"anonymous memory", "MB"}
+	Stolen = Metric{"time that the hypervisor held the cores back", "%"}
 )
 
 // Elapsed is for rows that time one event.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -92,7 +94,7 @@ func (t *Trial) Note(format string, args ...any) { t.note = fmt.Sprintf(format, 
 func (t *Trial) Report(m Metric, value float64) { t.values[m.Name] = value }
 
 // Measure times work, which returns how many operations it completed, and
-// reports Rate, CPU and Memory: those of the servers, or this process's CPU if
+// reports Stolen, Rate, CPU and Memory: those of the servers, or this process's CPU if
 // the side has none. work should stop soon after until.
 func (t *Trial) Measure(work func(until time.Time) (int64, error)) error {
 	settle(t.Servers)
@@ -105,9 +107,11 @@ func (t *Trial) Measure(work func(until time.Time) (int64, error)) error {
 		return err
 	}
 	peak := watchMemory(usage)
+	stolen := watchStolen()
 	cpuBefore, began := usage().CPU, time.Now()
 	ops, err := work(began.Add(t.Duration))
 	elapsed, cpu, peakBytes := time.Since(began), usage().CPU-cpuBefore, peak()
+	t.Report(Stolen, stolen())
 	if err := errors.Join(err, stopProfile()); err != nil {
 		return err
 	}
@@ -171,6 +175,27 @@ func watchMemory(usage func() testrig.Usage) func() int64 {
 		close(stop)
 		wg.Wait()
 		return max(peak, usage().AnonBytes)
+	}
+}
+
+// watchStolen returns a function that gives the percentage of the cores' time since now
+// for which a hypervisor did not run them.
+func watchStolen() func() float64 {
+	read := func() (stolen, all float64) {
+		text, _ := os.ReadFile("/proc/stat") // Without it nothing shows as stolen.
+		line, _, _ := strings.Cut(string(text), "\n")
+		const stealField = 8
+		for i, field := range strings.Fields(line) {
+			if ticks, err := strconv.ParseFloat(field, 64); err == nil && i <= stealField {
+				stolen, all = ticks, all+ticks
+			}
+		}
+		return stolen, all
+	}
+	stolenBefore, allBefore := read()
+	return func() float64 {
+		stolen, all := read()
+		return 100 * (stolen - stolenBefore) / max(all-allBefore, 1)
 	}
 }
 
