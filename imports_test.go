@@ -26,7 +26,7 @@ var layers = []string{
 	"internal/shard",
 	"internal/journal",
 	"internal/batch internal/record internal/settings internal/datadir internal/acl internal/auth internal/certs",
-	"internal/vfs internal/fault",
+	"internal/vfs internal/fault internal/budget",
 }
 
 func goList(t *testing.T, args ...string) []string {

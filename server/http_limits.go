@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/budget"
 	"github.com/oncelog/oncelog/internal/settings"
 )
 
@@ -25,6 +26,7 @@ type httpLimits struct {
 	idle   time.Duration
 	grace  time.Duration
 	bodies *bodyBudget
+	reads  *budget.Budget // for records on their way to readers
 
 	connections, refused atomic.Int64
 
@@ -36,7 +38,7 @@ func newHTTPLimits(s *settings.Broker, connections connectionLimits) *httpLimits
 	idle := settings.Millis(s.ConnectionsMaxIdleMs)
 	return &httpLimits{
 		connectionLimits: connections, idle: idle, grace: min(bodyGrace, idle),
-		bodies: newBodyBudget(s.QueuedRequestBytes), byAddress: map[netip.Addr]int{},
+		bodies: newBodyBudget(s.QueuedRequestBytes), reads: budget.New(s.QueuedRequestBytes), byAddress: map[netip.Addr]int{},
 	}
 }
 

@@ -3,10 +3,12 @@ package server
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
+
+	"github.com/oncelog/oncelog/internal/budget"
 )
 
 const (
@@ -22,14 +24,19 @@ const (
 )
 
 // meter makes a request's body arrive in time, and counts it against the budget until its
-// reply starts. Over HTTP/2 it also makes the client read the reply in time.
+// reply starts. It gives the request an account for the records that it reads, and makes the
+// client take the reply in time.
 func (l *httpLimits) meter(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
-		reply := &meteredReply{ResponseWriter: w, control: control}
-		if r.ProtoMajor == 2 {
-			reply.watch = &streamWatch{control: control, idle: l.idle}
-			defer reply.watch.end()
+		address, _, _ := net.SplitHostPort(r.RemoteAddr)
+		account := l.reads.Account(address)
+		defer account.Close()
+		r = r.WithContext(budget.WithAccount(r.Context(), account))
+		reply := &meteredReply{ResponseWriter: w, control: control, stream: r.ProtoMajor == 2}
+		reply.watch = budget.Watch{Account: account, Idle: l.idle, Cut: func() { _ = control.SetWriteDeadline(time.Unix(1, 0)) }}
+		if reply.stream { // This bounds the time for what net/http still has to send.
+			defer func() { _ = control.SetWriteDeadline(time.Now().Add(l.idle)) }()
 		}
 		if r.ContentLength != 0 {
 			body := &meteredBody{ReadCloser: r.Body, request: r, control: control, weight: weightOf(r), grace: l.grace, deadline: time.Now().Add(l.grace)}
@@ -37,8 +44,7 @@ func (l *httpLimits) meter(next http.Handler) http.Handler {
 			// This also bounds the time that net/http spends on a body that is refused unread.
 			_ = control.SetReadDeadline(body.deadline)
 			defer body.release()
-			metered := *r
-			metered.Body, r = body, &metered
+			r.Body = body
 		}
 		next.ServeHTTP(reply, r)
 	})
@@ -102,20 +108,25 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 type meteredReply struct {
 	http.ResponseWriter
 	control *http.ResponseController
-	body    *share       // nil without a body
-	watch   *streamWatch // nil over HTTP/1, where limitedConn sees a write stall
+	body    *share // nil without a body
+	stream  bool   // it goes over HTTP/2
+	watch   budget.Watch
 }
+
+// watched is false if limitedConn's idle time is enough. Over HTTP/2 it is not, since
+// a write there waits for flow control and not for the socket.
+func (r *meteredReply) watched() bool { return r.stream || r.watch.Account.Holds() }
 
 func (r *meteredReply) Write(p []byte) (written int, err error) {
 	if r.body != nil {
 		r.body.release()
 	}
-	if r.watch == nil || len(p) == 0 {
+	if !r.watched() || len(p) == 0 {
 		return r.ResponseWriter.Write(p)
 	}
-	defer r.watch.pause()
+	defer r.watch.Stop()
 	for step := range slices.Chunk(p, writeStepBytes) {
-		r.watch.restart()
+		r.watch.Start()
 		n, err := r.ResponseWriter.Write(step)
 		if written += n; err != nil {
 			return written, err
@@ -125,9 +136,9 @@ func (r *meteredReply) Write(p []byte) (written int, err error) {
 }
 
 func (r *meteredReply) FlushError() error {
-	if r.watch != nil {
-		r.watch.restart()
-		defer r.watch.pause()
+	if r.watched() {
+		r.watch.Start()
+		defer r.watch.Stop()
 	}
 	return r.control.Flush()
 }
@@ -135,38 +146,3 @@ func (r *meteredReply) FlushError() error {
 func (r *meteredReply) Flush() { _ = r.FlushError() } // The next write fails too.
 
 func (r *meteredReply) Unwrap() http.ResponseWriter { return r.ResponseWriter }
-
-// streamWatch resets an HTTP/2 stream whose client has stopped reading it. Such a write waits
-// for flow control and not for the socket. A write deadline would end a stream that is only quiet.
-type streamWatch struct {
-	control *http.ResponseController
-	idle    time.Duration
-	timer   *time.Timer
-
-	mu    sync.Mutex
-	ended bool // control must not be used after the handler returns
-}
-
-func (w *streamWatch) restart() {
-	if w.timer != nil {
-		w.timer.Reset(w.idle)
-		return
-	}
-	w.timer = time.AfterFunc(w.idle, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if !w.ended {
-			_ = w.control.SetWriteDeadline(time.Unix(1, 0))
-		}
-	})
-}
-
-func (w *streamWatch) pause() { w.timer.Stop() }
-
-// end bounds the time for what net/http still has to send.
-func (w *streamWatch) end() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.ended = true
-	_ = w.control.SetWriteDeadline(time.Now().Add(w.idle))
-}

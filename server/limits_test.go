@@ -3,6 +3,7 @@ package server_test
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -193,4 +195,72 @@ func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
 			t.Errorf("over HTTP/%d all %d bytes came", version, n)
 		}
 	}
+}
+
+// backlog fills a topic with records whose values say where they are.
+func backlog(t *testing.T, srv *server.Server, partitions, records, size int) *oncelog.Topic {
+	topic := must(srv.Store().CreateTopic(t.Context(), "t", oncelog.TopicOptions{Partitions: int32(partitions)}))
+	for i := range records {
+		must(topic.Partition(int32(i%partitions)).Append(t.Context(), oncelog.Record{Value: bytes.Repeat([]byte{'a' + byte(i%26)}, size)}))
+	}
+	return topic
+}
+
+func TestAStalledReaderGivesUpMemoryThatOthersNeed(t *testing.T) {
+	t.Parallel()
+	const budget, records = 1 << 20, 48
+	for version := 1; version <= 2; version++ {
+		t.Run(fmt.Sprint("HTTP", version), func(t *testing.T) {
+			t.Parallel()
+			srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"queued.max.request.bytes": fmt.Sprint(budget)}))
+			backlog(t, srv, 2, records, 512<<10) // More than the sockets' buffers hold.
+			stalled := openStream(t, srv, version, "RecordService/Read", `{"topic":"t"}`)
+			soon(t, "it holds the budget", func() bool { return gaugeOf(srv, "http_reply_bytes") == budget })
+			if _, lines := httpGet(srv.URL() + "/v1/topics/t/records"); strings.Count(lines, "\n") != records {
+				t.Errorf("another reader gets %d records", strings.Count(lines, "\n"))
+			}
+			if n, err := io.Copy(io.Discard, stalled); err == nil {
+				t.Errorf("all %d bytes came", n)
+			}
+			soon(t, "the budget is free", func() bool { return gaugeOf(srv, "http_reply_bytes") == 0 })
+		})
+	}
+}
+
+// With room for one at a time, readers drop their records and read them again.
+func TestCrowdedReadersMissNothingAndIdleOnesHoldNothing(t *testing.T) {
+	t.Parallel()
+	const budget, partitions, records, size, readers = 1024, 3, 30, 100 << 10, 4
+	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"queued.max.request.bytes": fmt.Sprint(budget)}))
+	topic := backlog(t, srv, partitions, records, size)
+	var all sync.WaitGroup
+	for i := range readers {
+		res := must(http.Get(srv.URL() + "/v1/topics/t/records?follow=true"))
+		defer res.Body.Close()
+		all.Go(func() {
+			var next [partitions]int64
+			for lines, n := json.NewDecoder(res.Body), 0; n < 2*records; n++ {
+				var got struct{ Partition, Offset int64 }
+				if err := lines.Decode(&got); err != nil || got.Offset != next[got.Partition] {
+					t.Errorf("reader %d, at %v, gets %+v and %v", i, next, got, err)
+					return
+				}
+				next[got.Partition]++
+			}
+		})
+		all.Go(func() {
+			if _, line := httpGet(srv.URL() + "/v1/cursors/c/records?topic=t&partition=0&max=1"); !strings.Contains(line, strings.Repeat("a", size)) {
+				t.Errorf("a cursor gives %.200q", line)
+			}
+		})
+	}
+	for i := range records {
+		must(topic.Partition(int32(i%partitions)).Append(t.Context(), oncelog.Record{Value: bytes.Repeat([]byte("x"), size)}))
+		if held := gaugeOf(srv, "http_reply_bytes"); held > budget {
+			t.Errorf("readers hold %.0f bytes", held)
+		}
+	}
+	all.Wait()
+	dialHTTP(t, srv, fmt.Sprintf("GET /v1/cursors/c/records?topic=t&partition=0&from=%d&wait=30s HTTP/1.0\r\n\r\n", 2*records/partitions))
+	soon(t, "those who wait hold nothing", func() bool { return gaugeOf(srv, "http_reply_bytes") == 0 })
 }

@@ -89,6 +89,7 @@ func kafkaMetrics(s *Server, sc *scrape) {
 	st := s.kafka.Stats()
 	sc.gauge("kafka_connections", "Open Kafka connections.", float64(st.Connections))
 	sc.gauge("kafka_request_bytes", "Memory held by Kafka requests in flight.", float64(st.RequestBytes))
+	sc.gauge("kafka_reply_bytes", "Memory counted for Kafka replies, other than Fetch's, that have yet to be read.", float64(st.ReplyBytes))
 	sc.counter("kafka_connections_refused_total", "Kafka connections closed at once, at a limit.", float64(st.Refused))
 	sc.counter("kafka_connections_dropped_total", "Kafka connections closed for a bad request or a stall.", float64(st.Dropped))
 	sc.counter("kafka_received_bytes_total", "Bytes read from Kafka clients.", float64(st.BytesIn))

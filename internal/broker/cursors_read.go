@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/budget"
 	"github.com/oncelog/oncelog/internal/cursor"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/group"
@@ -39,16 +40,23 @@ func (b *Broker) eachUnacked(ctx context.Context, op acl.Operation, c Cursor, fr
 
 // ReadCursor returns records that a cursor has not acknowledged. It acknowledges none of them.
 // From outside, a cursor that does not exist reads as one at the log start.
+// The records stay charged to the context's account, if it has one, until that is closed.
 func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (*cursor.Batch, error) {
 	if req.MaxRecords < 0 {
 		return nil, fault.New(fault.InvalidRequest, "cannot read %d records", req.MaxRecords)
 	}
 	deadline := time.Now().Add(min(req.Wait, cursor.WaitMax))
+	hold := budget.HoldFor(ctx)
 	for {
-		batch, err := b.readUnacked(ctx, c, req)
+		var batch *cursor.Batch
+		err := withRoom(ctx, &hold, func() (err error) {
+			batch, err = b.readUnacked(ctx, c, req, &hold)
+			return err
+		})
 		if err != nil || len(batch.Records) > 0 || batch.Missed > 0 {
 			return batch, err
 		}
+		hold.Release()
 		if req.From = batch.Next; batch.Next < batch.End {
 			continue
 		}
@@ -65,7 +73,7 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 }
 
 // readUnacked reads once from the cursor's next hole on, and drops what is acknowledged.
-func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request) (*cursor.Batch, error) {
+func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, hold *budget.Hold) (*cursor.Batch, error) {
 	limit := unackedPage
 	if req.MaxRecords > 0 {
 		limit = min(limit, req.MaxRecords)
@@ -86,6 +94,9 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request) 
 	if errors.Is(err, fault.OffsetOutOfRange) {
 		return b.missedBatch(ctx, c, read.From, err)
 	} else if err != nil {
+		return nil, err
+	}
+	if err := fit(hold, footprint(reply.Records)); err != nil {
 		return nil, err
 	}
 

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
 	"iter"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/budget"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/record"
@@ -30,7 +32,7 @@ const (
 // Batches yields the selected records, in offset order within each partition. The caller
 // may keep copies of the records, but the slice is valid only until the next is asked for.
 // Records that were there at Select come first, interleaved by time. An error is the last
-// thing yielded. A Reader is read once.
+// thing yielded. A Reader is read once. Its buffers are charged to the account of ctx, if that has one.
 func (r *Reader) Batches(ctx context.Context) iter.Seq2[[]record.Record, error] {
 	return func(yield func([]record.Record, error) bool) {
 		wanted := true
@@ -86,6 +88,10 @@ func (r *Reader) locate(ctx context.Context, p Partition, pos record.Position) (
 	return r.b.Locate(ctx, p, pos, r.sel.Uncommitted)
 }
 
+func (r *Reader) spanBytes() int {
+	return min(max(readerBytes/len(r.spans), spanBytesMin), spanBytesMax)
+}
+
 // fetch reads on in a span, stopping before to, and returns what the selection wants of it.
 func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duration) ([]record.Record, error) {
 	if err := context.Cause(ctx); err != nil {
@@ -93,7 +99,7 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 	}
 	req := &partition.ReadRequest{
 		From: s.next, To: to, Wait: wait, Uncommitted: r.sel.Uncommitted, SkipDeleted: s.fromStart,
-		MaxBytes: min(max(readerBytes/len(r.spans), spanBytesMin), spanBytesMax), FinishBytes: readerBytes / len(r.spans),
+		MaxBytes: r.spanBytes(), FinishBytes: readerBytes / len(r.spans),
 		Spare: s.spare,
 	}
 	var reply *partition.ReadReply
@@ -114,24 +120,58 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 		reply.Next = to // Nothing lies between, or the read would have moved.
 	}
 	s.next, s.spare = max(s.next, reply.Next), nil
-	if wait == 0 && s.next < to { // A follower's records may wait in a channel while it reads on.
+	if wait == 0 && s.next < to { // A follower keeps nothing while it waits.
 		s.spare = reply.Records
 	}
 	s.fromStart = s.fromStart && len(reply.Records) == 0
+	if r.counted {
+		s.bytes = footprint(reply.Records)
+	}
 	return r.filter(s, reply.Records), nil
 }
 
 // fill buffers a span's next records, unless it has reached its end.
-func (r *Reader) fill(ctx context.Context, s *span) (err error) {
-	for len(s.buffered) == 0 && s.next < s.end && err == nil {
-		s.buffered, err = r.fetch(ctx, s, s.end, 0)
+func (r *Reader) fill(ctx context.Context, s *span, m *mergeMemory) error {
+	if len(s.buffered) > 0 {
+		return nil
 	}
-	return err
+	err, before := m.change(0), s.bytes // It fails if another span has used up the room.
+	for len(s.buffered) == 0 && s.next < s.end && err == nil {
+		if s.buffered, err = r.fetch(ctx, s, s.end, 0); err == nil && len(s.buffered) == 0 {
+			err = m.giveWay() // A search for a key may find nothing for long.
+		}
+	}
+	if len(s.buffered) == 0 {
+		s.rewind()
+	}
+	return cmp.Or(err, m.change(s.bytes-before))
 }
 
 // merge emits what the spans held at Select, oldest first, until emit returns false.
 func (r *Reader) merge(ctx context.Context, spans []*span, emit func([]record.Record) bool) error {
-	if err := forEach(ctx, spans, func(ctx context.Context, _ int, s *span) error { return r.fill(ctx, s) }); err != nil {
+	m := &mergeMemory{hold: budget.HoldFor(ctx)}
+	defer m.hold.Release()
+	// Taking a guess first keeps a crowd of new readers from all loading what they would have to drop.
+	for _, s := range spans {
+		m.peak += int(min(max(s.end-s.next, 0), int64(r.spanBytes()/spanBytesMin))) * spanBytesMin * copiesHeld
+	}
+	return withRoom(ctx, &m.hold, func() error {
+		defer func() {
+			for _, s := range spans {
+				s.rewind()
+			}
+			m.bytes = 0
+		}()
+		if err := fit(&m.hold, m.peak); err != nil {
+			return err
+		}
+		return r.mergeWithin(ctx, spans, m, emit)
+	})
+}
+
+// mergeWithin is merge for as long as there is memory, and nobody else's turn to have it.
+func (r *Reader) mergeWithin(ctx context.Context, spans []*span, m *mergeMemory, emit func([]record.Record) bool) error {
+	if err := forEach(ctx, spans, func(ctx context.Context, _ int, s *span) error { return r.fill(ctx, s, m) }); err != nil {
 		return err
 	}
 	var h byTime
@@ -146,7 +186,10 @@ func (r *Reader) merge(ctx context.Context, spans []*span, emit func([]record.Re
 		if !emit(out) {
 			return nil
 		}
-		if err := r.fill(ctx, s); err != nil {
+		if err := m.giveWay(); err != nil {
+			return err
+		}
+		if err := r.fill(ctx, s, m); err != nil {
 			return err
 		}
 		if len(s.buffered) == 0 {
@@ -197,12 +240,26 @@ func (h *byTime) Pop() any {
 }
 
 // tail emits a span's records as they arrive, until its end or until emit returns false.
+// It holds no memory while it waits for them.
 func (r *Reader) tail(ctx context.Context, s *span, emit func([]record.Record) bool) error {
+	hold := budget.HoldFor(ctx)
+	defer hold.Release()
 	for s.to == unbounded || s.next < s.to {
-		records, err := r.fetch(ctx, s, s.to, followWait)
+		var records []record.Record
+		before, wait := *s, followWait
+		err := withRoom(ctx, &hold, func() error {
+			fetched, err := r.fetch(ctx, s, s.to, wait)
+			if err = cmp.Or(err, fit(&hold, s.bytes)); err != nil {
+				*s, wait = before, time.Nanosecond // They are there now. Zero would skip them if they were not.
+				return err
+			}
+			records, s.bytes = fetched, 0
+			return nil
+		})
 		if err != nil || !emit(records) {
 			return err
 		}
+		hold.Release()
 	}
 	return nil
 }
@@ -219,10 +276,14 @@ func (r *Reader) follow(ctx context.Context, emit func([]record.Record) bool) er
 	defer cancel()
 
 	batches, ended, running := make(chan []record.Record), make(chan error), 0
+	emitted := make(chan struct{})
 	start := func(s *span) {
 		running++
 		tails.Go(func() {
-			err := r.tail(ctx, s, func(records []record.Record) bool { return send(ctx, batches, records) })
+			// The second send waits until the records have been emitted, so that the tail's hold covers them.
+			err := r.tail(ctx, s, func(records []record.Record) bool {
+				return send(ctx, batches, records) && send(ctx, emitted, struct{}{})
+			})
 			send(ctx, ended, err)
 		})
 	}
@@ -241,6 +302,10 @@ func (r *Reader) follow(ctx context.Context, emit func([]record.Record) bool) er
 		case records := <-batches:
 			if !emit(records) {
 				return nil
+			}
+			select {
+			case <-emitted:
+			case <-ctx.Done():
 			}
 		case err := <-ended:
 			if running--; err != nil {

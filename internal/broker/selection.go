@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/budget"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/partition"
@@ -36,6 +37,8 @@ type Reader struct {
 	topic *meta.Topic
 	sel   Selection
 	spans []*span
+	// counted is set if buffers are charged to an account, and so must be measured.
+	counted bool
 }
 
 // unbounded is the end of a span that is followed for ever.
@@ -53,6 +56,7 @@ type span struct {
 	notBefore, until time.Time
 	buffered         []record.Record
 	spare            []record.Record // the last reply's, for the next to overwrite
+	bytes            int             // the last reply's footprint
 }
 
 // Select resolves a selection. Records appended later are read only with Follow.
@@ -68,7 +72,7 @@ func (b *Broker) Select(ctx context.Context, t *meta.Topic, sel Selection) (*Rea
 			return nil, fault.New(fault.InvalidRequest, "an offset must not be negative, and one is %d", pos.Value)
 		}
 	}
-	r := &Reader{b: b, topic: t, sel: sel}
+	r := &Reader{b: b, topic: t, sel: sel, counted: budget.Counts(ctx)}
 	partitions := PartitionsOf(t)
 	if sel.Partitions != nil {
 		partitions = nil

@@ -14,7 +14,9 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-func init() { register(api{min: 1, max: 10, frameBytesMax: frameMedium}, offsetFetch) }
+func init() {
+	register(api{min: 1, max: 10, frameBytesMax: frameMedium, repeatable: true}, offsetFetch)
+}
 
 type (
 	fetchedTopic  = kmsg.OffsetFetchResponseGroupTopic

@@ -12,7 +12,9 @@ import (
 	"github.com/oncelog/oncelog/internal/fault"
 )
 
-func init() { register(api{min: 0, max: 6, frameBytesMax: frameMedium}, describeGroups) }
+func init() {
+	register(api{min: 0, max: 6, frameBytesMax: frameMedium, repeatable: true}, describeGroups)
+}
 
 var groupOperations = []acl.Operation{acl.Read, acl.Delete, acl.Describe, acl.DescribeConfigs, acl.AlterConfigs}
 

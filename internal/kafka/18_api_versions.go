@@ -22,7 +22,7 @@ func init() {
 		resp := kmsg.NewPtrApiVersionsResponse()
 		resp.ErrorCode = fault.Unsupported.Kafka()
 		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{advertise(a)}
-		return c.reply(h, resp)
+		return c.reply(h, func() kmsg.Response { return resp })
 	}
 }
 

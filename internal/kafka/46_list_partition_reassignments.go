@@ -11,7 +11,9 @@ import (
 )
 
 // ListPartitionReassignments v0. It also lists the moves that the cluster began by itself.
-func init() { register(api{min: 0, max: 0, frameBytesMax: frameMedium}, listReassignments) }
+func init() {
+	register(api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}, listReassignments)
+}
 
 func listReassignments(c *call, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
 	var view *meta.View
@@ -23,12 +25,13 @@ func listReassignments(c *call, req *kmsg.ListPartitionReassignmentsRequest, res
 		resp.ErrorCode, resp.ErrorMessage = adminCode(err), errorMessage(err)
 		return
 	}
-	if req.Topics == nil {
+	topics := req.Topics
+	if topics == nil {
 		for _, t := range view.SortedTopics() {
-			req.Topics = append(req.Topics, kmsg.ListPartitionReassignmentsRequestTopic{Topic: t.Name, Partitions: indexesOf(t)})
+			topics = append(topics, kmsg.ListPartitionReassignmentsRequestTopic{Topic: t.Name, Partitions: indexesOf(t)})
 		}
 	}
-	for _, asked := range req.Topics {
+	for _, asked := range topics {
 		t, out := view.Topics[asked.Topic], kmsg.ListPartitionReassignmentsResponseTopic{Topic: asked.Topic}
 		if t == nil {
 			continue

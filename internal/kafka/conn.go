@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/budget"
 )
 
 // conn is one client's connection. Its fields belong to the goroutine in run, except as noted.
@@ -31,6 +32,7 @@ type conn struct {
 
 	in      input
 	replies replyQueue
+	unread  *budget.Account
 	// proposed says that there are proposals which the driver has not been told to commit.
 	proposed bool
 
@@ -44,6 +46,7 @@ func newConn(s *Server, nc net.Conn, listener string) *conn {
 	c.ctx = acl.WithPrincipal(c.ctx, &acl.Principal{Host: c.clientHost()})
 	c.loggedIn = !s.cfg.RequireLogin
 	c.replies.changed.L = &c.replies.mu
+	c.unread = s.unread.Account(c.clientHost())
 	c.in.start(c)
 	return c
 }
@@ -215,18 +218,29 @@ func (s *Server) decode(req kmsg.Request, body []byte) error {
 	return req.ReadFrom(bytes.Clone(body))
 }
 
-// reply sends the answer to a request that begin decoded.
-func (c *conn) reply(h header, resp kmsg.Response) error {
+// reply sends the answer to a request that begin decoded. If there is no memory
+// to keep it in until the client has read it, it waits for some and calls answer again.
+func (c *conn) reply(h header, answer func() kmsg.Response) error {
+	hold := c.unread.Hold()
+	defer hold.Release()
 	buf := getBuffer(smallBufferBytes)
 	defer buf.release()
-	e := encoder{buf: buf.b}
-	start := e.begin(h)
-	if e.buf = resp.AppendTo(e.buf); e.buf == nil {
-		return errors.New("a field of the reply is too long for this version")
+	for {
+		e := encoder{buf: buf.b}
+		start := e.begin(h)
+		if e.buf = answer().AppendTo(e.buf); e.buf == nil {
+			return errors.New("a field of the reply is too long for this version")
+		}
+		e.end(start, 0)
+		size := cap(e.buf)
+		if hold.Fit(size) {
+			c.end(h)
+			return c.answered(c.writeHeld(e.buf))
+		}
+		if err := hold.Await(c.ctx, size+size/4); err != nil { // It may grow meanwhile.
+			return err
+		}
 	}
-	e.end(start, 0)
-	c.end(h)
-	return c.answered(c.write(e.buf))
 }
 
 // answered restarts the idle time, which a long poll must not use up, and passes err on.

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/oncelog/oncelog/internal/budget"
 	"github.com/oncelog/oncelog/internal/vfs"
 )
 
@@ -123,7 +124,7 @@ func TestSlowSenderGivesUpMemoryThatOthersNeed(t *testing.T) {
 	large := batchOf(strings.Repeat("x", 400<<10))
 	slow, other := s.dial(), s.dial()
 	need(slow.Write(slow.frame(produceRequest("a", 0, large))[:100]))
-	eventually(t, "it holds the budget", func() bool { return s.budget.used.Load() > 0 })
+	eventually(t, "it holds the budget", func() bool { return s.budget.Used() > 0 })
 	expectCode(t, "a small request", other.produce("a", 0, batchOf("x")).ErrorCode, nil)
 	expectCode(t, "a large request", other.produce("a", 0, large).ErrorCode, nil)
 	slow.expectClosed()
@@ -164,10 +165,10 @@ func TestLongPollGivesUpMemoryThatOthersNeed(t *testing.T) {
 	s := startServer(t)
 	poll := fetchRequest(s.topic("a", 1), 0)
 	poll.MaxWaitMillis, poll.Topics[0].Partitions = 600_000, slices.Repeat(poll.Topics[0].Partitions, 1000)
-	s.decoded = newBudget(1000)
+	s.decoded = budget.New(1000)
 	greedy := s.dial()
 	greedy.send(poll)
-	eventually(t, "the fetch waits", func() bool { return s.parked() == 1 && s.decoded.used.Load() > 0 })
+	eventually(t, "the fetch waits", func() bool { return s.parked() == 1 && s.decoded.Used() > 0 })
 	large := metadataRequest(4, slices.Repeat([]string{"a"}, decodedFreeBytes)...)
 	expect(t, "another large request", len(ask(s.dial(), large).Topics), 1)
 	greedy.receive(poll.ResponseKind())
@@ -179,6 +180,29 @@ func TestClientThatStopsReadingIsDropped(t *testing.T) {
 	s.admit(server, "PLAINTEXT")
 	rawOver(t, client).send(metadataRequest(1))
 	eventually(t, "it is dropped", func() bool { return s.Stats().Dropped == 1 })
+}
+
+func TestUnreadRepliesAreBoundedAndGiveWay(t *testing.T) {
+	const limit, partitions = 64 << 10, 100
+	s := startServer(t, func(o *testOptions) { o.kafka.InFlightBytesMax, o.kafka.StallTimeout = 4*limit, time.Hour })
+	for i := range 20 {
+		s.topic(strings.Repeat("a", 1+i), partitions)
+	}
+	all := &kmsg.MetadataRequest{Version: 7}
+	server, client := net.Pipe()
+	s.admit(server, "PLAINTEXT")
+	rawOver(t, client).send(all)
+	eventually(t, "its reply is counted", func() bool { return s.Stats().ReplyBytes > limit/2 })
+
+	other := s.dial()
+	other.send(all)
+	eventually(t, "the next waits", func() bool { return s.unread.Contended() || s.Stats().Dropped > 0 })
+	expect(t, "a small reply", len(ask(s.dial(), metadataRequest(7, "a")).Topics[0].Partitions), partitions)
+	expect(t, "within the limit", s.Stats().ReplyBytes <= limit, true)
+	resp := all.ResponseKind().(*kmsg.MetadataResponse)
+	other.receive(resp)
+	expect(t, "the topics in the reply that waited", len(resp.Topics), 20)
+	eventually(t, "the first is dropped, and all is free", func() bool { return s.Stats().Dropped == 1 && s.Stats().ReplyBytes == 0 })
 }
 
 func TestShutdownAnswersWhatItAccepted(t *testing.T) {

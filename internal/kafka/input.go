@@ -72,7 +72,7 @@ func (in *input) largeFrame(size int) ([]byte, error) {
 	c.commit()
 	// The small frames before a login take no budget, so a stranger cannot hold it.
 	if c.loggedIn {
-		if err := c.server.budget.take(c.ctx, bufferBytes(size)); err != nil {
+		if err := c.server.budget.Take(c.ctx, bufferBytes(size)); err != nil {
 			return nil, err
 		}
 		in.charged = bufferBytes(size)
@@ -95,7 +95,7 @@ func (in *input) largeFrame(size int) ([]byte, error) {
 			return nil, err
 		}
 		late := (uptime() - began - contendedCheck).Seconds()
-		if got < size && float64(got) < late*contendedBytesPerSecondMin && c.server.budget.contended() {
+		if got < size && float64(got) < late*contendedBytesPerSecondMin && c.server.budget.Contended() {
 			return nil, fmt.Errorf("a request of %d bytes was arriving too slowly while others waited for memory", size)
 		}
 	}
@@ -227,11 +227,11 @@ func (in *input) shed() {
 func (in *input) finish() {
 	in.shed()
 	if in.charged > 0 {
-		in.c.server.budget.give(in.charged)
+		in.c.server.budget.Give(in.charged)
 		in.charged = 0
 	}
 	if in.decoded > 0 {
-		in.c.server.decoded.give(in.decoded)
+		in.c.server.decoded.Give(in.decoded)
 		in.decoded = 0
 	}
 }
@@ -241,7 +241,7 @@ func (in *input) chargeDecoded(n int) error {
 	if n <= decodedFreeBytes {
 		return nil
 	}
-	err := in.c.server.decoded.take(in.c.ctx, n*decodedFactor)
+	err := in.c.server.decoded.Take(in.c.ctx, n*decodedFactor)
 	if err == nil {
 		in.decoded = n * decodedFactor
 	}
@@ -251,7 +251,7 @@ func (in *input) chargeDecoded(n int) error {
 // inTheWay reports whether the current request holds memory that another waits for.
 func (in *input) inTheWay() bool {
 	s := in.c.server
-	return in.charged > 0 && s.budget.contended() || in.decoded > 0 && s.decoded.contended()
+	return in.charged > 0 && s.budget.Contended() || in.decoded > 0 && s.decoded.Contended()
 }
 
 // release frees everything, at the end of the connection.

@@ -1,12 +1,8 @@
 package kafka
 
 import (
-	"context"
 	"math/bits"
 	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -58,39 +54,3 @@ func (buf *buffer) release() {
 		bufferPools[bits.Len(uint(n))-1].Put(buf)
 	}
 }
-
-// budget bounds one use of memory by requests. It serves waiters in turn.
-type budget struct {
-	bytesMax int64
-	sem      *semaphore.Weighted
-	used     atomic.Int64
-	waiting  atomic.Int32
-}
-
-func newBudget(bytesMax int64) *budget {
-	return &budget{bytesMax: bytesMax, sem: semaphore.NewWeighted(bytesMax)}
-}
-
-// take waits for n bytes, or for the whole budget if that is less.
-func (b *budget) take(ctx context.Context, n int) error {
-	want := min(int64(n), b.bytesMax)
-	if !b.sem.TryAcquire(want) {
-		b.waiting.Add(1)
-		defer b.waiting.Add(-1)
-		if err := b.sem.Acquire(ctx, want); err != nil {
-			return err
-		}
-	}
-	b.used.Add(want)
-	return nil
-}
-
-// give returns what take(n) took.
-func (b *budget) give(n int) {
-	want := min(int64(n), b.bytesMax)
-	b.used.Add(-want)
-	b.sem.Release(want)
-}
-
-// contended reports whether a request is waiting for memory.
-func (b *budget) contended() bool { return b.waiting.Load() > 0 }

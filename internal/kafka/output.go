@@ -1,8 +1,12 @@
 package kafka
 
 import (
+	"errors"
+	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/budget"
 	"github.com/oncelog/oncelog/internal/segment"
 	"github.com/oncelog/oncelog/internal/vfs"
 )
@@ -27,6 +31,25 @@ func (c *conn) tryWrite(b []byte, more bool) int {
 
 // write sends all of b, or fails once the client has stopped reading.
 func (c *conn) write(b []byte) error { return c.writePart(b, false) }
+
+// writeHeld is write for a reply that c.unread accounts for.
+func (c *conn) writeHeld(b []byte) error {
+	if !c.unread.Holds() {
+		return c.write(b)
+	}
+	var cut atomic.Bool
+	watch := budget.Watch{Account: c.unread, Idle: c.server.cfg.StallTimeout, Cut: func() { cut.Store(true); c.abort() }}
+	defer watch.Stop()
+	for step := range slices.Chunk(b, writeStepBytes) {
+		watch.Start()
+		if err := c.write(step); cut.Load() {
+			return errors.New("it stopped reading a large reply")
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // writePart is write. more says that the rest of the reply follows at once.
 func (c *conn) writePart(b []byte, more bool) error {

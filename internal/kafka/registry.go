@@ -29,6 +29,9 @@ type api struct {
 	waits bool
 	// beforeLogin lets a connection make the request before it has authenticated.
 	beforeLogin bool
+	// repeatable marks a request that does no harm if handled twice, and whose reply can be far
+	// larger than it is. That reply is not kept while it waits for memory, but made again.
+	repeatable bool
 
 	key          int16
 	flexibleFrom int16 // the first version with tagged fields
@@ -65,9 +68,16 @@ func register[Req kmsg.Request, Resp kmsg.Response](a api, handle func(c *call, 
 			// What it brought now counts against its group's limits.
 			c.in.finish()
 		}
-		resp := req.ResponseKind()
-		handle(call, req.(Req), resp.(Resp))
-		return c.reply(h, resp)
+		answer := func() kmsg.Response {
+			resp := req.ResponseKind()
+			handle(call, req.(Req), resp.(Resp))
+			return resp
+		}
+		if a.repeatable {
+			return c.reply(h, answer)
+		}
+		resp := answer()
+		return c.reply(h, func() kmsg.Response { return resp })
 	}
 	registerRaw(kind.Key(), a)
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/budget"
 )
 
 // Config sets a Server's limits. A zero field takes its default.
@@ -32,6 +33,7 @@ type Config struct {
 	RequestBytesMax int
 	// InFlightBytesMax is queued.max.request.bytes: the memory shared by requests that
 	// outgrow a read buffer. At the limit they wait their turn. Default 256 MiB.
+	// Replies that have yet to be read get a quarter as much again.
 	InFlightBytesMax int64
 	// FetchBytesMax is fetch.max.bytes, the most that one Fetch returns. Default 55 MiB.
 	FetchBytesMax int
@@ -67,11 +69,12 @@ type Server struct {
 	broker *broker.Broker
 	cfg    Config
 
-	budget        *budget       // for frames that outgrow a read buffer
-	decoded       *budget       // for what kmsg makes of them; taken after budget, never before
-	sharedBuffers atomic.Int32  // how many are in use
-	fetchCopies   atomic.Int64  // bytes of records that Fetch replies hold in memory
-	decoding      chan struct{} // held while kmsg decodes a large request
+	budget        *budget.Budget // for frames that outgrow a read buffer
+	decoded       *budget.Budget // for what kmsg makes of them; taken after budget, never before
+	unread        *budget.Budget // for replies other than Fetch's and Produce's; taken last
+	sharedBuffers atomic.Int32   // how many are in use
+	fetchCopies   atomic.Int64   // bytes of records that Fetch replies hold in memory
+	decoding      chan struct{}  // held while kmsg decodes a large request
 	counters      counters
 	warnings      *rate.Limiter // clients must not be able to flood the log
 
@@ -89,8 +92,9 @@ func NewServer(b *broker.Broker, cfg Config) *Server {
 	return &Server{
 		broker:    b,
 		cfg:       cfg,
-		budget:    newBudget(cfg.InFlightBytesMax),
-		decoded:   newBudget(decodedBytesMax),
+		budget:    budget.New(cfg.InFlightBytesMax),
+		decoded:   budget.New(decodedBytesMax),
+		unread:    budget.New(max(cfg.InFlightBytesMax/4, 1)),
 		decoding:  make(chan struct{}, 1),
 		warnings:  rate.NewLimiter(1, 10),
 		listeners: map[net.Listener]struct{}{},

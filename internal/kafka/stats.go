@@ -17,6 +17,8 @@ type Stats struct {
 	BytesOut    uint64
 	// RequestBytes is the memory in shared read buffers, large frames and decoded requests.
 	RequestBytes int64
+	// ReplyBytes is the memory in large replies, other than Fetch's, that have yet to be read.
+	ReplyBytes int64
 	// Requests counts by Kafka's name for the request, such as "Produce".
 	Requests map[string]uint64
 }
@@ -39,7 +41,8 @@ func (s *Server) Stats() Stats {
 		Dropped:      s.counters.dropped.Load(),
 		BytesIn:      s.counters.bytesIn.Load(),
 		BytesOut:     s.counters.bytesOut.Load(),
-		RequestBytes: s.budget.used.Load() + s.decoded.used.Load() + int64(s.sharedBuffers.Load())*sharedBufferBytes,
+		RequestBytes: s.budget.Used() + s.decoded.Used() + int64(s.sharedBuffers.Load())*sharedBufferBytes,
+		ReplyBytes:   s.unread.Used(),
 		Requests:     map[string]uint64{},
 	}
 	for key, a := range apis {

@@ -11,7 +11,6 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/cursor"
 	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/recordjson"
 	"github.com/oncelog/oncelog/internal/settings"
 )
 
@@ -100,12 +99,7 @@ func readCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error 
 			"cursor %q missed %d record(s) of %s, which were deleted before it read them; acknowledge through offset %d to go on",
 			c.Name, batch.Missed, c.Partition, batch.Next-1)
 	}
-	var lines []byte
-	for i := range batch.Records {
-		lines = append(recordjson.Append(lines, &batch.Records[i]), '\n')
-	}
-	setContentType(w, "application/x-ndjson")
-	_, _ = w.Write(lines) // A client that has gone cannot be told more.
+	_ = (&recordStream{w: w}).send(batch.Records) // A client that has gone cannot be told more.
 	return nil
 }
 

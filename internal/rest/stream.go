@@ -23,7 +23,12 @@ const (
 	// exactPartitionsMax is the most partitions for which every event has an ID. An ID names
 	// each partition, so beyond this only the last event of a batch has one.
 	exactPartitionsMax = 32
+	// writeBytes is how much text is gathered for one write. JSON can be many times its records' size.
+	writeBytes = 256 << 10
 )
+
+// textBuffers are shared, so that a stream which waits for records holds none.
+var textBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // recordStream writes records as JSON Lines or as server-sent events.
 type recordStream struct {
@@ -31,7 +36,6 @@ type recordStream struct {
 	live bool // flush each write
 	// positions holds the next offset of each partition for events, and is nil for lines.
 	positions map[int32]int64
-	buffer    []byte
 
 	mu      sync.Mutex // orders writes with keepAlive's
 	started bool
@@ -65,8 +69,19 @@ func (s *recordStream) write(data []byte) error {
 }
 
 func (s *recordStream) send(records []record.Record) error {
-	out := s.buffer[:0]
+	buffer := textBuffers.Get().(*[]byte)
+	out := (*buffer)[:0]
+	defer func() {
+		*buffer = out
+		textBuffers.Put(buffer)
+	}()
 	for i := range records {
+		if len(out) >= writeBytes {
+			if err := s.write(out); err != nil {
+				return err
+			}
+			out = out[:0]
+		}
 		r := &records[i]
 		if s.positions == nil {
 			out = append(recordjson.Append(out, r), '\n')
@@ -78,7 +93,6 @@ func (s *recordStream) send(records []record.Record) error {
 		}
 		out = append(recordjson.Append(append(out, "data: "...), r), "\n\n"...)
 	}
-	s.buffer = out
 	return s.write(out)
 }
 

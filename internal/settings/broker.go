@@ -118,7 +118,7 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *int64 { return &b.ConnectionsMaxIdleMs }),
 	integer("socket.request.max.bytes", 100<<20, 1024, "The largest Kafka request.",
 		func(b *Broker) *int { return &b.RequestBytesMax }),
-	long("queued.max.request.bytes", 256<<20, 1024, "The memory for requests in flight. Past it, connections wait their turn.",
+	long("queued.max.request.bytes", 256<<20, 1024, "The memory for requests in flight on each port, and again for HTTP readers; a quarter of it for unread Kafka replies. Past it, connections wait their turn.",
 		func(b *Broker) *int64 { return &b.QueuedRequestBytes }),
 	integer("fetch.max.bytes", 55<<20, 1024, "The most records that one Fetch returns, in bytes.",
 		func(b *Broker) *int { return &b.FetchMaxBytes }),
