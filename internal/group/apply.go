@@ -70,6 +70,9 @@ func (s *state) save(e *shard.Entry, c *saveCommand) (*shard.None, error) {
 	if c.Membership.Term != e.Term {
 		return nil, errNotLeading
 	}
+	if err := c.Membership.check(); err != nil {
+		return nil, err
+	}
 	g := s.ensureGroup(c.Group)
 	if g.membership.Term == e.Term && g.membership.Serial > c.Membership.Serial {
 		return &shard.None{}, nil
@@ -114,6 +117,9 @@ func (s *state) commit(e *shard.Entry, c *commitCommand) (*commitResult, error) 
 		}
 	}
 	for _, i := range c.Unheld {
+		if i < 0 || i >= len(c.Offsets) {
+			return nil, fault.New(fault.InvalidRequest, "a commit of %d offsets has none at index %d", len(c.Offsets), i)
+		}
 		if s.needsHold(c.Group, &c.Offsets[i]) {
 			return &commitResult{NeedsHold: true}, nil
 		}

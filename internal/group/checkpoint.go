@@ -2,7 +2,6 @@ package group
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -102,8 +101,8 @@ func (s *state) load(body []byte) error {
 		return err
 	}
 	for _, gi := range img.Groups {
-		if slices.ContainsFunc(gi.Membership.Members, func(m storedMember) bool { return len(m.Protocols) == 0 }) {
-			return errors.New("a member has no protocol")
+		if err := gi.Membership.check(); err != nil {
+			return err
 		}
 		s.ensureGroup(gi.Name).membership = gi.Membership
 		for _, pi := range gi.Positions {

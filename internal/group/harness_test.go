@@ -63,18 +63,7 @@ func (r *rig) start(state []byte) {
 	r.m.Lead(r.term, true)
 }
 
-func (r *rig) checkpoint(m *Machine) []byte {
-	r.t.Helper()
-	c, err := m.Checkpoint()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	state, err := c.Sync()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	return state
-}
+func (r *rig) checkpoint(m *Machine) []byte { return stateOf(r.t, m) }
 
 func (r *rig) restart() {
 	r.t.Helper()

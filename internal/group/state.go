@@ -61,6 +61,14 @@ type storedMember struct {
 
 func compareID(m storedMember, id string) int { return strings.Compare(m.ID, id) }
 
+// check refuses a membership that no roster could be built from.
+func (s *membership) check() error {
+	if slices.ContainsFunc(s.Members, func(m storedMember) bool { return len(m.Protocols) == 0 }) {
+		return fault.New(fault.InvalidRequest, "a member has no protocol")
+	}
+	return nil
+}
+
 // admits refuses a member that the leader checked before a later membership was saved.
 func (s *membership) admits(group string, who Identity) error {
 	if who.MemberID == "" || who.Generation > s.Generation {

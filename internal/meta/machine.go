@@ -3,6 +3,8 @@ package meta
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -108,11 +110,18 @@ func (m *machine) Restore(state []byte) error {
 			return fmt.Errorf("decode the metadata: %w", err)
 		}
 	}
+	if hasNil(v.Topics) || hasNil(v.IDSets) || hasNil(v.Nodes) || hasNil(v.Shards) || hasNil(v.Users) {
+		return fault.New(fault.Damaged, "the metadata lists a topic, ID set, node, shard or user that it does not describe")
+	}
 	m.work = v.clone()
 	for _, t := range v.Topics {
 		m.work.byID[t.ID] = t
 	}
 	return m.Flush()
+}
+
+func hasNil[K comparable, V any](m map[K]*V) bool {
+	return slices.Contains(slices.Collect(maps.Values(m)), nil)
 }
 
 func (m *machine) Apply(entry *shard.Entry) (any, error) {

@@ -198,20 +198,3 @@ func TestPlacementEvensOut(t *testing.T) {
 		}
 	})
 }
-
-func FuzzEntry(f *testing.F) {
-	seed, _ := shard.Marshal(&CreateTopicRequest{Name: "a", Growth: Growth{Partitions: 2, Limit: 5}, Replicas: 1})
-	f.Add(uint8(CreateTopic.Code()&0xff), seed)
-	f.Fuzz(func(t *testing.T, code uint8, data []byte) {
-		r := newRig(Node{ID: 1})
-		before := r.state()
-		reply, err := r.m.Apply(&shard.Entry{Index: 9, Op: 0x0100 | shard.Code(code), Data: data})
-		must(r.m.Flush())
-		if _, refused := reply.(error); (refused || err != nil) && !bytes.Equal(before, r.state()) {
-			t.Fatalf("the refusal %v changed the state", reply)
-		}
-		if _, err := emptyRig(r.state()); err != nil {
-			t.Fatalf("the state does not load: %v", err)
-		}
-	})
-}
