@@ -78,9 +78,10 @@ func FuzzReplica(f *testing.F) {
 	f.Fuzz(func(t *testing.T, role uint8, op uint16, data []byte) {
 		fs, dir, state := disk.Image(vfs.KeepUnsynced, 0), dir, state
 		opts := &Options{Segments: segment.NewPool(segment.PoolOptions{}), IDs: idstore.NewPool(4096)}
-		defer opts.Segments.Close()
+		t.Cleanup(func() { opts.Segments.Close() })
 		load := func(state []byte) (*Partition, error) {
 			m := must(Factory(opts)(shard.Env{Spec: testSpec, FS: fs, Dir: dir, Log: slog.New(slog.DiscardHandler)}))
+			t.Cleanup(func() { _ = m.Close() })
 			return m.(*Partition), m.Restore(state)
 		}
 		var err error
@@ -112,7 +113,6 @@ func FuzzReplica(f *testing.F) {
 			return
 		}
 		first, err := load(state)
-		defer first.Close()
 		if err == nil && role%roles == asEntry {
 			entry := b.entry
 			entry.Index, entry.Op, entry.Data = entry.Index+1, shard.Code(op), data
@@ -129,7 +129,6 @@ func FuzzReplica(f *testing.F) {
 		state = must(c.Sync())
 		c.Done(true)
 		second, err := load(state)
-		defer second.Close()
 		if err != nil || !bytes.Equal(must(first.capture().encode()), must(second.capture().encode())) {
 			t.Fatalf("the state %x does not restore to itself: %v", state, err)
 		}
