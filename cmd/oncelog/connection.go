@@ -68,8 +68,11 @@ func (a *app) connect() (*remote.Conn, error) {
 // startGrace lets a script run a command right after it has started a server.
 const startGrace = 2 * time.Second
 
+// serverPatience is how long a reply may take before the server must show that it is alive, and how long it has to.
+const serverPatience = 10 * time.Second
+
 func (c *connection) config() (config remote.Config, err error) {
-	config = remote.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace)}
+	config = remote.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace), Patience: serverPatience}
 	if (c.user == "") != (c.passwordFile == "") {
 		return config, usagef("--user and --password-file go together")
 	}

@@ -41,6 +41,9 @@ type Config struct {
 	RetryFor time.Duration
 	// StartBy is until when a server that has never answered may still be starting, and is waited for.
 	StartBy time.Time
+	// Patience, if set, is how long a call waits for its reply to start before the server's
+	// health is checked, and how long each check may take. The call fails if one times out.
+	Patience time.Duration
 }
 
 // Conn is a pool of connections. It is safe for concurrent use.
@@ -144,7 +147,7 @@ func (c *Conn) Do(req *http.Request) (*http.Response, error) {
 			way.used = index
 		}
 		server := c.servers[index]
-		res, err := c.transport.RoundTrip(c.addressed(req, server))
+		res, err := c.roundTrip(req, server)
 		if err == nil {
 			c.reached.Store(true)
 			return res, nil
