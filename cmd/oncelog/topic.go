@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -128,7 +129,7 @@ func newTopicDescribe(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.print(res, func(t *table) {
+		err = a.print(res, func(t *table) {
 			t.row("Topic", res.Topic.GetName())
 			t.row("ID", res.Topic.GetId())
 			shown := res.Topic.GetSettings()
@@ -141,6 +142,12 @@ func newTopicDescribe(a *app) *cobra.Command {
 			t.row()
 			printPartitions(t, res.Partitions)
 		})
+		for _, p := range res.Partitions {
+			if p.Error != "" {
+				err = errors.Join(err, fmt.Errorf("partition %d: %s", p.Partition, p.Error))
+			}
+		}
+		return err
 	})
 }
 
@@ -152,6 +159,9 @@ func printPartitions(t *table, partitions []*oncelogv1.Partition) {
 	t.row(header...)
 	for _, p := range partitions {
 		cells := []any{p.Partition, p.Start, p.End, settings.FormatSize(p.Bytes), p.Leader, formatNodes(p.Replicas), formatNodes(p.InSync)}
+		if p.Error != "" {
+			cells[1], cells[2], cells[3] = "?", "?", "?"
+		}
 		if p.HeldBy != "" {
 			cells = append(cells, fmt.Sprintf("%s at %d (%s)", p.HeldBy, p.HeldFrom, settings.FormatSize(p.HeldBytes)))
 		}

@@ -30,9 +30,32 @@ func (b *Broker) Glance(ctx context.Context, partitions []Partition, req partiti
 				return nil
 			}
 		}
-		d, err := ask(ctx, b, acl.Describe, p, partition.Describe, &req)
-		if all[i].Err = err; err == nil {
-			all[i].Description = *d
+		all[i] = b.describeOne(ctx, p, req)
+		return nil
+	})
+	return all
+}
+
+func (b *Broker) describeOne(ctx context.Context, p Partition, req partition.DescribeRequest) Glance {
+	d, err := ask(ctx, b, acl.Describe, p, partition.Describe, &req)
+	if err != nil {
+		return Glance{Err: err}
+	}
+	return Glance{Description: *d}
+}
+
+// holdersTimeout is how long DescribeEach waits for coordinators before it does without them.
+const holdersTimeout = 3 * time.Second
+
+// DescribeEach is Glance for an operator: it always asks the leaders, waits for them
+// as other calls do, and says which cursors hold data back if it can.
+func (b *Broker) DescribeEach(ctx context.Context, partitions []Partition) []Glance {
+	brief, cancel := context.WithTimeout(ctx, holdersTimeout)
+	defer cancel()
+	all := make([]Glance, len(partitions))
+	_ = forEach(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
+		if all[i] = b.describeOne(brief, p, partition.DescribeRequest{Cursors: true}); all[i].Err != nil {
+			all[i] = b.describeOne(ctx, p, partition.DescribeRequest{})
 		}
 		return nil
 	})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/wire"
 )
@@ -59,9 +57,6 @@ func (s topicService) ListTopics(ctx context.Context, _ *oncelogv1.ListTopicsReq
 	return res, err
 }
 
-// holdersTimeout is how long a description waits for coordinators before it does without them.
-const holdersTimeout = 3 * time.Second
-
 func (s topicService) DescribeTopic(ctx context.Context, req *oncelogv1.DescribeTopicRequest) (*oncelogv1.DescribeTopicResponse, error) {
 	t, err := findTopic(ctx, s.b, req.Name, req.TopicId)
 	if err != nil {
@@ -78,28 +73,23 @@ func (s topicService) DescribeTopic(ctx context.Context, req *oncelogv1.Describe
 		}
 	}
 	if req.WithPartitions {
-		brief, cancel := context.WithTimeout(ctx, holdersTimeout)
-		defer cancel()
-		all, err := s.b.Describe(brief, t, partition.DescribeRequest{Cursors: true})
-		if fault.Retriable(err) {
-			all, err = s.b.Describe(ctx, t, partition.DescribeRequest{})
-		}
-		if err != nil {
-			return nil, err
-		}
-		for i, p := range broker.PartitionsOf(t) {
-			res.Partitions = append(res.Partitions, partitionMessage(s.b, p, all[i]))
+		partitions := broker.PartitionsOf(t)
+		for i, d := range s.b.DescribeEach(ctx, partitions) {
+			res.Partitions = append(res.Partitions, partitionMessage(s.b, partitions[i], &d))
 		}
 	}
 	return res, nil
 }
 
-func partitionMessage(b *broker.Broker, p broker.Partition, d *partition.Description) *oncelogv1.Partition {
+func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.Glance) *oncelogv1.Partition {
 	stats := &d.Stats
 	leader := b.Driver().Leader(p.Shard)
 	m := &oncelogv1.Partition{
 		Partition: p.Index, Start: stats.Ends.Start, End: stats.Ends.High, Bytes: stats.Bytes,
 		Leader: int32(leader.Node), InSync: nodeNumbers(leader.InSync),
+	}
+	if d.Err != nil {
+		m.Error = wire.Text(d.Err.Error())
 	}
 	if d.Slowest != nil && d.HeldBytes > 0 {
 		m.HeldBy, m.HeldFrom, m.HeldBytes = wire.Text(d.Slowest.Name), d.Slowest.Offset, d.HeldBytes

@@ -113,9 +113,11 @@ type Partition struct {
 	Replicas []int32 `protobuf:"varint,6,rep,packed,name=replicas,proto3" json:"replicas,omitempty"`
 	InSync   []int32 `protobuf:"varint,7,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
 	// The cursor that retention is waiting for, if any, where it stands, and what it has not acknowledged.
-	HeldBy        string `protobuf:"bytes,8,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
-	HeldFrom      int64  `protobuf:"varint,9,opt,name=held_from,json=heldFrom,proto3" json:"held_from,omitempty"`
-	HeldBytes     int64  `protobuf:"varint,10,opt,name=held_bytes,json=heldBytes,proto3" json:"held_bytes,omitempty"`
+	HeldBy    string `protobuf:"bytes,8,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
+	HeldFrom  int64  `protobuf:"varint,9,opt,name=held_from,json=heldFrom,proto3" json:"held_from,omitempty"`
+	HeldBytes int64  `protobuf:"varint,10,opt,name=held_bytes,json=heldBytes,proto3" json:"held_bytes,omitempty"`
+	// Why the partition could not be described, if so. Its offsets and size are then zero.
+	Error         string `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -218,6 +220,13 @@ func (x *Partition) GetHeldBytes() int64 {
 		return x.HeldBytes
 	}
 	return 0
+}
+
+func (x *Partition) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
 }
 
 type CreateTopicRequest struct {
@@ -1103,7 +1112,7 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\bsettings\x18\x05 \x03(\v2\x1f.oncelog.v1.Topic.SettingsEntryR\bsettings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x02\n" +
 	"\tPartition\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -1116,7 +1125,8 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\theld_from\x18\t \x01(\x03R\bheldFrom\x12\x1d\n" +
 	"\n" +
 	"held_bytes\x18\n" +
-	" \x01(\x03R\theldBytes\"\xeb\x01\n" +
+	" \x01(\x03R\theldBytes\x12\x14\n" +
+	"\x05error\x18\v \x01(\tR\x05error\"\xeb\x01\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
