@@ -5,7 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -74,4 +78,15 @@ func TestASecureClusterKeepsIDsThroughARotationAndAFailover(t *testing.T) {
 	if got := fmt.Sprint(answers(func() (oncelog.IDResult, error) { return last.Lock(ctx, "two", ids...) })); got != "map[locked:10 busy:20 exists:30]" {
 		t.Fatalf("after the failover the statuses are %s", got)
 	}
+}
+
+func TestAClusterWithNoUserSaysHowToAddOne(t *testing.T) {
+	t.Parallel()
+	log := must(os.Create(filepath.Join(t.TempDir(), "log")))
+	t.Cleanup(func() { log.Close() })
+	nodes := foundCluster(t, 3, func(cfg *server.Config) { cfg.Auth, cfg.Logger = true, slog.New(slog.NewTextHandler(log, nil)) })
+	soon(t, "each node gives the command", func() bool {
+		text := string(must(os.ReadFile(log.Name())))
+		return !slices.ContainsFunc(nodes, func(m *member) bool { return !strings.Contains(text, "oncelog user add NAME --admin --data "+m.dir) })
+	})
 }

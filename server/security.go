@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"time"
 
@@ -106,11 +107,20 @@ func (s *Server) importOnce() error {
 	if err := s.broker.ImportUsers(context.Background()); err != nil {
 		return err
 	}
-	if s.cfg.Auth && len(s.broker.View().Users) == 0 && !s.broker.Clustered() {
-		return fault.New(fault.InvalidSetting, "--auth is on, but there is no user to log in as; add one with "+
-			"`oncelog user add NAME --admin --data %s --new-password-file FILE`", s.broker.Dir())
+	if !s.cfg.Auth || len(s.broker.View().Users) > 0 {
+		return nil
 	}
-	return nil
+	const problem = "--auth is on, but there is no user to log in as"
+	command := fmt.Sprintf("oncelog user add NAME --admin --data %s --new-password-file FILE", s.broker.Dir())
+	if !s.broker.Clustered() {
+		return fault.New(fault.InvalidSetting, "%s; add one with `%s`", problem, command)
+	}
+	// A member keeps running, since another may bring the first user, and needs a majority to add it.
+	v, err := s.broker.FreshView(context.Background())
+	if err == nil && len(v.Users) == 0 {
+		s.log.Warn(problem+"; unless another node brings one, stop this node, add one, and start it again", "command", command)
+	}
+	return err
 }
 
 func securityMetrics(s *Server, sc *scrape) {
