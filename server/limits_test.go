@@ -19,6 +19,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog"
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/internal/remote"
 	"github.com/oncelog/oncelog/oncelogtest"
 	"github.com/oncelog/oncelog/server"
 )
@@ -224,6 +226,29 @@ func TestAStalledReaderGivesUpMemoryThatOthersNeed(t *testing.T) {
 			}
 			soon(t, "the budget is free", func() bool { return gaugeOf(srv, "http_reply_bytes") == 0 })
 		})
+	}
+}
+
+func TestOurClientResumesAfterItIsCutOff(t *testing.T) {
+	t.Parallel()
+	const records = 48
+	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"queued.max.request.bytes": "1024"}))
+	backlog(t, srv, 1, records, 512<<10)
+	conn := must(remote.New(remote.Config{Addresses: srv.URL()}))
+	defer conn.Close()
+	next := int64(0)
+	for batch, err := range conn.Read(t.Context(), &oncelogv1.ReadRequest{Topic: "t"}) {
+		if check(err); next == 0 { // This reader can finish only once the first has been cut off.
+			httpGet(srv.URL() + "/v1/topics/t/records")
+		}
+		for _, r := range batch {
+			if next++; r.Offset != next-1 {
+				t.Fatalf("offset %d comes in place of %d", r.Offset, next-1)
+			}
+		}
+	}
+	if next != records {
+		t.Errorf("%d records came", next)
 	}
 }
 
