@@ -215,3 +215,28 @@ func TestOpenToTheNetworkOnlyOnPurpose(t *testing.T) {
 		}
 	}
 }
+
+func TestAddingADeletedNameDoesNotRestoreItsConnections(t *testing.T) {
+	t.Parallel()
+	r, ctx := newSecureRig(t, server.Config{}), t.Context()
+	put := func() {
+		must(r.access.PutUser(ctx, &oncelogv1.PutUserRequest{Name: "ann", Password: []byte(passwordOf("ann"))}))
+		r.grant("describe cluster")
+	}
+	allowed := func(c rawKafka) bool {
+		req := &kmsg.DescribeACLsRequest{Version: 1, ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1} // any
+		return c.ask(req).(*kmsg.DescribeACLsResponse).ErrorCode == 0
+	}
+	old := r.kafka("ann")
+	defer old.Close()
+	if put(); !allowed(old) {
+		t.Error("setting the password took an open connection's rights")
+	}
+	must(r.access.DeleteUser(ctx, &oncelogv1.DeleteUserRequest{Name: "ann"}))
+	put()
+	fresh := r.kafka("ann")
+	defer fresh.Close()
+	if res, _ := r.send("ann", "GET", "/metrics", ""); allowed(old) || !allowed(fresh) || res.StatusCode != http.StatusOK {
+		t.Errorf("the old connection is allowed: %v; a new one: %v; HTTP gives %s", allowed(old), allowed(fresh), res.Status)
+	}
+}

@@ -59,6 +59,8 @@ func IDSet(name string) Resource { return Resource{TypeIDSet, name} }
 type Principal struct {
 	User string
 	Host string
+	// Serial is the user's at the login. It differs once the name has been deleted and added again.
+	Serial uint64
 }
 
 type principalKey struct{}

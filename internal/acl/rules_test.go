@@ -37,11 +37,13 @@ func TestRules(t *testing.T) {
 		{"bob", "::1", DescribeConfigs, Topic("any"), true},
 		{"bob", "::1", Describe, Topic("any"), false},
 	} {
-		if got := rules.Allow(&Principal{c.user, c.host}, c.op, c.on); got != c.want {
+		if got := rules.Allow(&Principal{User: c.user, Host: c.host}, c.op, c.on); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
-	for p, want := range map[Principal]bool{{"ann", "::1"}: true, {"ann", "192.0.2.9"}: false, {"bob", "::1"}: false, {"cat", "::1"}: false} {
+	for p, want := range map[Principal]bool{
+		{User: "ann", Host: "::1"}: true, {User: "ann", Host: "192.0.2.9"}: false, {User: "bob", Host: "::1"}: false, {User: "cat", Host: "::1"}: false,
+	} {
 		if got := rules.AllowSome(&p, Write, TypeTopic); got != want {
 			t.Errorf("%v may write to some topic: %v", p, got)
 		}

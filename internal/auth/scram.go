@@ -24,6 +24,8 @@ var base64Of = base64.StdEncoding.EncodeToString
 type Scram struct {
 	// User is whom the client claims to be.
 	User string
+	// Serial is that user's.
+	Serial uint64
 	// Challenge answers the client's first token.
 	Challenge string
 
@@ -48,7 +50,11 @@ func (g *Gate) BeginScram(m Mechanism, token string) (*Scram, error) {
 	case fields[1] != "" && fields[1] != "a="+user:
 		return nil, ErrActingUser
 	}
-	s := &Scram{User: user, mechanism: m, credential: g.credential(user, m), clientNonce: nonce, nonces: nonce + rand.Text()}
+	s := &Scram{User: user, mechanism: m, clientNonce: nonce, nonces: nonce + rand.Text()}
+	if u := g.find(user); u != nil { // First, so that an old password is never paired with a new serial.
+		s.Serial = u.Serial
+	}
+	s.credential = g.credential(user, m)
 	s.header = fields[0] + "," + fields[1] + ","
 	s.firstBare = token[len(s.header):]
 	s.Challenge = fmt.Sprintf("r=%s,s=%s,i=%d", s.nonces, base64Of(s.credential.Salt), s.credential.Iterations)

@@ -104,6 +104,8 @@ type User struct {
 	// Admin may do everything, whatever the ACLs say.
 	Admin       bool                     `cbor:"2,keyasint,omitempty"`
 	Credentials map[Mechanism]Credential `cbor:"3,keyasint"`
+	// Serial tells the user from deleted ones of the same name. The metadata sets it.
+	Serial uint64 `cbor:"4,keyasint,omitempty"`
 }
 
 // CheckName refuses a name that one of the ways of logging in could not carry as it is.

@@ -40,7 +40,7 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.Rules, error) 
 	switch u := v.Users[p.User]; {
 	case p.User == "":
 		return nil, nil, ErrNoLogin
-	case u == nil:
+	case u == nil || u.Serial != p.Serial:
 		return p, nil, nil // Deleted since it logged in, so not even the rules for everyone apply.
 	case u.Admin:
 		return nil, nil, nil

@@ -26,9 +26,9 @@ func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest, resp *kmsg.SAS
 	}
 }
 
-func (c *conn) logInAs(user string) {
+func (c *conn) logInAs(user string, serial uint64) {
 	c.exchange, c.rawToken = nil, nil
-	c.logIn(acl.WithPrincipal(c.ctx, &acl.Principal{User: user, Host: c.clientHost()}))
+	c.logIn(acl.WithPrincipal(c.ctx, &acl.Principal{User: user, Host: c.clientHost(), Serial: serial}))
 }
 
 // plainExchange takes RFC 4616's one token: an identity to act as, a user and a password.
@@ -42,7 +42,7 @@ func (c *conn) plainExchange(token []byte) ([]byte, error) {
 	}
 	u, err := c.server.broker.Gate().Password(c.ctx, c.clientHost(), fields[1], fields[2])
 	if err == nil {
-		c.logInAs(u.Name)
+		c.logInAs(u.Name, u.Serial)
 	}
 	return nil, err
 }
@@ -62,7 +62,7 @@ func (c *conn) scramExchange(m auth.Mechanism) func([]byte) ([]byte, error) {
 		if err := gate.Attempt(c.ctx, c.clientHost(), talk.User, right); err != nil {
 			return nil, err
 		}
-		c.logInAs(talk.User)
+		c.logInAs(talk.User, talk.Serial)
 		return []byte(answer), nil
 	}
 }

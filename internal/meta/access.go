@@ -42,9 +42,13 @@ func (e *edit) setUser(name string, u *auth.User) error {
 	}
 	if e.Users = cloneMap(e.Users); u == nil {
 		delete(e.Users, name)
-	} else {
-		e.Users[name] = u
+		return nil
 	}
+	stored := *u
+	if stored.Serial = e.index; old != nil {
+		stored.Serial = old.Serial
+	}
+	e.Users[name] = &stored
 	return nil
 }
 

@@ -47,7 +47,7 @@ func Identify(b *broker.Broker, r *http.Request) (*acl.Principal, error) {
 	if u == nil {
 		return caller, broker.ErrNoLogin
 	}
-	caller.User = u.Name
+	caller.User, caller.Serial = u.Name, u.Serial
 	return caller, nil
 }
 
