@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
 	"sync"
 )
 
@@ -10,12 +11,14 @@ const (
 	// A goroutine that waits for the disk keeps its processor for a while, and connections go
 	// unread meanwhile. The journal's writer and a segment's each get one to keep.
 	diskProcessors = 2
-	// The collector runs each time that the heap doubles, which for an almost empty heap is
-	// all the time. Memory that is never touched counts towards the heap and takes no room.
-	heapFloorBytes = 12 << 20
+	// Most of the heap is buffers, which cost the collector nothing to scan, so it need not double.
+	heapGrowthPercent = 40
+	// An almost empty heap would be collected all the time. Memory that is never touched
+	// counts towards the heap, and takes no room.
+	heapFloorBytes = 32 << 20
 )
 
-var heapFloor []byte
+var heapFloor []byte //nolint:unused // It only has to stay reachable.
 
 // tuneRuntime suits the Go runtime to a server, except where the environment has its own say.
 var tuneRuntime = sync.OnceFunc(func() {
@@ -23,6 +26,7 @@ var tuneRuntime = sync.OnceFunc(func() {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + diskProcessors)
 	}
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(heapGrowthPercent)
 		heapFloor = make([]byte, heapFloorBytes)
 	}
 })
