@@ -13,6 +13,7 @@ var (
 	batches512KiB = load{partitions: 6, perRequest: 1, connections: 6, inFlight: 2, records: 507, valueBytes: 1024}
 	singleRecords = load{partitions: 6, perRequest: 1, connections: 64, inFlight: 1, records: 1, valueBytes: 100}
 	loneWriter    = load{partitions: 1, perRequest: 1, connections: 1, inFlight: 1, records: 1, valueBytes: 100}
+	sharedWriter  = load{partitions: 1, perRequest: 1, connections: 1, inFlight: 4, records: 1, valueBytes: 100}
 	wideRequests  = load{partitions: 1000, perRequest: 100, connections: 5, inFlight: 2, records: 9, valueBytes: 100}
 )
 
@@ -53,6 +54,10 @@ func init() {
 			return err
 		},
 		Targets: []Target{atMost(timeEach, 1.3, "raw"), atMost(timeEach, 0, "kafka")},
+	})
+	register(Row{
+		Name: "produce-shared", Work: "one record a request, 4 in flight on one connection", Order: 103,
+		Sides: []Side{oncelogSide, kafkaSide}, Run: sharedWriter.run, Targets: []Target{atLeast(Rate, 0, "kafka")},
 	})
 	register(Row{
 		Name: "produce-512k", Work: "512 KiB batches of 1 KiB records", Order: 104,

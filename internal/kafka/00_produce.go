@@ -189,6 +189,7 @@ func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partit
 	case b.Codec() == batch.Zstd && p.header.version < produceZstdFrom:
 		return nil, fault.New(fault.UnsupportedCompression, "zstd needs Produce v%d, and this request is v%d", produceZstdFrom, p.header.version)
 	}
+	p.conn.records += int(batch.Batch(records).Count())
 	return machine, nil
 }
 

@@ -35,6 +35,10 @@ type conn struct {
 	unread  *budget.Account
 	// proposed says that there are proposals which the driver has not been told to commit.
 	proposed bool
+	records  int // in those proposals
+
+	pacer     pacer
+	readAfter time.Duration // the uptime before which the next request is left unread; zero for none
 
 	mu     sync.Mutex
 	parked bool // in a request that waits; guarded by mu

@@ -111,6 +111,10 @@ func (in *input) fill() error {
 		in.buf.b, in.pos = in.buf.b[:copy(in.buf.b, in.unread())], 0
 	} else {
 		in.dropBuffer()
+		if c.readAfter != 0 {
+			time.Sleep(c.readAfter - uptime())
+			c.readAfter = 0
+		}
 	}
 	limit := in.limit(midFrame)
 	if err := in.arm(limit); err != nil {

@@ -56,6 +56,10 @@ func (c *conn) commit() {
 	q.mu.Lock()
 	alone := q.requests == 1
 	q.mu.Unlock()
+	if now := uptime(); c.pacer.committed(now, c.records, !alone) {
+		c.readAfter = now + pacePause
+	}
+	c.records = 0
 	// A client with one request out is probably waiting for it, so this goroutine has nothing
 	// better to do than run the commit. One that pipelines has more to be read meanwhile.
 	if alone && len(c.in.unread()) == 0 {
