@@ -15,5 +15,5 @@
 // Readers copy a segment's description under the lock and do their I/O outside it. If
 // segments were dropped or swapped meanwhile, they start again.
 //
-// Lock order: Log.rewriteMu, Log.indexMu, Log.mu, Pool.writebackMu, backlog.mu, Pool.mu.
+// Lock order: Log.rewriteMu, Log.indexMu, Log.mu, Pool.turn, backlog.mu, Pool.mu.
 package segment

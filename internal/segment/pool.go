@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // PoolOptions bound what a node's logs share. A zero field takes its default.
@@ -46,9 +44,10 @@ type Pool struct {
 	rebuilds    atomic.Int64
 	syncedDirs  sync.Map // directories above those of logs, whose names are durable
 
-	flushes     later[*Log]
-	writebacks  later[*file]
-	writebackMu vfs.Mutex // held while a file's backlog is written out
+	flushes    later[*Log]
+	writebacks later[*file]
+	turn       chan struct{} // full while a file's backlog is written out
+	turnBegan  atomic.Value  // a time.Time
 
 	mu     sync.Mutex
 	idle   file // head of the ring of open, unpinned files; idle.next is the oldest
@@ -72,7 +71,7 @@ func NewPool(opts PoolOptions) *Pool {
 	opts.FlushAfter = cmp.Or(opts.FlushAfter, 500*time.Millisecond)
 	opts.MarkInterval = cmp.Or(opts.MarkInterval, 32<<10)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	p := &Pool{opts: opts}
+	p := &Pool{opts: opts, turn: make(chan struct{}, 1)}
 	p.flushes.after, p.flushes.visit = opts.FlushAfter, p.flushWaiting
 	p.writebacks.after, p.writebacks.visit = writebackAfter, (*file).writeBackQueued
 	p.idle.prev, p.idle.next = &p.idle, &p.idle

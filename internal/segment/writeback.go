@@ -13,6 +13,9 @@ import (
 const (
 	writebackAfter = 2 * time.Second
 	writebackBytes = 8 << 20
+	// writebackPatience is how long one file's turn may hold up the syncs of others. It may be very
+	// large or may hang, and checkpoints that waited it out would be taken for stuck too.
+	writebackPatience = 2 * time.Second
 )
 
 // backlog is the part of a file that has been written and may not have reached the disk.
@@ -37,20 +40,31 @@ func (f *file) wrote(end int64) {
 }
 
 func (f *file) writeBackQueued() {
-	f.backlog.queued.Store(false)
-	f.writeBack()
+	if f.backlog.queued.Store(false); f.backlog.large() {
+		f.writeBack(nil)
+	}
 }
 
-// writeBack sends the disk the whole pieces of the backlog as it is now.
-func (f *file) writeBack() {
-	b, p := &f.backlog, f.pool
-	if !b.large() {
-		return
+// writeBack sends the disk the whole pieces of the backlog as it is now. It
+// waits for its turn, or until outOfPatience delivers.
+func (f *file) writeBack(outOfPatience <-chan time.Time) {
+	p := f.pool
+	select {
+	case p.turn <- struct{}{}:
+		p.turnBegan.Store(time.Now())
+		defer func() { <-p.turn }()
+	case <-outOfPatience:
 	}
-	p.writebackMu.Lock()
-	defer p.writebackMu.Unlock()
-	for end := b.to.Load(); f.writePiece(end); {
+	for end := f.backlog.to.Load(); f.writePiece(end); {
 	}
+}
+
+// patienceLeft is how much longer a sync waits for the turn.
+func (p *Pool) patienceLeft() time.Duration {
+	if began, ok := p.turnBegan.Load().(time.Time); ok && len(p.turn) > 0 {
+		return writebackPatience - time.Since(began)
+	}
+	return writebackPatience
 }
 
 // writePiece reports whether it wrote a piece that lies before end.
@@ -75,8 +89,10 @@ func (f *file) writePiece(end int64) bool {
 
 // syncBacklog makes all that has been written durable.
 func (f *file) syncBacklog() error {
-	f.writeBack()
 	b := &f.backlog
+	if b.large() {
+		f.writeBack(time.After(f.pool.patienceLeft()))
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.err != nil {

@@ -74,3 +74,29 @@ func TestAFailedWritebackFailsTheCheckpoint(t *testing.T) {
 		})
 	}
 }
+
+// One partition's trouble must not have the checkpoints of the rest reported as stuck.
+func TestACheckpointDoesNotWaitLongForAnotherLogsWriteback(t *testing.T) {
+	var began atomic.Bool
+	hangOnce := func() error {
+		if !began.Swap(true) {
+			time.Sleep(time.Minute)
+		}
+		return nil
+	}
+	withBacklog(t, 1, hangOnce, func(h *harness) {
+		time.Sleep(writebackAfter + time.Second)
+		other := New(h.fs, dir+"-other", h.pool)
+		defer other.Close()
+		for b := batchOf(1 << 20); other.Size() < 4*writebackBytes; {
+			check(h.t, other.Append(b, other.End(), 0, 0))
+		}
+		cp, err := other.Checkpoint()
+		check(h.t, err)
+		start := time.Now()
+		_, err = cp.Sync()
+		if check(h.t, err); time.Since(start) > writebackPatience {
+			h.t.Errorf("the checkpoint took %v", time.Since(start))
+		}
+	})
+}
