@@ -33,9 +33,9 @@ func (l *httpLimits) meter(next http.Handler) http.Handler {
 		account := l.reads.Account(address)
 		defer account.Close()
 		r = r.WithContext(budget.WithAccount(r.Context(), account))
-		reply := &meteredReply{ResponseWriter: w, control: control, stream: r.ProtoMajor == 2}
+		reply := &meteredReply{ResponseWriter: w, control: control}
 		reply.watch = budget.Watch{Account: account, Idle: l.idle, Cut: func() { _ = control.SetWriteDeadline(time.Unix(1, 0)) }}
-		if reply.stream { // This bounds the time for what net/http still has to send.
+		if r.ProtoMajor == 2 { // This bounds the time for what net/http still has to send.
 			defer func() { _ = control.SetWriteDeadline(time.Now().Add(l.idle)) }()
 		}
 		if r.ContentLength != 0 {
@@ -109,19 +109,16 @@ type meteredReply struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	body    *share // nil without a body
-	stream  bool   // it goes over HTTP/2
-	watch   budget.Watch
+	// watch covers every write. One over HTTP/2 waits for flow control, which limitedConn does not see,
+	// and during one that holds no memory, a follower's other partitions may take some.
+	watch budget.Watch
 }
-
-// watched is false if limitedConn's idle time is enough. Over HTTP/2 it is not, since
-// a write there waits for flow control and not for the socket.
-func (r *meteredReply) watched() bool { return r.stream || r.watch.Account.Holds() }
 
 func (r *meteredReply) Write(p []byte) (written int, err error) {
 	if r.body != nil {
 		r.body.release()
 	}
-	if !r.watched() || len(p) == 0 {
+	if len(p) == 0 {
 		return r.ResponseWriter.Write(p)
 	}
 	defer r.watch.Stop()
@@ -136,10 +133,8 @@ func (r *meteredReply) Write(p []byte) (written int, err error) {
 }
 
 func (r *meteredReply) FlushError() error {
-	if r.watched() {
-		r.watch.Start()
-		defer r.watch.Stop()
-	}
+	r.watch.Start()
+	defer r.watch.Stop()
 	return r.control.Flush()
 }
 

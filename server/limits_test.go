@@ -289,3 +289,23 @@ func TestCrowdedReadersMissNothingAndIdleOnesHoldNothing(t *testing.T) {
 	dialHTTP(t, srv, fmt.Sprintf("GET /v1/cursors/c/records?topic=t&partition=0&from=%d&wait=30s HTTP/1.0\r\n\r\n", 2*records/partitions))
 	soon(t, "those who wait hold nothing", func() bool { return gaugeOf(srv, "http_reply_bytes") == 0 })
 }
+
+// The write that stalls is a small one, which holds nothing. Another partition's records come later.
+func TestAFollowerIsCutOffForMemoryThatItTookAfterItStalled(t *testing.T) {
+	t.Parallel()
+	const budget, small = 1 << 20, 7 << 10
+	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"queued.max.request.bytes": fmt.Sprint(budget)}))
+	topic := backlog(t, srv, 2, 0, 0)
+	conn := dialHTTP(t, srv, "GET /v1/topics/t/records?follow=true HTTP/1.1\r\nHost: localhost\r\n\r\n")
+	must(conn.Read(make([]byte, 1)))
+	for range 8 << 20 / (6 * small) { // JSON takes six bytes for each of these.
+		must(topic.Partition(0).Append(t.Context(), oncelog.Record{Value: bytes.Repeat([]byte{1}, small)}))
+		time.Sleep(2 * time.Millisecond) // They are to be sent one at a time.
+	}
+	must(topic.Partition(1).Append(t.Context(), oncelog.Record{Value: make([]byte, budget/2)}))
+	time.Sleep(200 * time.Millisecond) // The follower is to be first.
+	other := dialHTTP(t, srv, "GET /v1/topics/t/records?partition=1 HTTP/1.0\r\n\r\n")
+	if n, err := io.Copy(io.Discard, other); err != nil || n < budget/2 {
+		t.Errorf("another reader gets %d bytes and %v", n, err)
+	}
+}
