@@ -158,7 +158,7 @@ func (c *Conn) Do(req *http.Request) (*http.Response, error) {
 		if !chosen {
 			c.current.CompareAndSwap(turn, turn+1)
 		}
-		if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "dial" {
+		if op, ok := errors.AsType[*net.OpError](err); (!ok || op.Op != "dial") && !errors.Is(err, errNotSent) {
 			return nil, fault.New(fault.Closed, "no answer from %s: %v", server, err)
 		}
 		starting := !c.reached.Load() && time.Now().Before(c.config.StartBy)

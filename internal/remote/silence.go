@@ -2,6 +2,8 @@ package remote
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"time"
@@ -9,11 +11,21 @@ import (
 	"github.com/oncelog/oncelog/internal/fault"
 )
 
+// errNotSent marks a silent server that was found out before it was given the request.
+var errNotSent = errors.New("nothing was sent")
+
 // roundTrip sends a request to a server. With Config.Patience it gives up on one that accepts
 // and never answers. A deadline could not tell that from a long operation, so it asks /healthz.
 func (c *Conn) roundTrip(req *http.Request, server *url.URL) (*http.Response, error) {
 	if c.config.Patience == 0 {
 		return c.transport.RoundTrip(c.addressed(req, server))
+	}
+	// A request that has been sent cannot go to the next server, so the first to be used is checked beforehand.
+	if len(c.servers) > 1 && !c.reached.Load() && c.isSilent(req.Context(), server) {
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, fmt.Errorf("%w, since it has not answered a health check in %v", errNotSent, c.config.Patience)
 	}
 	// The reply's body needs ctx, which ends with the call's own context.
 	ctx, giveUp := context.WithCancelCause(req.Context())
@@ -28,21 +40,31 @@ func (c *Conn) roundTrip(req *http.Request, server *url.URL) (*http.Response, er
 	return c.transport.RoundTrip(c.addressed(req.WithContext(ctx), server))
 }
 
-// fallsSilent checks a server until ctx ends, or until a check times out. Any answer will do.
+// fallsSilent checks a server until ctx ends, or until a check times out.
 func (c *Conn) fallsSilent(ctx context.Context, server *url.URL) bool {
-	for ctx.Err() == nil {
-		period, cancel := context.WithTimeout(ctx, c.config.Patience)
-		check := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/healthz"}, Header: http.Header{}}
-		res, err := c.transport.RoundTrip(c.addressed(check.WithContext(period), server))
-		if err == nil {
-			res.Body.Close()
+	for {
+		next := time.After(c.config.Patience)
+		if c.isSilent(ctx, server) {
+			return true
 		}
-		silent := err != nil && period.Err() != nil
-		<-period.Done()
-		cancel()
-		if silent {
-			return ctx.Err() == nil
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return false
 		}
 	}
-	return false
+}
+
+// isSilent reports whether a health check times out. Any answer will do.
+func (c *Conn) isSilent(ctx context.Context, server *url.URL) bool {
+	period, cancel := context.WithTimeout(ctx, c.config.Patience)
+	defer cancel()
+	check := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/healthz"}, Header: http.Header{}}
+	check = c.addressed(check.WithContext(period), server)
+	check.Header.Del("Authorization") // A wrong password would count as one more failed login.
+	res, err := c.transport.RoundTrip(check)
+	if err == nil {
+		res.Body.Close()
+	}
+	return err != nil && period.Err() != nil && ctx.Err() == nil
 }

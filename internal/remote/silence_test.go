@@ -5,19 +5,22 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"strings"
 	"testing"
 	"time"
 )
 
-func get(t *testing.T, address string, patience time.Duration) (string, error) {
+func post(t *testing.T, address string, patience time.Duration) (string, error) {
 	conn, err := New(Config{Addresses: address, Patience: patience})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	res, err := conn.Do(&http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/work"}, Header: http.Header{}})
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "/work", strings.NewReader("sent"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	res, err := conn.Do(req)
 	if err != nil {
 		return "", err
 	}
@@ -33,7 +36,7 @@ func TestAServerThatNeverAnswersIsNamed(t *testing.T) {
 	}
 	defer mute.Close()
 	address := mute.Addr().String()
-	if _, err := get(t, address, 20*time.Millisecond); err == nil || !strings.Contains(err.Error(), address+": it accepts connections") {
+	if _, err := post(t, address, 20*time.Millisecond); err == nil || !strings.Contains(err.Error(), address+": it accepts connections") {
 		t.Errorf("a mute server gives %v", err)
 	}
 }
@@ -54,7 +57,20 @@ func TestALongOperationAndAQuietStreamAreNotCut(t *testing.T) {
 		_, _ = io.WriteString(w, "done")
 	}))
 	defer srv.Close()
-	if body, err := get(t, srv.URL, patience); body != "done" || err != nil {
+	if body, err := post(t, srv.URL, patience); body != "done" || err != nil {
+		t.Errorf("it gives %q and %v", body, err)
+	}
+}
+
+func TestAServerThatNeverAnswersIsPassedOverForTheNext(t *testing.T) {
+	mute, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer mute.Close()
+	srv := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }))
+	defer srv.Close()
+	if body, err := post(t, mute.Addr().String()+","+srv.URL, 2*time.Second); body != "sent" || err != nil {
 		t.Errorf("it gives %q and %v", body, err)
 	}
 }
