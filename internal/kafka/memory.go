@@ -3,6 +3,7 @@ package kafka
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -20,13 +21,18 @@ const (
 
 	// Buffers of up to 1<<pooledBitsMax bytes are reused.
 	pooledBitsMin = 9
-	pooledBitsMax = 22
+	pooledBitsMax = 23
 )
 
 // buffer is a reusable byte slice.
 type buffer struct{ b []byte }
 
-var bufferPools [pooledBitsMax + 1]sync.Pool
+var (
+	bufferPools [pooledBitsMax + 1]sync.Pool
+	// A sync.Pool keeps a buffer for each processor, even for one client. So one large buffer
+	// of each size, 16 MiB in all, is kept here and tried first.
+	keptBuffers [pooledBitsMax + 1]atomic.Pointer[buffer]
+)
 
 // bufferBytes returns the capacity that getBuffer gives for n.
 func bufferBytes(n int) int {
@@ -40,7 +46,13 @@ func bufferBytes(n int) int {
 func getBuffer(n int) *buffer {
 	n = bufferBytes(n)
 	if n <= 1<<pooledBitsMax {
-		if buf, ok := bufferPools[bits.Len(uint(n))-1].Get().(*buffer); ok {
+		class := bits.Len(uint(n)) - 1
+		if n > sharedBufferBytes {
+			if buf := keptBuffers[class].Swap(nil); buf != nil {
+				return buf
+			}
+		}
+		if buf, ok := bufferPools[class].Get().(*buffer); ok {
 			return buf
 		}
 	}
@@ -51,6 +63,8 @@ func getBuffer(n int) *buffer {
 func (buf *buffer) release() {
 	if n := cap(buf.b); n == bufferBytes(n) && n <= 1<<pooledBitsMax {
 		buf.b = buf.b[:0]
-		bufferPools[bits.Len(uint(n))-1].Put(buf)
+		if class := bits.Len(uint(n)) - 1; n <= sharedBufferBytes || !keptBuffers[class].CompareAndSwap(nil, buf) {
+			bufferPools[class].Put(buf)
+		}
 	}
 }

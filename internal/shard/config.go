@@ -29,7 +29,7 @@ type Config struct {
 	// begin at half of it. The default is 512 MiB and the least is 64 KiB.
 	JournalBytesMax int64
 	// GroupBytesMax is the size at which a group commit takes no more proposals.
-	// The default is 3 MiB, so that the last still fits a buffer of 4, or an eighth of the journal if that is less.
+	// The default is 1.5 MiB, so that the last usually fits a buffer of 2, or an eighth of the journal if that is less.
 	GroupBytesMax int
 	// CheckpointEvery is how often shards with new entries are checkpointed. The default is a minute.
 	CheckpointEvery time.Duration
@@ -63,7 +63,7 @@ func (c Config) WithDefaults() (Config, error) {
 	c.NodeID = cmp.Or(c.NodeID, 1)
 	c.Rules = cmp.Or(c.Rules, 1)
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
-	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(3<<20, c.JournalBytesMax/8)))
+	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
 	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
 	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)
