@@ -63,7 +63,7 @@ type Gate struct {
 func NewGate(find func(name string) *User, log *slog.Logger) *Gate {
 	return &Gate{
 		find: find, log: log, warnings: rate.NewLimiter(1, 10), secret: []byte(rand.Text()),
-		hashing: make(chan struct{}, max(min(runtime.GOMAXPROCS(0), runtime.NumCPU())/2, 1)),
+		hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2-1, 1)), // A server has two more processors than cores.
 		debts:   map[origin]time.Time{}, proofs: map[string]proof{}, sessions: map[sessionKey]session{},
 	}
 }
