@@ -3,8 +3,9 @@ package kafka
 import "time"
 
 const (
-	// A paced connection is read once in each pacePause.
-	pacePause = time.Millisecond
+	// A paced connection is left unread for pacePause after each commit. On an idle
+	// node the runtime's timers stretch that to about a millisecond.
+	pacePause = 500 * time.Microsecond
 	// paceWindow is how long a rate is measured for, and paceTerm how long pacing lasts
 	// before the rate without it is measured again.
 	paceWindow = 30 * time.Millisecond
@@ -61,5 +62,5 @@ func (p *pacer) committed(now time.Duration, records int, overlapped bool) bool 
 
 // streams reports whether commits came often and small, and not always after the last reply.
 func (p *pacer) streams(span time.Duration) bool {
-	return p.commits >= 2*int(span/pacePause) && p.records <= unbatchedRecordsMax*p.commits && p.overlapped >= p.commits/16
+	return p.commits >= int(span/pacePause) && p.records <= unbatchedRecordsMax*p.commits && p.overlapped >= p.commits/16
 }

@@ -13,7 +13,7 @@ func pacedShare(unpacedGap time.Duration, overlapped bool, records func(gap time
 	for now, gap := time.Hour, unpacedGap; now < time.Hour+time.Minute; now += gap {
 		pause := p.committed(now, records(gap), overlapped)
 		if gap = unpacedGap; pause {
-			gap = max(gap, pacePause)
+			gap = max(gap, 2*pacePause)
 			paced += gap
 		}
 	}

@@ -56,7 +56,8 @@ func (c *conn) commit() {
 	q.mu.Lock()
 	alone := q.requests == 1
 	q.mu.Unlock()
-	if now := uptime(); c.pacer.committed(now, c.records, !alone) {
+	// Under TLS a read brings one request however many have come, so a pause would gather none.
+	if now := uptime(); c.socket != nil && c.pacer.committed(now, c.records, !alone) {
 		c.readAfter = now + pacePause
 	}
 	c.records = 0
