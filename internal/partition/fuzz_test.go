@@ -70,7 +70,7 @@ func FuzzReplica(f *testing.F) {
 		{BeginTxn, &Txn{ProducerID: 3, Number: 1}}, {EndTxn, &Marker{Txn: txn, Commit: true}}, {ForceEndTxn, &Marker{Txn: txn}},
 		{AcquireWriter, &WriterRequest{Token: 1, Owner: "o", Lease: 5}}, {RenewWriter, &WriterToken{Token: 1}}, {ReleaseWriter, &WriterToken{Token: 1}},
 		{Configure, &config}, {trimEntry, &trimCommand{Start: 2}}, {quotaEntry, &quotaState{Basis: b.state.Basis, Over: true}},
-		{tickEntry, &tickCommand{ProducerExpiry: 1}}, {Hold, none},
+		{tickEntry, &tickCommand{ProducerExpiry: 1}}, {tickEntry, &tickCommand{ProducerExpiry: -1}}, {Hold, none},
 	} {
 		f.Add(uint8(asEntry), uint16(seed.op.Code()), must(shard.Marshal(seed.req)))
 	}

@@ -53,9 +53,9 @@ func (r *recent[K, V]) due(before shard.Time, limit int) bool {
 }
 
 // expire forgets what was last used before a time, and the oldest past limit. A key that
-// is pinned counts as used now instead, so fewer than limit may be.
+// is pinned counts as used now instead, and each is looked at once at most.
 func (r *recent[K, V]) expire(before, now shard.Time, limit int, pinned func(K) bool) {
-	for r.due(before, limit) {
+	for left := r.len(); left > 0 && r.due(before, limit); left-- {
 		oldest := r.order.Front()
 		entry := oldest.Value.(*used[K, V])
 		if pinned != nil && pinned(entry.Key) {
