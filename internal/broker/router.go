@@ -17,6 +17,8 @@ type patientRouter struct{ b *Broker }
 
 func (r patientRouter) Leader(id shard.ID) shard.Leadership { return r.b.driver.Leader(id) }
 
+func (r patientRouter) Rules() uint16 { return r.b.driver.Rules() }
+
 func (r patientRouter) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (any, error) {
 	if err := r.b.awaitDriver(ctx); err != nil {
 		return nil, err

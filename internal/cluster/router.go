@@ -19,6 +19,17 @@ func (d *Driver) Leader(id shard.ID) shard.Leadership {
 	return shard.Leadership{Node: g.Leader, Term: g.Term, InSync: g.InSync, Following: g.Following}
 }
 
+// Rules implements shard.Router.
+func (d *Driver) Rules() uint16 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	rules := d.cfg.Rules
+	for _, p := range d.peerList {
+		rules = min(rules, p.rules)
+	}
+	return max(rules, shard.Rules1)
+}
+
 // Group returns a shard's members, whether or not this node is one.
 func (d *Driver) Group(id shard.ID) Group {
 	d.mu.Lock()

@@ -81,6 +81,8 @@ func (r *rig) pass(d time.Duration) {
 }
 
 func (r *rig) Now() shard.Time                  { return shard.Time(time.Now().UnixNano()) }
+func (r *rig) Rules() uint16 { return shard.RulesNewest }
+
 func (r *rig) Leader(shard.ID) shard.Leadership { return shard.Leadership{} }
 
 func (r *rig) Send(ctx context.Context, _ shard.ID, op shard.Op, req any) (any, error) {

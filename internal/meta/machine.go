@@ -29,6 +29,7 @@ var Current = shard.Define[shard.None, Done](0x01ff, shard.ModeQuery, "meta.Curr
 type edit struct {
 	*View
 	index uint64
+	rules uint16
 	now   time.Time
 	value int64 // becomes Done.Value
 }
@@ -53,9 +54,15 @@ func define[Req any](code shard.Code, name string, apply func(*edit, *Req) error
 	return c
 }
 
+// since gives a command the first version of the rules that has it.
+func (c Command[Req]) since(rules uint16) Command[Req] {
+	c.Since(rules)
+	return c
+}
+
 // Try returns the View that the command would make of v, or its refusal. It changes nothing.
 func (c Command[Req]) Try(v *View, req *Req) (*View, error) {
-	e := edit{View: v.clone(), index: v.Index + 1}
+	e := edit{View: v.clone(), index: v.Index + 1, rules: shard.RulesNewest}
 	if err := c.apply(&e, req); err != nil {
 		return nil, err
 	}
@@ -132,7 +139,7 @@ func (m *machine) Apply(entry *shard.Entry) (any, error) {
 	if m.work == nil {
 		m.work = m.out.View().clone()
 	}
-	e := edit{View: m.work, index: entry.Index, now: time.Unix(0, entry.Wall).UTC()}
+	e := edit{View: m.work, index: entry.Index, rules: entry.Rules, now: time.Unix(0, entry.Wall).UTC()}
 	if refusal := apply(&e, entry); refusal != nil {
 		return refusal, nil
 	}

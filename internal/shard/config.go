@@ -22,7 +22,7 @@ type Config struct {
 	SyncNever bool
 	Log       *slog.Logger // the default discards
 	Clock     Clock        // the default is the system's
-	// Rules is the version of the rules that this build applies. The default is 1.
+	// Rules is the version of the rules that this build applies. The default is RulesNewest.
 	Rules uint16
 
 	// JournalBytesMax caps the journal; proposals wait at the cap, and checkpoints
@@ -61,7 +61,7 @@ func (c Config) WithDefaults() (Config, error) {
 		c.Clock = SystemClock()
 	}
 	c.NodeID = cmp.Or(c.NodeID, 1)
-	c.Rules = cmp.Or(c.Rules, 1)
+	c.Rules = cmp.Or(c.Rules, RulesNewest)
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
 	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)

@@ -82,6 +82,9 @@ type Router interface {
 	Send(ctx context.Context, to ID, op Op, req any) (reply any, err error)
 	// Leader says who leads a shard, as far as this node knows.
 	Leader(id ID) Leadership
+	// Rules returns the version of the rules in force: the newest that every node is known to
+	// have. It never falls, and no entry that this node proposes later has a lower one.
+	Rules() uint16
 }
 
 // Leadership is who leads a shard, and which replicas keep up.

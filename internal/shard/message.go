@@ -28,6 +28,7 @@ const (
 type Op interface {
 	Code() Code
 	Mode() Mode
+	FirstRules() uint16
 	String() string
 	NewRequest() any
 	NewReply() any
@@ -36,9 +37,10 @@ type Op interface {
 // Message is an Op with its request and reply types. Both are encoded as CBOR, with
 // integer keys so that fields can be added, unless they implement Compact.
 type Message[Req, Reply any] struct {
-	code Code
-	mode Mode
-	name string
+	code  Code
+	mode  Mode
+	name  string
+	first uint16
 }
 
 // Compact is a message type with an encoding of its own, for the hot paths.
@@ -58,10 +60,20 @@ func Define[Req, Reply any](code Code, mode Mode, name string) *Message[Req, Rep
 	if taken, ok := ops[code]; ok {
 		panic(fmt.Sprintf("shard: %s and %s share code %#x", taken, name, uint16(code)))
 	}
-	m := &Message[Req, Reply]{code: code, mode: mode, name: name}
+	m := &Message[Req, Reply]{code: code, mode: mode, name: name, first: Rules1}
 	ops[code] = m
 	return m
 }
+
+// Since gives a message that is being defined the first version of the rules that has it.
+// Drivers refuse it until that version is in force.
+func (m *Message[Req, Reply]) Since(rules uint16) *Message[Req, Reply] {
+	m.first = rules
+	return m
+}
+
+// FirstRules returns the first version of the rules that has the message.
+func (m *Message[Req, Reply]) FirstRules() uint16 { return m.first }
 
 // Lookup returns the message with a code, or nil.
 func Lookup(code Code) Op { return ops[code] }

@@ -94,11 +94,6 @@ func (r *replica) apply(rec journal.Record) (reply any) {
 	return reply
 }
 
-// NewerRules returns the error for an entry that this build must not apply.
-func NewerRules(found, known uint16) error {
-	return fault.New(fault.NewerFormat, "an entry follows version %d of the rules, and this build knows version %d: upgrade oncelog", found, known)
-}
-
 func (r *replica) flush() {
 	if r.failure() == nil {
 		if err := r.machine.Flush(); err != nil {

@@ -335,3 +335,6 @@ func (h *sequencerHost) Capture(captures []*Capture) {
 		}
 	}
 }
+
+// Rules implements Router.
+func (s *Sequencer) Rules() uint16 { return s.cfg.Rules }
