@@ -153,8 +153,8 @@ func (r *replica) applyCommand(e *pb.Entry) (any, error) {
 	if err := shard.DecodeEntry(entry, e.GetTerm(), e.GetIndex(), e.Data); err != nil {
 		return nil, err
 	}
-	if entry.Rules > r.d.cfg.Rules {
-		return nil, shard.NewerRules(entry.Rules, r.d.cfg.Rules)
+	if err := r.d.adoptRules(entry.Rules); err != nil {
+		return nil, err
 	}
 	return r.machine.Apply(entry)
 }

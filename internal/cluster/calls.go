@@ -58,7 +58,7 @@ func (d *Driver) handle(ctx context.Context, op shard.Op, req any) (any, error) 
 
 // Ask has a node's Config.Serve answer a caller that need not be a member. A nil dial means DialTCP.
 func Ask(ctx context.Context, dial DialFunc, address string, op shard.Op, req any) (any, error) {
-	frame, err := encodeCall(toServe, op, req)
+	frame, err := encodeCall(toServe, op, req, shard.Rules1)
 	if err != nil {
 		return nil, err
 	}
@@ -78,8 +78,13 @@ func Ask(ctx context.Context, dial DialFunc, address string, op shard.Op, req an
 	return decodeAnswer(op, answer)
 }
 
-func encodeCall(to shard.ID, op shard.Op, req any) ([]byte, error) {
-	frame, err := appendValue(appendNumbers(beginFrame(nil), uint64(to), uint64(op.Code())), req)
+// encodeCall puts the caller's rules, less one, above the 16 bits of the message's code, so that
+// no node serves a call by older rules than its caller counted on.
+func encodeCall(to shard.ID, op shard.Op, req any, rules uint16) ([]byte, error) {
+	if err := shard.Require(rules, op.FirstRules(), op.String()); err != nil {
+		return nil, err
+	}
+	frame, err := appendValue(appendNumbers(beginFrame(nil), uint64(to), uint64(rules-1)<<16|uint64(op.Code())), req)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", op, err)
 	}
@@ -129,7 +134,7 @@ func decodeAnswer(op shard.Op, answer []byte) (any, error) {
 
 // call gives fault.NotLeader whenever it is safe to try again.
 func (d *Driver) call(ctx context.Context, node shard.NodeID, to shard.ID, op shard.Op, req any) (any, error) {
-	frame, err := encodeCall(to, op, req)
+	frame, err := encodeCall(to, op, req, d.Rules())
 	if err != nil {
 		return nil, err
 	}
@@ -245,7 +250,8 @@ func (d *Driver) answer(ctx context.Context, from shard.NodeID, request []byte) 
 
 func (d *Driver) serveCall(ctx context.Context, from shard.NodeID, request []byte) (any, error) {
 	in := decoder{data: request}
-	to, code := shard.ID(in.number()), shard.Code(in.number())
+	to, word := shard.ID(in.number()), in.number()
+	code, rules := shard.Code(word), uint16(word>>16)+1
 	op := shard.Lookup(code)
 	if in.err != nil || op == nil {
 		return nil, fault.New(fault.Unsupported, "node %d does not know message %#x: is it an older release?", d.cfg.NodeID, uint16(code))
@@ -259,6 +265,9 @@ func (d *Driver) serveCall(ctx context.Context, from shard.NodeID, request []byt
 	}
 	if from == 0 {
 		return nil, fault.New(fault.ClusterDenied, "only a member may call a shard")
+	}
+	if err := d.adoptRules(rules); err != nil {
+		return nil, err
 	}
 	if to == toHandler {
 		return d.handle(ctx, op, req)

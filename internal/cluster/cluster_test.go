@@ -325,23 +325,6 @@ func TestASecondNodeWithATakenIDChangesNothing(t *testing.T) {
 	})
 }
 
-func TestNewerRulesWaitForEveryMember(t *testing.T) {
-	rules := map[shard.NodeID]uint16{}
-	simulate(t, 4, func(c *cluster.Config) { c.Rules = rules[c.NodeID] }, func(r *rig) {
-		r.place(2, three)
-		for _, id := range r.ids() {
-			r.kill(id, vfs.KeepUnsynced)
-			rules[id] = 2
-			r.start(id)
-			time.Sleep(10 * time.Second)
-			added, err := r.try(1, 2, "x")
-			if must(r.t, err); added.Rules != 1+uint16(id/4) {
-				r.t.Fatalf("with %d of 4 nodes upgraded, an entry has rules %d", id, added.Rules)
-			}
-		}
-	})
-}
-
 func TestARollingRestartFailsNoWrite(t *testing.T) {
 	simulate(t, 4, nil, func(r *rig) {
 		r.place(2, three)

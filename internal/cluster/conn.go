@@ -42,12 +42,13 @@ type hello struct {
 	Founded  bool            `cbor:"9,keyasint,omitempty"`
 	Founders []shard.Founder `cbor:"10,keyasint,omitempty"`
 	Refusal  *fault.Error    `cbor:"11,keyasint,omitempty"`
+	InForce  uint16          `cbor:"12,keyasint,omitempty"`
 }
 
 func (d *Driver) hello(lane lane, to shard.NodeID) hello {
 	h := hello{
 		Version: protocolVersion, Lane: lane, Cluster: d.cfg.ClusterID,
-		From: d.cfg.NodeID, To: to, Disk: d.diskID, Address: d.cfg.Address, Rules: d.cfg.Rules,
+		From: d.cfg.NodeID, To: to, Disk: d.diskID, Address: d.cfg.Address, Rules: d.cfg.Rules, InForce: d.Rules(),
 	}
 	if r := d.replica(shard.MetaID); r != nil {
 		h.Founded, h.Founders = true, r.founders
@@ -155,6 +156,8 @@ func (d *Driver) admit(h, own hello) *fault.Error {
 	case h.Lane != laneFounding && d.Alive(h.From) && d.PeerDisk(h.From) != h.Disk:
 		// Taking it for the same node after a wipe would delete the running one's replicas.
 		return fault.New(fault.AlreadyExists, "node %d is already running with another data directory: choose another --node-id", h.From)
+	default:
+		return d.admitRules(h)
 	}
 	return nil
 }

@@ -31,6 +31,9 @@ type Driver struct {
 	throttle *rate.Limiter
 	scratch  atomic.Uint64
 
+	rulesMu vfs.Mutex     // held while a version is recorded
+	inForce atomic.Uint32 // the version of the rules
+
 	full      atomic.Bool
 	fullPeers atomic.Pointer[[]shard.NodeID] // changed under mu
 
@@ -223,6 +226,7 @@ func load(cfg Config) (*Driver, error) {
 		batch: new(journal.Batch), spareBatch: new(journal.Batch), writingSince: idle, wakeWriter: make(chan struct{}, 1),
 	}
 	d.replicas.Store(new(replicaSet))
+	d.inForce.Store(uint32(cfg.RulesInForce))
 	if d.disk, err = openDiskFile(cfg.Config); err != nil {
 		return nil, err
 	}

@@ -79,7 +79,7 @@ func (r *rig) start(id shard.NodeID) {
 	n := r.nodes[id]
 	must(r.t, vfs.MkdirAllSynced(n.fs, shardtest.Dir))
 	n.cfg = cluster.Config{
-		Config:    shard.Config{FS: n.fs, Dir: shardtest.Dir, Factory: shardtest.NewList, NodeID: id, JournalBytesMax: 256 << 10},
+		Config:    shard.Config{FS: n.fs, Dir: shardtest.Dir, Factory: shardtest.NewList, NodeID: id, JournalBytesMax: 256 << 10, RulesInForce: shard.RulesNewest},
 		ClusterID: "test", Address: host(id), Listener: r.net.Listen(host(id)), Dial: r.net.Dialer(host(id)), LogBytesMax: 16 << 10,
 	}
 	if os.Getenv("ONCELOG_TEST_LOG") != "" {

@@ -234,8 +234,7 @@ func (r *replica) serve(l *leaderState, last shard.Entry) bool {
 	if r.leader != l || l.serving {
 		return false
 	}
-	l.serving, l.rules = true, last.Rules
-	r.raiseRules()
+	l.serving = true
 	origin := shard.ClockOrigin(r.d.cfg.Clock, last.Clock, last.Wall)
 	r.publish(func(s *standing) { s.leading, s.origin = true, origin })
 	r.announce()

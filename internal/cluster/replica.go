@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -78,8 +79,8 @@ type proposal struct {
 
 // leaderState lasts for one term as leader.
 type leaderState struct {
-	serving   bool // it has applied an entry of its own term
-	rules     uint16
+	serving   bool   // it has applied an entry of its own term
+	offered   uint16 // rules to stamp entries with before they are in force
 	followers map[replicaID]*follower
 	claim     Group
 
@@ -135,7 +136,7 @@ func (d *Driver) restore(h *shard.Held, saved shard.Saved, s savedRaft) (r *repl
 	if r.machine, err = d.cfg.Factory(d.cfg.NewEnv(h.Spec, r, d)); err != nil {
 		return nil, fmt.Errorf("start %s: %w", h.Spec, err)
 	}
-	if s.Staged != "" {
+	if err = d.adoptRules(s.Rules); err == nil && s.Staged != "" {
 		err = d.unstage(h, saved, s)
 	}
 	if err == nil {
@@ -256,7 +257,7 @@ func (r *replica) Now() shard.Time {
 }
 
 func (r *replica) Propose(ctx context.Context, op shard.Code, head, body []byte, done shard.Completion) {
-	err := shard.CheckSize(len(head) + len(body))
+	err := cmp.Or(shard.CheckSize(len(head)+len(body)), shard.RequireOp(r.d.Rules(), op))
 	if err == nil {
 		var stamp [shard.StampBytes]byte
 		err = r.enqueue(ctx, op, proposal{data: bytes.Join([][]byte{stamp[:], head, body}, nil), done: done})
@@ -293,7 +294,7 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 	}
 	wall, elapsed := d.cfg.Clock.Read()
 	shard.PutStamp((*[shard.StampBytes]byte)(p.data), &shard.Entry{
-		Clock: r.standing.Load().origin.Add(elapsed), Wall: wall, Rules: r.leader.rules, Op: op,
+		Clock: r.standing.Load().origin.Add(elapsed), Wall: wall, Rules: max(d.Rules(), r.leader.offered), Op: op,
 	})
 	if len(r.queued) == 0 {
 		d.proposers = append(d.proposers, r)

@@ -19,17 +19,6 @@ func (d *Driver) Leader(id shard.ID) shard.Leadership {
 	return shard.Leadership{Node: g.Leader, Term: g.Term, InSync: g.InSync, Following: g.Following}
 }
 
-// Rules implements shard.Router.
-func (d *Driver) Rules() uint16 {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	rules := d.cfg.Rules
-	for _, p := range d.peerList {
-		rules = min(rules, p.rules)
-	}
-	return max(rules, shard.Rules1)
-}
-
 // Group returns a shard's members, whether or not this node is one.
 func (d *Driver) Group(id shard.ID) Group {
 	d.mu.Lock()
@@ -47,6 +36,9 @@ func (d *Driver) group(id shard.ID) Group {
 // Send implements shard.Router. fault.NoLeader means that the message took no effect,
 // and fault.OutcomeUnknown that it may have.
 func (d *Driver) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (any, error) {
+	if err := shard.RequireOp(d.Rules(), op.Code()); err != nil {
+		return nil, err
+	}
 	var patience <-chan time.Time
 	for {
 		if r := d.replica(to); r != nil && r.standing.Load().leading {

@@ -168,6 +168,9 @@ func (d *Driver) install(ctx context.Context, o offer, m manifest, staged string
 	if !theirs.Roster.has(o.To.ID) {
 		return false, fault.New(fault.NotLeader, "the snapshot of %s does not list this replica", o.Spec)
 	}
+	if err := d.adoptRules(theirs.Rules); err != nil {
+		return false, err
+	}
 	s := savedRaft{Self: o.To.ID, Roster: theirs.Roster, Term: o.Term, Commit: m.Saved.Index, Rules: theirs.Rules, Founders: theirs.Founders}
 	if staged != "" {
 		s.Staged = filepath.Base(filepath.Dir(staged)) + "/" + filepath.Base(staged)

@@ -227,7 +227,6 @@ func (r *replica) tickLeader() {
 	r.trimLog()
 	busy := !l.serving || r.d.unwell
 	if !busy {
-		r.raiseRules()
 		r.announce()
 		busy = r.converge()
 	}
@@ -245,24 +244,6 @@ func (r *replica) tickLeader() {
 			r.d.send(m.ID.node(), message{kind: kindSleep, shard: r.spec.ID, from: r.id, to: m.ID, term: r.hard.term, index: r.applied, floor: r.floor})
 		}
 	}
-}
-
-// raiseRules moves to the newest rules that every node is known to have.
-func (r *replica) raiseRules() {
-	d := r.d
-	rules := d.cfg.Rules
-	if r.leader.rules >= rules {
-		return
-	}
-	for _, p := range d.peerList {
-		rules = min(rules, p.rules)
-	}
-	for _, m := range r.roster.Members {
-		if m.ID != r.id && d.peers[m.ID.node()] == nil {
-			return
-		}
-	}
-	r.leader.rules = max(r.leader.rules, rules)
 }
 
 // announce tells every node who the group's members are, if that has changed.

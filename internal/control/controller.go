@@ -59,7 +59,7 @@ func (m *Member) run(ctx context.Context, b *broker.Broker) {
 		switch {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, fault.NodeRemoved):
+		case errors.Is(err, fault.NodeRemoved), errors.Is(err, fault.NewerFormat):
 			m.fail(err)
 			return
 		case err != nil && time.Since(logged) > warnEvery && (refused(err) || time.Since(c.lastLed) > lonelyAfter):
@@ -103,6 +103,8 @@ func (c *controller) step(ctx context.Context) error {
 		return broker.Command(ctx, c.b, meta.Register, new(c.self))
 	case !leading:
 		return nil
+	case c.offerRules():
+		return c.raiseRules(ctx)
 	case c.defaults != leader.Term:
 		err := c.b.PublishDefaults(ctx)
 		if !fault.Retriable(err) {
@@ -124,6 +126,9 @@ func (c *controller) bootstrap(ctx context.Context) error {
 			return fault.New(fault.NoLeader, "waiting for node %d", id)
 		}
 		nodes = append(nodes, meta.Node{ID: id, Peer: c.cfg.Founders[id], Disk: disk})
+	}
+	if !c.offerRules() && c.foundersHaveNewerRules() {
+		return fault.New(fault.NoLeader, "waiting for the metadata's first entries")
 	}
 	return c.b.Bootstrap(ctx, nodes)
 }

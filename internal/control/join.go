@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,10 +52,14 @@ func (m *Member) serve(ctx context.Context, _ shard.NodeID, op shard.Code, messa
 	}
 	req := message.(*joinRequest)
 	n, have := &req.Node, b.View().Nodes[req.Node.ID]
+	n.Rules = max(n.Rules, shard.Rules1)
+	tooOld := shard.Admit(n.ID, n.Rules, m.raft.Rules())
 	switch {
 	case req.ClusterID != "" && req.ClusterID != b.ClusterID():
 		return nil, fault.New(fault.PolicyViolation, "node %d belongs to cluster %.64s, and node %d to cluster %s: check the peer "+
 			"addresses, or start it on an empty directory", n.ID, req.ClusterID, b.NodeID(), b.ClusterID())
+	case tooOld != nil:
+		return nil, tooOld
 	case have != nil && b.Alive(n.ID) && m.diskOf(n.ID) != n.Disk:
 		return nil, fault.New(fault.AlreadyExists, "node %d is already running, at %s; choose another --node-id", n.ID, have.Peer)
 	case req.ClusterID != "" && !b.View().Registered(n):
@@ -125,6 +130,7 @@ func (m *Member) seeds(v *meta.View) []string {
 // ask returns the first reply that a seed gives, or else a refusal if there was one.
 func (m *Member) ask(ctx context.Context, seeds []string, req *joinRequest) (*joinReply, error) {
 	failure := errors.New("no other member is known; give --join")
+	req.Node.Rules = cmp.Or(m.cfg.Rules, shard.RulesNewest)
 	for _, address := range seeds {
 		bounded, cancel := context.WithTimeout(ctx, askTimeout)
 		reply, err := cluster.Ask(bounded, m.cfg.Dial, address, join, req)

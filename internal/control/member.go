@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -36,6 +37,8 @@ type Config struct {
 	Listen func() (l net.Listener, address string, err error)
 	Dial   cluster.DialFunc // the default is TCP
 	Log    *slog.Logger     // the default discards
+	// Rules, if set, makes the node act as a build that has no later version, for tests.
+	Rules uint16
 	// Tune, if set, adjusts the driver's configuration, for tests.
 	Tune func(*cluster.Config)
 }
@@ -81,6 +84,7 @@ func (m *Member) Open(base shard.Config, id datadir.Identity) (shard.Driver, err
 		Config: base, ClusterID: id.ClusterID, Listener: m.listener, Address: m.self.Peer, Dial: m.cfg.Dial,
 		Meta: meta.Spec, Serve: m.serve,
 	}
+	cfg.Rules = cmp.Or(m.cfg.Rules, cfg.Rules)
 	if m.founding {
 		cfg.Founders = m.cfg.Founders
 	}

@@ -19,7 +19,7 @@ func FuzzMachine(f *testing.F) {
 	cursor, txn, offsets := Cursor{Group: "g", Partition: orders}, &Producer{ID: 1}, []Offset{{Partition: orders, Offset: 5}}
 	members := []storedMember{{ID: "m", Protocols: []Protocol{{Name: "range", Metadata: subscription("orders")}}}}
 	entry := func(op uint16, data []byte) *shard.Entry {
-		return &shard.Entry{Index: 100, Term: 1, Clock: 100, Op: shard.Code(op), Data: data}
+		return &shard.Entry{Rules: shard.RulesNewest, Index: 100, Term: 1, Clock: 100, Op: shard.Code(op), Data: data}
 	}
 	story := New(shard.Env{}, Config{})
 	for _, step := range []struct {

@@ -212,7 +212,7 @@ func sample(t testing.TB) (entries [][]byte, state []byte) {
 	s, m := newSet(t, 1), bareMachine(t)
 	for i, c := range []Call{{Op: Lock, Owner: "me", IDs: numbered(0, 3)}, {Op: Commit, Owner: "me", IDs: numbered(1, 4)}} {
 		entries = append(entries, c.Split(s.keys, 1, s.base)[0].Request.AppendCompact(nil))
-		if _, err := m.Apply(&shard.Entry{Index: uint64(i + 1), Clock: 1e18, Op: Change.Code(), Data: entries[i]}); err != nil {
+		if _, err := m.Apply(&shard.Entry{Rules: shard.RulesNewest, Index: uint64(i + 1), Clock: 1e18, Op: Change.Code(), Data: entries[i]}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -257,7 +257,7 @@ func FuzzMessages(f *testing.F) {
 			t.Fatal("a bad state spoils the next")
 		}
 		for _, op := range []shard.Code{Change.Code(), Tick.Code()} {
-			if _, err := m.Apply(&shard.Entry{Index: 9, Clock: 1e18, Op: op, Data: data}); err != nil {
+			if _, err := m.Apply(&shard.Entry{Rules: shard.RulesNewest, Index: 9, Clock: 1e18, Op: op, Data: data}); err != nil {
 				t.Fatalf("a bad entry stops the shard: %v", err)
 			}
 		}

@@ -77,7 +77,7 @@ func FuzzEntry(f *testing.F) {
 			return
 		}
 		if code != 0 {
-			reply, err := r.m.Apply(&shard.Entry{Index: 9, Op: 0x0100 | shard.Code(code), Data: data})
+			reply, err := r.m.Apply(&shard.Entry{Rules: shard.RulesNewest, Index: 9, Op: 0x0100 | shard.Code(code), Data: data})
 			must(r.m.Flush())
 			if _, refused := reply.(error); (refused || err != nil) && !bytes.Equal(start, r.state()) {
 				t.Fatalf("the refusal %v changed the state", reply)

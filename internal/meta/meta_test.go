@@ -49,7 +49,7 @@ func run[Req any](r *rig, c Command[Req], req *Req) error {
 	data, err := shard.Marshal(req)
 	must(err)
 	r.index++
-	reply, err := r.m.Apply(&shard.Entry{Index: r.index, Op: c.Code(), Data: data, Wall: 1e18})
+	reply, err := r.m.Apply(&shard.Entry{Rules: shard.RulesNewest, Index: r.index, Op: c.Code(), Data: data, Wall: 1e18})
 	must(errors.Join(err, r.m.Flush()))
 	refusal, _ := reply.(error)
 	return refusal

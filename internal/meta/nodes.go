@@ -33,6 +33,8 @@ type Node struct {
 	ReadOnly bool              `cbor:"6,keyasint,omitempty"` // it follows every partition and never votes
 	Draining bool              `cbor:"7,keyasint,omitempty"` // its replicas are being moved away
 	Disk     shard.DiskID      `cbor:"8,keyasint,omitempty"` // zero on a single node
+	// Rules is the newest version that a node which asks to join has. It is checked, and not kept.
+	Rules uint16 `cbor:"9,keyasint,omitempty"`
 }
 
 // takesReplicas reports whether new voting replicas may go to n.
@@ -75,10 +77,12 @@ func register(e *edit, n *Node) error {
 		return fault.New(fault.InvalidRequest, "nodes are numbered from 1, and this one is %d", n.ID)
 	case slices.Contains(e.RemovedDisks, n.Disk):
 		return fault.New(fault.NodeRemoved, "node %d has been removed from the cluster; to add it again, start it on an empty directory with --join", n.ID)
+	case n.Rules != 0 && n.Rules < e.rules:
+		return shard.Admit(n.ID, n.Rules, e.rules)
 	case have == nil && len(e.Nodes) >= NodesMax:
 		return fault.New(fault.LimitReached, "the cluster has %d nodes, which is the limit", NodesMax)
 	}
-	n.Draining = have != nil && have.Draining
+	n.Draining, n.Rules = have != nil && have.Draining, 0
 	if n.ReadOnly && have != nil && !have.ReadOnly && e.onlyTaker(n.ID) {
 		return fault.New(fault.PolicyViolation, "node %d cannot be read-only, since no other node can vote", n.ID)
 	}

@@ -33,7 +33,7 @@ type bare struct {
 
 func newBare(t testing.TB) *bare {
 	now := storyStart.UnixNano()
-	b := &bare{t: t, entry: shard.Entry{Term: 1, Clock: shard.Time(now), Wall: now}}
+	b := &bare{t: t, entry: shard.Entry{Rules: shard.RulesNewest, Term: 1, Clock: shard.Time(now), Wall: now}}
 	b.restore(vfs.NewMem(), "data/"+testSpec.Dir, nil)
 	return b
 }

@@ -24,6 +24,10 @@ type Config struct {
 	Clock     Clock        // the default is the system's
 	// Rules is the version of the rules that this build applies. The default is RulesNewest.
 	Rules uint16
+	// RulesInForce is the version that RecordRules was last given. The default is Rules1.
+	RulesInForce uint16
+	// RecordRules durably notes that a newer version is in force, before anything is stored by it.
+	RecordRules func(rules uint16) error
 
 	// JournalBytesMax caps the journal; proposals wait at the cap, and checkpoints
 	// begin at half of it. The default is 512 MiB and the least is 64 KiB.
@@ -61,7 +65,13 @@ func (c Config) WithDefaults() (Config, error) {
 		c.Clock = SystemClock()
 	}
 	c.NodeID = cmp.Or(c.NodeID, 1)
-	c.Rules = cmp.Or(c.Rules, RulesNewest)
+	c.Rules, c.RulesInForce = cmp.Or(c.Rules, RulesNewest), cmp.Or(c.RulesInForce, Rules1)
+	if err := Admit(c.NodeID, c.Rules, c.RulesInForce); err != nil {
+		return c, err
+	}
+	if c.RecordRules == nil {
+		c.RecordRules = func(uint16) error { return nil }
+	}
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
 	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)

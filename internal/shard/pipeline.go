@@ -116,6 +116,9 @@ func (s *Sequencer) enqueue(ctx context.Context, r *replica, op Code, head, body
 	if err := CheckSize(len(head) + len(body)); err != nil {
 		return err
 	}
+	if err := RequireOp(s.cfg.Rules, op); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.awaitRoom(ctx, r); err != nil {

@@ -41,6 +41,12 @@ func Open(cfg Config) (*Sequencer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.cfg.Rules > s.cfg.RulesInForce {
+		if err := s.cfg.RecordRules(s.cfg.Rules); err != nil {
+			s.abort()
+			return nil, err
+		}
+	}
 	s.startPipeline()
 	s.keeper.Run()
 	s.lead(s.sorted())
@@ -105,13 +111,18 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 		r.resume()
 	}
 	if err != nil {
-		s.closed = true
-		s.journal.Close()
-		_ = s.closeMachines(s.sorted()) // The first error says more.
+		s.abort()
 		return nil, err
 	}
 	s.applied.Store(uint64(s.journal.End()))
 	return s, nil
+}
+
+// abort closes a Sequencer that failed to open, without a checkpoint.
+func (s *Sequencer) abort() {
+	s.closed = true
+	s.journal.Close()
+	_ = s.closeMachines(s.sorted()) // The first error says more.
 }
 
 func (s *Sequencer) lead(replicas []*replica) {
@@ -261,6 +272,9 @@ func (s *Sequencer) Send(ctx context.Context, to ID, op Op, req any) (any, error
 	r := s.replica(to)
 	if r == nil {
 		return nil, UnknownShard(to)
+	}
+	if err := RequireOp(s.cfg.Rules, op.Code()); err != nil {
+		return nil, err
 	}
 	return Deliver(ctx, r, op, req, s.Commit)
 }

@@ -21,12 +21,12 @@ func TestLastEpochIsFollowedByANewProducerID(t *testing.T) {
 	last := Producer{ID: 1, Epoch: epochMax}
 	s := newState([]Info{{ID: "x", Producer: last, State: Ongoing, Number: 5}})
 	command := &initCommand{InitRequest: InitRequest{ID: "x", Spare: 2, Current: &last}}
-	if _, err := s.init(&shard.Entry{}, command); !errors.Is(err, fault.ConcurrentTxn) || s.txns["x"].Producer != (Producer{1, math.MaxInt16}) {
+	if _, err := s.init(&shard.Entry{Rules: shard.RulesNewest}, command); !errors.Is(err, fault.ConcurrentTxn) || s.txns["x"].Producer != (Producer{1, math.MaxInt16}) {
 		t.Fatalf("the abort left %+v, %v", s.txns["x"], err)
 	}
 	command.Marked = 5
 	for range 2 {
-		if p, err := s.init(&shard.Entry{}, command); err != nil || *p != (Producer{ID: 2}) {
+		if p, err := s.init(&shard.Entry{Rules: shard.RulesNewest}, command); err != nil || *p != (Producer{ID: 2}) {
 			t.Fatalf("got %v, %v", p, err)
 		}
 		command.Spare++
@@ -39,7 +39,7 @@ func TestLimitsRefuseAndChangeNothing(t *testing.T) {
 		txns[i].ID = strconv.Itoa(i)
 	}
 	txns[0].State, txns[0].Participants.Partitions = Ongoing, make([]shard.ID, ParticipantsMax)
-	s, e := newState(txns), &shard.Entry{Index: 1}
+	s, e := newState(txns), &shard.Entry{Rules: shard.RulesNewest, Index: 1}
 	if _, err := s.init(e, &initCommand{InitRequest: InitRequest{ID: "new"}}); !errors.Is(err, fault.LimitReached) {
 		t.Errorf("one ID too many: %v", err)
 	}
@@ -59,7 +59,7 @@ func fixtureEntries(t testing.TB) (entries []shard.Entry) {
 			t.Fatal(err)
 		}
 		n := int64(len(entries) + 1)
-		entries = append(entries, shard.Entry{Index: uint64(n), Clock: shard.Time(n), Wall: 100 + n, Op: op.Code(), Data: data})
+		entries = append(entries, shard.Entry{Rules: shard.RulesNewest, Index: uint64(n), Clock: shard.Time(n), Wall: 100 + n, Op: op.Code(), Data: data})
 	}
 	to := Participants{Partitions: []shard.ID{21, 20}, Groups: []shard.ID{30}}
 	add(initEntry, initCommand{InitRequest{ID: "a", Timeout: time.Minute, Spare: 7}, 0})
@@ -133,7 +133,7 @@ func FuzzState(f *testing.F) {
 		if first.Restore(state) != nil {
 			return
 		}
-		_, _ = first.Apply(&shard.Entry{Index: 100, Clock: 100, Op: shard.Code(op), Data: data})
+		_, _ = first.Apply(&shard.Entry{Rules: shard.RulesNewest, Index: 100, Clock: 100, Op: shard.Code(op), Data: data})
 		want := saved(t, first)
 		if err := second.Restore(want); err != nil || !bytes.Equal(saved(t, second), want) {
 			t.Fatalf("the state %x does not restore to itself: %v", want, err)
