@@ -37,6 +37,7 @@ type Cursor interface {
 	// Rewind makes Next start again from the first unacknowledged record.
 	Rewind()
 	// Seek durably makes everything before a position acknowledged, and everything from it on not.
+	// No acknowledgement that was made before it, even one that timed out, takes effect after it.
 	Seek(ctx context.Context, to Position) error
 
 	// Backlog measures what is not acknowledged.
@@ -107,7 +108,7 @@ func (l *localLog) Cursor(ctx context.Context, name string, opts ...CursorOption
 		return nil, err
 	}
 	ref := broker.Cursor{Name: name, Partition: p, Reader: opened.Reader}
-	reader := cursor.NewReader(b.CursorSource(ref), cursor.Options{Name: name, Topic: p.Topic, Partition: p.Index, Uncommitted: o.Uncommitted})
+	reader := cursor.NewReader(b.CursorSource(ref), uint64(opened.Epoch), cursor.Options{Name: name, Topic: p.Topic, Partition: p.Index, Uncommitted: o.Uncommitted})
 	return &localCursor{cursor.Of[Record]{Reader: reader}, b, ref}, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/cursor"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/group"
 	"github.com/oncelog/oncelog/internal/record"
 )
 
@@ -121,9 +122,11 @@ func (tx *Txn) acknowledge(c Cursor, before int64, offsets []int64) {
 		tx.fail(fault.New(fault.InvalidRequest, "a transaction can move only the cursors of its own store"))
 		return
 	}
-	i := slices.IndexFunc(tx.acks, func(a broker.TxnAck) bool { return a.Cursor == local.ref })
+	ref := local.ref
+	ref.Epoch = group.Epoch(local.Epoch()) // A seek before the commit fails the transaction.
+	i := slices.IndexFunc(tx.acks, func(a broker.TxnAck) bool { return a.Cursor == ref })
 	if i < 0 {
-		i, tx.acks = len(tx.acks), append(tx.acks, broker.TxnAck{Cursor: local.ref})
+		i, tx.acks = len(tx.acks), append(tx.acks, broker.TxnAck{Cursor: ref})
 	}
 	a := &tx.acks[i]
 	a.Before, a.Offsets = max(a.Before, before), append(a.Offsets, offsets...)

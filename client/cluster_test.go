@@ -94,8 +94,13 @@ func TestACursorOutlivesEveryNode(t *testing.T) {
 		succeed(t, nodes[i].WaitReady(ctx))
 	}
 	cur.Rewind()
-	got, err := cur.Next(ctx, 10)
-	if succeed(t, err); len(got) != 3 || got[0].Offset != 0 || got[1].Offset != 2 || got[2].Offset != 4 {
+	var got []oncelog.Record
+	for more := true; more; { // A batch may end early, as where a segment's file gives way to its write buffer.
+		batch, err := cur.Poll(ctx, 10)
+		succeed(t, err)
+		got, more = append(got, batch...), len(batch) > 0
+	}
+	if len(got) != 3 || got[0].Offset != 0 || got[1].Offset != 2 || got[2].Offset != 4 {
 		t.Fatalf("the unacknowledged records are %v, want those at 0, 2 and 4", got)
 	}
 }

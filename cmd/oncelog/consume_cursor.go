@@ -29,9 +29,10 @@ const (
 // cursorConsumer is consume under --cursor. It has a reader for each partition.
 type cursorConsumer struct {
 	*consumeOptions
-	app  *app
-	conn *remote.Conn
-	out  *recordWriter
+	app     *app
+	conn    *remote.Conn
+	out     *recordWriter
+	topicID string
 	// turn is held from a batch's output to its acknowledgement, so only one is ever in doubt.
 	turn sync.Mutex
 }
@@ -47,11 +48,11 @@ func consumeCursor(ctx context.Context, a *app, o *consumeOptions, out *recordWr
 	if err != nil {
 		return err
 	}
-	partitions, err := a.choosePartitions(ctx, o.topic, o.partition)
+	partitions, topicID, err := a.choosePartitions(ctx, o.topic, o.partition)
 	if err != nil {
 		return err
 	}
-	c := &cursorConsumer{consumeOptions: o, app: a, conn: conn, out: out}
+	c := &cursorConsumer{consumeOptions: o, app: a, conn: conn, out: out, topicID: topicID}
 	// Every partition is opened first, so that all are protected while the first is read.
 	readers, ends := make([]*cursor.Reader, len(partitions)), make([]int64, len(partitions))
 	opening, openCtx := errgroup.WithContext(ctx)
@@ -86,7 +87,7 @@ func (c *cursorConsumer) followGrowth(ctx context.Context, reading *errgroup.Gro
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		partitions, _ := c.app.choosePartitions(ctx, c.topic, nil) // The readers report a failure that lasts.
+		partitions, _, _ := c.app.choosePartitions(ctx, c.topic, nil) // The readers report a failure that lasts.
 		for ; known < len(partitions); known++ {
 			reader, end, err := c.open(ctx, partitions[known])
 			if err != nil {
@@ -106,7 +107,7 @@ func (c *cursorConsumer) open(ctx context.Context, partition int32) (*cursor.Rea
 	case c.to.Kind == record.PositionTime && c.follow && c.to.Value > time.Now().UnixNano():
 		return nil, 0, usagef("with --cursor and --follow, --to cannot be a time that is yet to come")
 	case c.to.Kind != record.PositionUnset:
-		ref := &oncelogv1.CursorRef{Name: c.cursor, Topic: c.topic, Partition: partition}
+		ref := &oncelogv1.CursorRef{Name: c.cursor, Topic: c.topic, TopicId: c.topicID, Partition: partition}
 		seek := remote.Stub(conn, oncelogv1connect.NewCursorServiceClient).SeekCursor
 		at, err := remote.Call(ctx, conn, seek, &oncelogv1.SeekCursorRequest{Cursor: ref, To: c.to.String(), DryRun: true})
 		if err != nil {
@@ -115,7 +116,7 @@ func (c *cursorConsumer) open(ctx context.Context, partition int32) (*cursor.Rea
 		end = at.Position
 	}
 	options := cursor.Options{Name: c.cursor, Topic: c.topic, Partition: partition, Uncommitted: c.uncommitted}
-	reader, err := conn.OpenCursor(ctx, options, "", record.Earliest)
+	reader, err := conn.OpenCursor(ctx, options, c.topicID, record.Earliest)
 	return reader, end, err
 }
 

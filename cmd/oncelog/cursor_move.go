@@ -41,14 +41,14 @@ func (m *cursorMove) run(ctx context.Context, a *app, name string, move func(ref
 	if m.topic == "" {
 		return usagef("--topic is needed")
 	}
-	partitions, err := a.choosePartitions(ctx, m.topic, m.partition)
+	partitions, topicID, err := a.choosePartitions(ctx, m.topic, m.partition)
 	if err != nil {
 		return err
 	}
 	moved := make([]movedPosition, len(partitions))
 	for _, dryRun := range []bool{true, false} {
 		for i, index := range partitions {
-			if moved[i], err = move(&oncelogv1.CursorRef{Name: name, Topic: m.topic, Partition: index}, dryRun); err != nil {
+			if moved[i], err = move(&oncelogv1.CursorRef{Name: name, Topic: m.topic, TopicId: topicID, Partition: index}, dryRun); err != nil {
 				return err
 			}
 			moved[i].Topic, moved[i].Partition = m.topic, index
@@ -75,23 +75,24 @@ func (m *cursorMove) run(ctx context.Context, a *app, name string, move func(ref
 }
 
 // choosePartitions returns the one partition that was asked for, or else all of a topic's.
-func (a *app) choosePartitions(ctx context.Context, topic string, only *int32) ([]int32, error) {
-	if only != nil {
-		return []int32{*only}, nil
-	}
+// It also returns the topic's ID, so that no later step reaches another topic of the name.
+func (a *app) choosePartitions(ctx context.Context, topic string, only *int32) ([]int32, string, error) {
 	topics, err := stub(a, oncelogv1connect.NewTopicServiceClient)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	res, err := topics.DescribeTopic(ctx, &oncelogv1.DescribeTopicRequest{Name: topic})
 	if err != nil {
-		return nil, err
+		return nil, "", err
+	}
+	if only != nil {
+		return []int32{*only}, res.Topic.Id, nil
 	}
 	all := make([]int32, res.Topic.Partitions)
 	for i := range all {
 		all[i] = int32(i)
 	}
-	return all, nil
+	return all, res.Topic.Id, nil
 }
 
 func cursorSeekCommand(a *app) *cobra.Command {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -21,10 +22,12 @@ type Cursor struct {
 	Partition Partition
 	// Reader is the token that OpenCursor gave. Zero acts from outside, beside any reader.
 	Reader uint64
+	// Epoch is the one that a read gave. Reading and acknowledging fail once a seek has ended it.
+	Epoch group.Epoch
 }
 
 func (c Cursor) inGroup() group.Cursor {
-	return group.Cursor{Group: c.Name, Partition: c.Partition.InGroup(), Reader: c.Reader}
+	return group.Cursor{Group: c.Name, Partition: c.Partition.InGroup(), Reader: c.Reader, Epoch: c.Epoch}
 }
 
 // askCursor checks a right on both the cursor and its topic, then sends a message that is safe to repeat.
@@ -76,28 +79,25 @@ func (b *Broker) cursorTarget(ctx context.Context, p Partition, pos record.Posit
 }
 
 // SeekCursor moves a cursor durably, creating it if need be, forgets its single acknowledgements
-// and returns its new position. A seek from outside fences the reader. With dryRun it changes nothing.
-func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, dryRun bool) (int64, error) {
+// and returns its new state. A seek from outside fences the reader. With dryRun it changes nothing.
+func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, dryRun bool) (*group.CursorState, error) {
 	if to.Kind == record.PositionUnset {
-		return 0, fault.New(fault.InvalidRequest, "seeking needs a position: earliest, latest, an offset or a time")
+		return nil, fault.New(fault.InvalidRequest, "seeking needs a position: earliest, latest, an offset or a time")
 	}
 	offset, err := b.cursorTarget(ctx, c.Partition, to)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	req := &group.SeekRequest{Cursor: c.inGroup(), Offset: offset, Clamp: to.Kind != record.PositionOffset}
 	if dryRun {
 		ends, err := b.Tell(ctx, c.Partition)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		return req.Target(extentOf(*ends))
+		offset, err = req.Target(extentOf(*ends))
+		return &group.CursorState{Offset: offset}, err
 	}
-	state, err := askCursor(ctx, b, acl.Read, c, group.Seek, req)
-	if err != nil {
-		return 0, err
-	}
-	return state.Offset, nil
+	return askCursor(ctx, b, acl.Read, c, group.Seek, req)
 }
 
 // AckCursor durably acknowledges every offset below before, and each of offsets: all or none.
@@ -120,6 +120,7 @@ func (b *Broker) SkipCursor(ctx context.Context, c Cursor, n int64, dryRun bool)
 	}
 	position = ends.Start
 	err = b.eachUnacked(ctx, acl.Read, c, position, func(page *group.UnackedReply) (bool, error) {
+		c.Epoch = cmp.Or(c.Epoch, page.Epoch) // A seek from here on must not be undone.
 		for _, r := range page.Ranges {
 			if position = min(r.From, ends.High); skipped == n || r.From >= ends.Stable {
 				return false, nil
@@ -163,17 +164,22 @@ func (s cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Bat
 	return s.b.ReadCursor(ctx, s.c, req)
 }
 
-func (s cursorSource) Ack(ctx context.Context, before int64, offsets []int64) error {
+func (s cursorSource) Ack(ctx context.Context, epoch uint64, before int64, offsets []int64) error {
+	s.c.Epoch = group.Epoch(epoch)
 	_, err := s.b.AckCursor(ctx, s.c, before, offsets, nil)
 	return err
 }
 
-func (s cursorSource) Seek(ctx context.Context, to record.Position) error {
-	_, err := s.b.SeekCursor(ctx, s.c, to, false)
-	return err
+func (s cursorSource) Seek(ctx context.Context, to record.Position) (uint64, error) {
+	state, err := s.b.SeekCursor(ctx, s.c, to, false)
+	if err != nil {
+		return 0, err
+	}
+	return uint64(state.Epoch), nil
 }
 
-func (s cursorSource) Skip(ctx context.Context, n int64) (int64, error) {
+func (s cursorSource) Skip(ctx context.Context, epoch uint64, n int64) (int64, error) {
+	s.c.Epoch = group.Epoch(epoch)
 	skipped, _, err := s.b.SkipCursor(ctx, s.c, n, false)
 	return skipped, err
 }

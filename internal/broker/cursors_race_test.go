@@ -228,7 +228,11 @@ func (a *raceActor) rewind(ctx context.Context, to int64) (int64, error) {
 	case a.name == "kafka":
 		return a.commit(ctx, to)
 	case a.exists:
-		return a.race.b.SeekCursor(ctx, a.cursor(), record.Earliest, false)
+		state, err := a.race.b.SeekCursor(ctx, a.cursor(), record.Earliest, false)
+		if err != nil {
+			return 0, err
+		}
+		return state.Offset, nil
 	}
 	state, err := a.race.b.OpenCursor(ctx, a.name, a.race.p, record.Earliest)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/group"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // unackedPage is how many of a cursor's holes are fetched at a time.
@@ -47,14 +48,23 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 	}
 	deadline := time.Now().Add(min(req.Wait, cursor.WaitMax))
 	hold := budget.HoldFor(ctx)
-	for {
+	for asked, epoch := req.From, uint64(0); ; {
 		var batch *cursor.Batch
 		err := withRoom(ctx, &hold, func() (err error) {
 			batch, err = b.readUnacked(ctx, c, req, &hold)
 			return err
 		})
-		if err != nil || len(batch.Records) > 0 || batch.Missed > 0 {
-			return batch, err
+		if err != nil {
+			return nil, err
+		}
+		sought := req.From != asked && batch.Epoch != epoch
+		if epoch = batch.Epoch; sought { // What the earlier rounds passed over may be unacknowledged again.
+			hold.Release()
+			req.From = asked
+			continue
+		}
+		if len(batch.Records) > 0 || batch.Missed > 0 {
+			return batch, nil
 		}
 		hold.Release()
 		if req.From = batch.Next; batch.Next < batch.End {
@@ -82,6 +92,9 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 	absent := errors.Is(err, fault.NotFound)
 	if absent {
 		page = &group.UnackedReply{Ranges: []group.Range{{From: max(req.From, 0), To: math.MaxInt64}}}
+		if b.router.Rules() >= shard.Rules2 {
+			page.Epoch = group.UnbornEpoch
+		}
 	} else if err != nil {
 		return nil, err
 	}
@@ -92,7 +105,7 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 	}
 	reply, err := ask(ctx, b, acl.Read, c.Partition, partition.Read, read)
 	if errors.Is(err, fault.OffsetOutOfRange) {
-		return b.missedBatch(ctx, c, read.From, err)
+		return b.missedBatch(ctx, c, page.Epoch, read.From, err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -100,7 +113,7 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 		return nil, err
 	}
 
-	batch := &cursor.Batch{Next: reply.Next, End: reply.Ends.End(!req.Uncommitted)}
+	batch := &cursor.Batch{Epoch: uint64(page.Epoch), Next: reply.Next, End: reply.Ends.End(!req.Uncommitted)}
 	if c.Reader != 0 && len(reply.Records) == 0 && read.From == page.Offset && reply.Next > read.From {
 		// Markers have arrived since the last acknowledgement. Passing them leaves Kafka's tools no lag to show.
 		if _, err := b.AckCursor(ctx, c, 0, nil, nil); err != nil {
@@ -120,7 +133,7 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 }
 
 // missedBatch says how much has been deleted from under a reader, or returns cause if nothing has.
-func (b *Broker) missedBatch(ctx context.Context, c Cursor, from int64, cause error) (*cursor.Batch, error) {
+func (b *Broker) missedBatch(ctx context.Context, c Cursor, epoch group.Epoch, from int64, cause error) (*cursor.Batch, error) {
 	ends, err := b.Tell(ctx, c.Partition)
 	if err != nil {
 		return nil, err
@@ -128,7 +141,7 @@ func (b *Broker) missedBatch(ctx context.Context, c Cursor, from int64, cause er
 	if ends.Missed(from) == 0 {
 		return nil, cause
 	}
-	batch := &cursor.Batch{Next: ends.Deleted, End: ends.Stable}
+	batch := &cursor.Batch{Epoch: uint64(epoch), Next: ends.Deleted, End: ends.Stable}
 	return batch, b.eachUnacked(ctx, acl.Read, c, from, func(page *group.UnackedReply) (bool, error) {
 		batch.Missed += offsetsBelow(page.Ranges, ends.Deleted)
 		return page.Ranges[len(page.Ranges)-1].To < ends.Deleted, nil

@@ -21,7 +21,7 @@ func (b *Broker) newGroupMachine(env shard.Env) (shard.Machine, error) {
 		SessionMax:      settings.Millis(s.GroupMaxSessionTimeoutMs),
 		InitialDelay:    min(settings.Millis(s.GroupInitialRebalanceDelayMs), time.Hour),
 		MembersMax:      s.GroupMaxSize,
-		OffsetRetention: settings.Millis(s.OffsetsRetentionMinutes * 60_000),
+		OffsetRetention: settings.Millis(max(s.OffsetsRetentionMinutes, 0) * 60_000),
 		Partitions:      groupPartitions{b},
 	}), nil
 }

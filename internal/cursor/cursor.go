@@ -4,7 +4,7 @@
 // What has been acknowledged lives in the group shard. All that a reader adds is how far
 // it has been given records, so a new reader starts with exactly what is unacknowledged.
 //
-// Reader.turn is taken before Reader.mu, and only the first is held across a call.
+// The order of locks is Reader.turn, Reader.changes, Reader.mu. Only the last is never held across a call.
 package cursor
 
 import (
@@ -19,10 +19,11 @@ import (
 // Source is one open cursor, in this process or on a server.
 type Source interface {
 	Read(ctx context.Context, req Request) (*Batch, error)
-	// Ack acknowledges every offset below before, and each of offsets.
-	Ack(ctx context.Context, before int64, offsets []int64) error
-	Seek(ctx context.Context, to record.Position) error
-	Skip(ctx context.Context, n int64) (skipped int64, err error)
+	// Ack acknowledges every offset below before, and each of offsets. Unless epoch is zero,
+	// it fails if a seek has ended that epoch.
+	Ack(ctx context.Context, epoch uint64, before int64, offsets []int64) error
+	Seek(ctx context.Context, to record.Position) (epoch uint64, err error)
+	Skip(ctx context.Context, epoch uint64, n int64) (skipped int64, err error)
 	Backlog(ctx context.Context) (Backlog, error)
 }
 
@@ -37,8 +38,9 @@ type Request struct {
 // Batch is the answer to a Request. It is empty only at the end of the log, or with Missed.
 type Batch struct {
 	Records []record.Record
-	Next    int64 // where to read on
-	End     int64 // of the log
+	Epoch   uint64 // names the seek that the read came after; zero if the server cannot say
+	Next    int64  // where to read on
+	End     int64  // of the log
 	// Missed, if not zero, is how many unacknowledged offsets below Next were deleted unread.
 	Missed int64
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/record"
 )
@@ -28,8 +30,12 @@ type Reader struct {
 	source  Source
 	options Options
 	turn    chan struct{} // held by the one call that is reading
+	// changes is shared by acknowledgements, and held whole by a seek. So only a
+	// request that its caller has given up on can arrive with a stale epoch.
+	changes *semaphore.Weighted
 
 	mu        sync.Mutex
+	epoch     uint64
 	place     place
 	interrupt context.CancelFunc // ends the read under way
 	seeks     int                // under way; no read starts until they end
@@ -42,12 +48,15 @@ type place struct {
 	moves  uint64 // counts seeks and rewinds, which void a read under way
 }
 
-// NewReader returns a Reader that starts at the cursor's position.
-func NewReader(source Source, options Options) *Reader {
+// NewReader returns a Reader that starts at the cursor's position, in the epoch that opening it gave.
+func NewReader(source Source, epoch uint64, options Options) *Reader {
 	if options.Wait == 0 {
 		options.Wait = WaitMax
 	}
-	return &Reader{source: source, options: options, turn: make(chan struct{}, 1), interrupt: func() {}}
+	return &Reader{
+		source: source, options: options, epoch: epoch,
+		turn: make(chan struct{}, 1), changes: semaphore.NewWeighted(math.MaxInt64), interrupt: func() {},
+	}
 }
 
 // Name returns the cursor's name.
@@ -82,7 +91,7 @@ func (r *Reader) readOnce(ctx context.Context, req Request) (batch *Batch, err e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.mu.Lock()
-	start, seeking := r.place, r.seeks > 0
+	start, seeking, epoch := r.place, r.seeks > 0, r.epoch
 	r.interrupt = cancel
 	r.mu.Unlock()
 
@@ -90,7 +99,7 @@ func (r *Reader) readOnce(ctx context.Context, req Request) (batch *Batch, err e
 		<-ctx.Done() // The seek interrupts us when it ends.
 		err = ctx.Err()
 	} else if start.missed {
-		err = r.source.Ack(ctx, start.from, nil)
+		err = r.source.Ack(ctx, epoch, start.from, nil)
 	}
 	if err == nil {
 		batch, err = r.source.Read(ctx, req)
@@ -104,7 +113,7 @@ func (r *Reader) readOnce(ctx context.Context, req Request) (batch *Batch, err e
 	if err != nil {
 		return nil, err
 	}
-	r.place.from, r.place.missed = batch.Next, batch.Missed > 0
+	r.place.from, r.place.missed, r.epoch = batch.Next, batch.Missed > 0, batch.Epoch
 	if o := r.options; batch.Missed > 0 {
 		return nil, &MissedError{Cursor: o.Name, Topic: o.Topic, Partition: o.Partition, Count: batch.Missed, Next: batch.Next}
 	}
@@ -124,9 +133,32 @@ func (r *Reader) restart(seeks int) {
 
 // Seek moves the cursor, and forgets its single acknowledgements.
 func (r *Reader) Seek(ctx context.Context, to record.Position) error {
+	if err := r.changes.Acquire(ctx, math.MaxInt64); err != nil {
+		return err
+	}
+	defer r.changes.Release(math.MaxInt64)
 	r.restart(+1)
 	defer r.restart(-1) // Even a seek that fails may have taken effect.
-	return r.source.Seek(ctx, to)
+	epoch, err := r.source.Seek(ctx, to)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.epoch = epoch // After a failure it is zero until the next read.
+	return err
+}
+
+// Epoch names the last seek that the reader knows of.
+func (r *Reader) Epoch() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.epoch
+}
+
+func (r *Reader) acknowledge(ctx context.Context, before int64, offsets []int64) error {
+	if err := r.changes.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.changes.Release(1)
+	return r.source.Ack(ctx, r.Epoch(), before, offsets)
 }
 
 // MarkDelete acknowledges every record up to and including the one at offset.
@@ -135,7 +167,7 @@ func (r *Reader) MarkDelete(ctx context.Context, offset int64) error {
 	if err != nil {
 		return err
 	}
-	return r.source.Ack(ctx, before, nil)
+	return r.acknowledge(ctx, before, nil)
 }
 
 // Before returns the bound below which lies everything up to and including an offset.
@@ -148,11 +180,17 @@ func Before(through int64) (int64, error) {
 
 // Ack acknowledges single records.
 func (r *Reader) Ack(ctx context.Context, offsets ...int64) error {
-	return r.source.Ack(ctx, 0, offsets)
+	return r.acknowledge(ctx, 0, offsets)
 }
 
 // Skip acknowledges the first n unacknowledged records, and returns how many there were.
-func (r *Reader) Skip(ctx context.Context, n int64) (int64, error) { return r.source.Skip(ctx, n) }
+func (r *Reader) Skip(ctx context.Context, n int64) (int64, error) {
+	if err := r.changes.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer r.changes.Release(1)
+	return r.source.Skip(ctx, r.Epoch(), n)
+}
 
 // Backlog measures what is unacknowledged.
 func (r *Reader) Backlog(ctx context.Context) (Backlog, error) { return r.source.Backlog(ctx) }

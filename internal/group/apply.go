@@ -17,6 +17,7 @@ var (
 	ackOp    = shard.Define[ackCommand, CursorState](0x0343, shard.ModeCommand, "group.ack")
 	forgetOp = shard.Define[forgetCommand, shard.None](0x0344, shard.ModeCommand, "group.forget")
 	deleteOp = shard.Define[Name, shard.None](0x0345, shard.ModeCommand, "group.delete")
+	evictOp  = shard.Define[evictCommand, evictResult](0x0346, shard.ModeCommand, "group.evict").Since(shard.Rules2)
 )
 
 // Apply implements shard.Machine.
@@ -38,6 +39,8 @@ func (m *Machine) Apply(e *shard.Entry) (any, error) {
 		return apply(m, e, forgetOp, s.forgetSome)
 	case deleteOp.Code():
 		return apply(m, e, deleteOp, s.deleteGroup)
+	case evictOp.Code():
+		return apply(m, e, evictOp, s.evict)
 	case DropPartitions.Code():
 		return apply(m, e, DropPartitions, s.dropPartitions)
 	}
@@ -165,7 +168,7 @@ func (s *state) place(e *shard.Entry, c *placeCommand) (*CursorState, error) {
 		return nil, errNotLeading
 	}
 	name, partition := c.Cursor.Group, c.Cursor.Partition
-	p, err := s.cursor(c.Cursor)
+	p, err := s.cursor(c.Cursor.under(e))
 	if err != nil && (!c.Held || fault.CodeOf(err) != fault.NotFound) {
 		return nil, err
 	}
@@ -181,12 +184,13 @@ func (s *state) place(e *shard.Entry, c *placeCommand) (*CursorState, error) {
 	if p == nil || c.Action == placeSeek {
 		p = s.set(e, name, Offset{Partition: partition, Offset: c.Offset, LeaderEpoch: -1}, true)
 		p.Reader = c.Cursor.Reader
+		p.Sought = p.Sought && c.Action == placeSeek
 	}
 	if c.Action == placeOpen {
 		p.Reader = e.Index
 	}
 	s.acknowledge(e, p, nil)
-	return p.cursorState(), nil
+	return p.cursorState(e.Rules), nil
 }
 
 // cursor returns a cursor's position, if the caller may act on it.
@@ -197,10 +201,22 @@ func (s *state) cursor(c Cursor) (*position, error) {
 		return nil, fault.New(fault.CursorFenced,
 			"cursor %q on %s-%d has been opened by another reader, moved or deleted; open it again to take it back",
 			c.Group, c.Partition.Topic, c.Partition.Index)
+	case !p.admits(c.Epoch):
+		return nil, fault.New(fault.CursorFenced,
+			"cursor %q on %s-%d has been moved or deleted since the read that gave this epoch, so nothing was done; read it again from its position",
+			c.Group, c.Partition.Topic, c.Partition.Index)
 	case p == nil:
 		return nil, noPosition(c)
 	}
 	return p, nil
+}
+
+// under returns c as an entry's rules see it. The first have no epochs.
+func (c Cursor) under(e *shard.Entry) Cursor {
+	if e.Rules < shard.Rules2 {
+		c.Epoch = AnyEpoch
+	}
+	return c
 }
 
 func noPosition(c Cursor) error {
@@ -214,18 +230,18 @@ type ackCommand struct {
 }
 
 func (s *state) ack(e *shard.Entry, c *ackCommand) (*CursorState, error) {
-	p, err := s.cursor(c.Cursor)
+	p, err := s.cursor(c.Cursor.under(e))
 	if err != nil {
 		return nil, err
 	}
 	if c.Txn != nil {
-		return p.cursorState(), s.stageRanges(c, p)
+		return p.cursorState(e.Rules), s.stageRanges(e, c, p)
 	}
 	if err := s.roomForHoles(c.Cursor.Group, p, c.Ranges); err != nil {
 		return nil, err
 	}
 	s.acknowledge(e, p, c.Ranges)
-	return p.cursorState(), nil
+	return p.cursorState(e.Rules), nil
 }
 
 // forgetCommand removes positions, then those of Groups that have nothing left,
@@ -259,10 +275,7 @@ func (s *state) forgetSome(_ *shard.Entry, c *forgetCommand) (*shard.None, error
 
 // dropUnused removes those of some groups that have no member, position or pending move.
 func (s *state) dropUnused(names []string) {
-	staged := map[string]bool{}
-	for key := range s.pending() {
-		staged[key.group] = true
-	}
+	staged := s.stagedGroups()
 	for _, name := range names {
 		if g := s.groups[name]; g != nil && len(g.positions) == 0 && len(g.membership.Members) == 0 && !staged[name] {
 			delete(s.groups, name)

@@ -34,7 +34,7 @@ type Config struct {
 	InitialDelay time.Duration
 	// MembersMax bounds a group's size. Default: 10,000.
 	MembersMax int
-	// OffsetRetention is how long a position outlives its use. Default: 7 days.
+	// OffsetRetention is how long a position outlives its use. Default: as long as its partition.
 	OffsetRetention time.Duration
 	// ExpiryInterval is how often a leader looks for expired positions. Default: 10 min.
 	ExpiryInterval time.Duration
@@ -47,7 +47,6 @@ func (c Config) withDefaults() Config {
 	setDefault(&c.SessionMin, 6*time.Second)
 	setDefault(&c.SessionMax, 30*time.Minute)
 	setDefault(&c.MembersMax, 10_000)
-	setDefault(&c.OffsetRetention, 7*24*time.Hour)
 	setDefault(&c.ExpiryInterval, 10*time.Minute)
 	return c
 }

@@ -21,6 +21,9 @@
 //     the intended offset, so no trim can miss it.
 //   - A move pending in a transaction releases nothing.
 //   - A cursor has one reader, the one that opened it last. Kafka members outrank it.
+//   - An acknowledgement that names an epoch is refused once a seek or deletion has ended it.
+//   - A full shard evicts its longest idle group, but none that has members, is in a
+//     transaction or protects data.
 //   - A group without members, and a cursor, own no timer and no goroutine.
 //
 // # Locks

@@ -1,14 +1,23 @@
 package group
 
-import "github.com/oncelog/oncelog/internal/shard"
+import (
+	"math"
+	"time"
 
-// expiredMax bounds what one pass removes. The rest waits for the next.
-const expiredMax = 100_000
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+const (
+	// expiredMax bounds what one pass removes. The rest waits for the next.
+	expiredMax = 100_000
+	// producerRetention is how long a producer is remembered after its last transaction.
+	producerRetention = 7 * 24 * time.Hour
+)
 
 // expire removes what has outlived its use, then sets its timer again.
 func (m *Machine) expire(r *reign) {
 	m.mu.Lock()
-	c := m.expired(r, m.env.Self.Now().Add(-m.cfg.OffsetRetention))
+	c := m.expired(r, m.env.Self.Now())
 	m.mu.Unlock()
 	if len(c.Positions) > 0 || len(c.Groups) > 0 || c.ProducersBefore != 0 {
 		if _, err := propose(r.ctx, m, forgetOp, c); err != nil && r.ctx.Err() == nil {
@@ -22,10 +31,13 @@ func (m *Machine) expire(r *reign) {
 	}
 }
 
-// expired lists the positions in deleted partitions, and those unused since a cutoff.
+// expired lists the positions in deleted partitions, and those unused for OffsetRetention if that is set.
 // Cursors, and positions that protect data, are never unused.
-func (m *Machine) expired(r *reign, cutoff shard.Time) *forgetCommand {
-	c := &forgetCommand{}
+func (m *Machine) expired(r *reign, now shard.Time) *forgetCommand {
+	c, cutoff := &forgetCommand{}, shard.Time(math.MinInt64)
+	if m.cfg.OffsetRetention > 0 {
+		cutoff = now.Add(-m.cfg.OffsetRetention)
+	}
 	for name, g := range m.state.groups {
 		if len(c.Positions)+len(c.Groups) >= expiredMax {
 			break
@@ -47,8 +59,8 @@ func (m *Machine) expired(r *reign, cutoff shard.Time) *forgetCommand {
 		}
 	}
 	for _, t := range m.state.producers {
-		if !t.Open && t.Clock < cutoff {
-			c.ProducersBefore = cutoff
+		if before := now.Add(-producerRetention); !t.Open && t.Clock < before {
+			c.ProducersBefore = before
 		}
 	}
 	return c

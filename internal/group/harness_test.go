@@ -24,6 +24,7 @@ type rig struct {
 	mu          sync.Mutex
 	m, follower *Machine
 	index, term uint64
+	rules       uint16
 	beforeApply func(shard.Op) // runs without the lock
 
 	extent    Extent
@@ -42,7 +43,7 @@ var (
 func withRig(t *testing.T, f func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, extent: Extent{End: 1 << 40}, noData: map[int64]bool{}, standings: map[shard.ID]Standing{}}
+		r := &rig{t: t, rules: shard.RulesNewest, extent: Extent{End: 1 << 40}, noData: map[int64]bool{}, standings: map[shard.ID]Standing{}}
 		r.follower = r.newMachine(nil)
 		r.start(nil)
 		defer func() { _ = r.m.Close() }()
@@ -80,8 +81,8 @@ func (r *rig) pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) Now() shard.Time                  { return shard.Time(time.Now().UnixNano()) }
-func (r *rig) Rules() uint16 { return shard.RulesNewest }
+func (r *rig) Now() shard.Time { return shard.Time(time.Now().UnixNano()) }
+func (r *rig) Rules() uint16   { return r.rules }
 
 func (r *rig) Leader(shard.ID) shard.Leadership { return shard.Leadership{} }
 
@@ -99,7 +100,7 @@ func (r *rig) Send(ctx context.Context, _ shard.ID, op shard.Op, req any) (any, 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.index++
-	e := &shard.Entry{Index: r.index, Term: r.term, Clock: r.Now(), Wall: int64(r.Now()), Op: op.Code(), Data: data}
+	e := &shard.Entry{Index: r.index, Term: r.term, Rules: r.rules, Clock: r.Now(), Wall: int64(r.Now()), Op: op.Code(), Data: data}
 	if _, err := r.follower.Apply(e); err != nil {
 		return nil, err
 	}

@@ -33,6 +33,10 @@ type reign struct {
 	waiting map[ticket]chan<- answer
 	serial  uint64 // numbers tickets and saves
 	expiry  *time.Timer
+
+	// idle queues groups for eviction, the longest idle first, as of the last search.
+	idle         []idleGroup
+	nextIdleScan shard.Time
 }
 
 // New returns a group shard. It does no I/O.

@@ -274,6 +274,17 @@ type Range struct {
 	From, To int64
 }
 
+// Epoch names the seek that a read came after. A cursor's epoch rises with each seek and
+// Kafka commit, and a cursor that is deleted and made again repeats none.
+type Epoch uint64
+
+const (
+	// AnyEpoch names no seek, so none makes it stale.
+	AnyEpoch Epoch = 0
+	// UnbornEpoch is that of a cursor which does not exist yet. It holds until the first seek.
+	UnbornEpoch Epoch = 1
+)
+
 // Cursor names a cursor, and the reader that acts on it.
 type Cursor struct {
 	Group     string    `cbor:"1,keyasint"`
@@ -281,6 +292,8 @@ type Cursor struct {
 	// Reader is the token that Open returned. A stale one gives fault.CursorFenced.
 	// Zero acts from outside, whoever is reading.
 	Reader uint64 `cbor:"3,keyasint,omitempty"`
+	// Epoch is the one that a read gave. A stale one gives fault.CursorFenced. Open and Seek ignore it.
+	Epoch Epoch `cbor:"4,keyasint,omitempty"`
 }
 
 // OpenRequest opens a cursor. A new one starts at Start, or at the log start if that is later.
@@ -310,6 +323,7 @@ type CursorState struct {
 	Reader uint64 `cbor:"1,keyasint"`
 	Offset int64  `cbor:"2,keyasint"` // the first one not acknowledged
 	Holes  int    `cbor:"3,keyasint"`
+	Epoch  Epoch  `cbor:"4,keyasint,omitempty"`
 }
 
 // UnackedRequest asks for at most Max ranges at or past From.
@@ -323,6 +337,7 @@ type UnackedRequest struct {
 type UnackedReply struct {
 	Offset int64   `cbor:"1,keyasint"` // the cursor's position
 	Ranges []Range `cbor:"2,keyasint"`
+	Epoch  Epoch   `cbor:"3,keyasint,omitempty"`
 }
 
 // BeginRequest opens transaction number Txn. A producer's numbers start above zero and only rise.

@@ -35,7 +35,7 @@ func (m *Machine) withCursor(c Cursor, f func(*position)) (*reign, error) {
 
 func (m *Machine) open(ctx context.Context, req *OpenRequest) (*CursorState, error) {
 	c := req.Cursor
-	c.Reader = 0
+	c.Reader, c.Epoch = 0, AnyEpoch
 	var exists bool
 	r, err := m.withCursor(c, func(p *position) { exists = p != nil })
 	if err != nil {
@@ -51,11 +51,13 @@ func (m *Machine) open(ctx context.Context, req *OpenRequest) (*CursorState, err
 }
 
 func (m *Machine) seek(ctx context.Context, req *SeekRequest) (*CursorState, error) {
-	r, err := m.withCursor(req.Cursor, func(*position) {})
+	seek := *req
+	seek.Cursor.Epoch = AnyEpoch // Or it would not be safe to repeat.
+	r, err := m.withCursor(seek.Cursor, func(*position) {})
 	if err != nil {
 		return nil, err
 	}
-	return m.place(ctx, r, placeSeek, req)
+	return m.place(ctx, r, placeSeek, &seek)
 }
 
 // place writes a hold, checks the offset against what the partition then has, and stores it.
@@ -67,7 +69,9 @@ func (m *Machine) place(ctx context.Context, r *reign, action placement, req *Se
 		if err != nil {
 			return err
 		}
-		state, err = propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: action, Offset: offset, Held: true, Term: r.term})
+		state, err = withRoom(ctx, m, c.Group, func() (*CursorState, error) {
+			return propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: action, Offset: offset, Held: true, Term: r.term})
+		})
 		return err
 	})
 	return state, err
@@ -83,9 +87,10 @@ func (req *SeekRequest) Target(extent Extent) (int64, error) {
 }
 
 func (m *Machine) unacked(_ context.Context, req *UnackedRequest) (reply *UnackedReply, err error) {
+	rules := m.env.Router.Rules()
 	_, err = m.withCursor(req.Cursor, func(p *position) {
 		if p != nil {
-			reply = &UnackedReply{Offset: p.At.Offset, Ranges: p.unacked(req.From, min(max(req.Max, 1), unackedRangesMax))}
+			reply = &UnackedReply{Epoch: p.epoch(rules), Offset: p.At.Offset, Ranges: p.unacked(req.From, min(max(req.Max, 1), unackedRangesMax))}
 		}
 	})
 	if err == nil && reply == nil {

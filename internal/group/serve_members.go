@@ -130,8 +130,10 @@ func (m *Machine) wake(r *reign, name string) (*liveGroup, error) {
 	var last membership
 	if g := m.state.groups[name]; g != nil {
 		last = membership{Generation: g.membership.Generation, ProtocolType: g.membership.ProtocolType}
-	} else if max(len(m.state.groups), len(r.live)) >= shardGroupsMax {
+	} else if len(r.live) >= shardGroupsMax {
 		return nil, tooManyGroups(name)
+	} else if err := m.state.room(name, 0); err != nil {
+		return nil, err
 	}
 	r.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), last)}
 	return r.live[name], nil
@@ -179,7 +181,9 @@ func (m *Machine) join(ctx context.Context, req *JoinRequest) (*JoinReply, error
 		tidy.RebalanceMs = tidy.SessionMs
 	}
 	newID := newMemberID(cmp.Or(req.InstanceID, req.ClientID))
-	return ask[JoinReply](ctx, m, req.Group, func(t ticket) event { return joinEvent{t, &tidy, newID} })
+	return withRoom(ctx, m, req.Group, func() (*JoinReply, error) {
+		return ask[JoinReply](ctx, m, req.Group, func(t ticket) event { return joinEvent{t, &tidy, newID} })
+	})
 }
 
 // newMemberID has Kafka's form, which some clients rely on to recognize a static leader.

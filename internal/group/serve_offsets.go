@@ -35,9 +35,12 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 		return &shard.None{}, err
 	}
 	c.Term = r.term
+	store := func(ctx context.Context) (*commitResult, error) {
+		return withRoom(ctx, m, req.Group, func() (*commitResult, error) { return propose(ctx, m, commitOp, c) })
+	}
 	if !holdFirst {
 		c.Unheld = protecting
-		result, err := propose(ctx, m, commitOp, c)
+		result, err := store(ctx)
 		if err != nil || !result.NeedsHold {
 			return &shard.None{}, err
 		}
@@ -48,7 +51,7 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 		held[j] = req.Offsets[i]
 	}
 	return &shard.None{}, m.withHolds(ctx, r, req.Group, held, func(ctx context.Context, _ []Extent) error {
-		_, err := propose(ctx, m, commitOp, c)
+		_, err := store(ctx)
 		return err
 	})
 }

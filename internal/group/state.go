@@ -91,6 +91,10 @@ type position struct {
 	WallMs int64      `cbor:"4,keyasint"`
 	Cursor bool       `cbor:"5,keyasint,omitempty"`
 	Reader uint64     `cbor:"6,keyasint,omitempty"` // the index of the entry that opened it; zero if none may read
+	// Placed is the index of the entry that created it or last put it at an offset, or zero
+	// if that entry followed the first rules. Sought says that the entry was a seek or a commit.
+	Placed uint64 `cbor:"7,keyasint,omitempty"`
+	Sought bool   `cbor:"8,keyasint,omitempty"`
 
 	// acked is what has been acknowledged singly. A Kafka commit is reported back exactly
 	// as given, so it can leave the first range touching At.Offset.
@@ -101,8 +105,27 @@ func (p *position) stamp(e *shard.Entry) {
 	p.Index, p.Clock, p.WallMs = e.Index, e.Clock, e.Wall/1e6
 }
 
-func (p *position) cursorState() *CursorState {
-	return &CursorState{Reader: p.Reader, Offset: p.At.Offset, Holes: p.acked.count}
+func (p *position) cursorState(rules uint16) *CursorState {
+	return &CursorState{Reader: p.Reader, Epoch: p.epoch(rules), Offset: p.At.Offset, Holes: p.acked.count}
+}
+
+// epoch returns what a read is told, under a version of the rules.
+func (p *position) epoch(rules uint16) Epoch {
+	if rules < shard.Rules2 {
+		return AnyEpoch
+	}
+	return UnbornEpoch + 1 + Epoch(p.Placed)
+}
+
+// admits reports whether no seek or deletion has come since the read that gave an epoch. p may be nil.
+func (p *position) admits(epoch Epoch) bool {
+	switch epoch {
+	case AnyEpoch:
+		return true
+	case UnbornEpoch:
+		return p == nil || !p.Sought
+	}
+	return p != nil && p.epoch(shard.Rules2) == epoch
 }
 
 // unacked returns up to limit unacknowledged ranges at or past from.
@@ -135,11 +158,11 @@ func (s *state) ensureGroup(name string) *group {
 // room refuses a write that would give the shard too many groups or positions.
 func (s *state) room(name string, newPositions int) error {
 	if s.groups[name] == nil && len(s.groups) >= shardGroupsMax {
-		return tooManyGroups(name)
+		return noRoomError{error: tooManyGroups(name)}
 	}
-	if newPositions > 0 && s.positionCount+newPositions > shardPositionsMax {
-		return fault.New(fault.LimitReached,
-			"the coordinator of group %q holds its limit of %d positions; delete unused groups", name, shardPositionsMax)
+	if over := s.positionCount + newPositions - shardPositionsMax; newPositions > 0 && over > 0 {
+		return noRoomError{positions: over, error: fault.New(fault.LimitReached,
+			"the coordinator of group %q holds its limit of %d positions; delete unused groups", name, shardPositionsMax)}
 	}
 	return nil
 }
@@ -178,7 +201,7 @@ func (s *state) forget(name string, id shard.ID) {
 	s.holeCount -= p.acked.count
 }
 
-// set puts a position at an offset, and fences its reader. Going back, or clear,
+// set puts a position at an offset, fences its reader and starts an epoch. Going back, or clear,
 // forgets the single acknowledgements; going forward keeps those that lie ahead.
 func (s *state) set(e *shard.Entry, name string, at Offset, clear bool) *position {
 	p := s.position(name, at.Partition.Shard)
@@ -194,6 +217,9 @@ func (s *state) set(e *shard.Entry, name string, at Offset, clear bool) *positio
 	}
 	s.holeCount += p.acked.count
 	p.At, p.Reader = at, 0
+	if e.Rules >= shard.Rules2 {
+		p.Placed, p.Sought = e.Index, true
+	}
 	delete(s.slowest, at.Partition.Shard)
 	p.stamp(e)
 	return p

@@ -31,6 +31,8 @@ type move struct {
 	At     Offset  `cbor:"2,keyasint"`
 	SetAt  uint64  `cbor:"3,keyasint,omitempty"`
 	Ranges []Range `cbor:"4,keyasint,omitempty"` // to acknowledge
+	// RangesAt, unless zero, is the index of the entry that first staged ranges.
+	RangesAt uint64 `cbor:"5,keyasint,omitempty"`
 }
 
 // pending yields every staged move, in no order.
@@ -44,6 +46,15 @@ func (s *state) pending() iter.Seq2[moveKey, move] {
 			}
 		}
 	}
+}
+
+// stagedGroups returns the names of the groups that have a move staged.
+func (s *state) stagedGroups() map[string]bool {
+	staged := map[string]bool{}
+	for key := range s.pending() {
+		staged[key.group] = true
+	}
+	return staged
 }
 
 func (s *state) isPending(name string, partition shard.ID) bool {
@@ -93,6 +104,9 @@ func (s *state) marker(e *shard.Entry, c *MarkerRequest) (*shard.None, error) {
 
 func (s *state) makeMove(e *shard.Entry, m move) {
 	p := s.position(m.Group, m.At.Partition.Shard)
+	if p != nil && m.RangesAt != 0 && m.RangesAt < p.Placed {
+		m.Ranges = nil // An offset reset came after them, and wins.
+	}
 	// Of two commits, the one written later wins, whichever transaction ends later.
 	if m.SetAt != 0 && (p == nil || p.Index < m.SetAt) {
 		p = s.set(e, m.Group, m.At, false)
@@ -129,7 +143,7 @@ func (s *state) stageOffsets(e *shard.Entry, c *commitCommand) error {
 	return nil
 }
 
-func (s *state) stageRanges(c *ackCommand, p *position) error {
+func (s *state) stageRanges(e *shard.Entry, c *ackCommand, p *position) error {
 	t, err := s.stagingFor(c.Txn, 1)
 	if err != nil {
 		return err
@@ -138,6 +152,9 @@ func (s *state) stageRanges(c *ackCommand, p *position) error {
 	m, ok := t.moves[key]
 	if !ok {
 		m = move{Group: key.group, At: Offset{Partition: c.Cursor.Partition}}
+	}
+	if m.RangesAt == 0 && e.Rules >= shard.Rules2 {
+		m.RangesAt = e.Index
 	}
 	m.Ranges = slices.Concat(m.Ranges, c.Ranges) // A copy, since a checkpoint may share the old one.
 	if len(m.Ranges) > HolesMax {

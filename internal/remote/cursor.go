@@ -1,9 +1,12 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
@@ -26,8 +29,8 @@ func (c *Conn) OpenCursor(ctx context.Context, o cursor.Options, topicID string,
 	if err != nil {
 		return nil, err
 	}
-	s.ref.Reader, o.Wait = opened.Reader, cursorWait
-	return cursor.NewReader(s, o), nil
+	s.ref.Reader, s.ref.TopicId, o.Wait = opened.Reader, cmp.Or(topicID, opened.TopicId), cursorWait
+	return cursor.NewReader(s, opened.Epoch, o), nil
 }
 
 type cursorSource struct {
@@ -51,11 +54,12 @@ func (s cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Bat
 	if err != nil {
 		return nil, err
 	}
-	return &cursor.Batch{Records: wire.ToRecords(res.Records), Next: res.Next, End: res.End, Missed: res.Missed}, nil
+	return &cursor.Batch{Records: wire.ToRecords(res.Records), Epoch: res.Epoch, Next: res.Next, End: res.End, Missed: res.Missed}, nil
 }
 
-func (s cursorSource) Ack(ctx context.Context, before int64, offsets []int64) error {
-	req := &oncelogv1.AckCursorRequest{Cursor: s.ref, Offsets: offsets}
+func (s cursorSource) Ack(ctx context.Context, epoch uint64, before int64, offsets []int64) error {
+	req := &oncelogv1.AckCursorRequest{Cursor: proto.CloneOf(s.ref), Offsets: offsets}
+	req.Cursor.Epoch = epoch
 	if before > 0 {
 		req.Through = new(before - 1)
 	}
@@ -63,16 +67,16 @@ func (s cursorSource) Ack(ctx context.Context, before int64, offsets []int64) er
 	return err
 }
 
-func (s cursorSource) Seek(ctx context.Context, to record.Position) error {
-	_, err := Call(ctx, s.conn, s.stub.SeekCursor, &oncelogv1.SeekCursorRequest{Cursor: s.ref, To: to.String()})
-	return err
+func (s cursorSource) Seek(ctx context.Context, to record.Position) (uint64, error) {
+	res, err := Call(ctx, s.conn, s.stub.SeekCursor, &oncelogv1.SeekCursorRequest{Cursor: s.ref, To: to.String()})
+	return res.GetEpoch(), err
 }
 
 // Skip asks where to go and then acknowledges up to there, since each of those is safe to repeat.
-func (s cursorSource) Skip(ctx context.Context, n int64) (int64, error) {
+func (s cursorSource) Skip(ctx context.Context, epoch uint64, n int64) (int64, error) {
 	res, err := Call(ctx, s.conn, s.stub.SkipCursor, &oncelogv1.SkipCursorRequest{Cursor: s.ref, Count: n, DryRun: true})
 	if err == nil {
-		err = s.Ack(ctx, res.Position, nil)
+		err = s.Ack(ctx, epoch, res.Position, nil)
 	}
 	if err != nil {
 		return 0, err

@@ -7,10 +7,12 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/cursor"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/group"
 	"github.com/oncelog/oncelog/internal/settings"
 )
 
@@ -21,24 +23,41 @@ func init() {
 
 const (
 	ackBytesMax       = 4 << 20
-	ackExample        = `{"topic": "orders", "partition": 0, "through": 41} or the same with "offsets": [44, 47]`
+	ackExample        = `{"topic": "orders", "partition": 0, "through": 41, "epoch": "as read"} or the same with "offsets": [44, 47]`
 	cursorRecordsRead = 100 // unless max says otherwise
+	epochHeader       = "Oncelog-Epoch"
 )
 
-// findCursor needs no partition number on a topic that has only one.
-func findCursor(ctx context.Context, b *broker.Broker, name, topic string, partition *int32) (broker.Cursor, error) {
-	if topic == "" {
-		return broker.Cursor{}, fault.New(fault.InvalidRequest, `"topic" is needed: a cursor may read several`)
+// parseEpoch reads TOPIC-ID.NUMBER, which names a topic and the seek that a read came after.
+func parseEpoch(text string) (topicID string, epoch group.Epoch, err error) {
+	topicID, number, _ := strings.Cut(text, ".")
+	n, err := strconv.ParseUint(number, 10, 64)
+	if err != nil || topicID == "" {
+		return "", 0, fault.New(fault.InvalidRequest, "%.60q is not an epoch: send the one that the read gave, unchanged", text)
 	}
-	t, err := b.Topic(ctx, topic)
+	return topicID, group.Epoch(n), nil
+}
+
+// findCursor also returns the topic's ID. It needs no partition number on a topic that has only one, and no epoch.
+func findCursor(ctx context.Context, b *broker.Broker, name, topic string, partition *int32, epoch *string) (c broker.Cursor, topicID string, err error) {
+	if topic == "" {
+		return c, "", fault.New(fault.InvalidRequest, `"topic" is needed: a cursor may read several`)
+	}
+	if epoch != nil {
+		if topicID, c.Epoch, err = parseEpoch(*epoch); err != nil {
+			return c, "", err
+		}
+	}
+	t, err := b.TopicWithID(ctx, topic, topicID)
 	if err != nil {
-		return broker.Cursor{}, err
+		return c, "", err
 	}
 	if partition == nil && len(t.Partitions) > 1 {
-		return broker.Cursor{}, fault.New(fault.InvalidRequest, `"partition" is needed: topic %q has %d`, topic, len(t.Partitions))
+		return c, "", fault.New(fault.InvalidRequest, `"partition" is needed: topic %q has %d`, topic, len(t.Partitions))
 	}
-	p, err := broker.PartitionOf(t, *cmp.Or(partition, new(int32)))
-	return broker.Cursor{Name: name, Partition: p}, err
+	c.Name = name
+	c.Partition, err = broker.PartitionOf(t, *cmp.Or(partition, new(int32)))
+	return c, t.ID.String(), err
 }
 
 func ackCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
@@ -47,6 +66,7 @@ func ackCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 		Partition *int32   `json:"partition"`
 		Through   *int64   `json:"through"`
 		Offsets   []*int64 `json:"offsets"`
+		Epoch     *string  `json:"epoch"`
 	}
 	if err := readJSON(w, r, ackBytesMax, &body, ackExample); err != nil {
 		return err
@@ -62,7 +82,7 @@ func ackCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 		offsets[i] = *offset
 	}
 	var before int64
-	c, err := findCursor(r.Context(), b, r.PathValue("name"), body.Topic, body.Partition)
+	c, _, err := findCursor(r.Context(), b, r.PathValue("name"), body.Topic, body.Partition, body.Epoch)
 	if err == nil && body.Through != nil {
 		before, err = cursor.Before(*body.Through)
 	}
@@ -78,7 +98,7 @@ func ackCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 
 // readCursor changes nothing, so a cursor that does not exist yet reads as one at the log start.
 func readCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
-	query, err := readQuery(r, "topic", "partition", "from", "max", "wait")
+	query, err := readQuery(r, "topic", "partition", "from", "max", "wait", "epoch")
 	if err != nil {
 		return err
 	}
@@ -86,7 +106,11 @@ func readCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error 
 	if err != nil {
 		return err
 	}
-	c, err := findCursor(r.Context(), b, r.PathValue("name"), query.Get("topic"), partition)
+	var epoch *string
+	if query.Has("epoch") {
+		epoch = new(query.Get("epoch"))
+	}
+	c, topicID, err := findCursor(r.Context(), b, r.PathValue("name"), query.Get("topic"), partition, epoch)
 	if err != nil {
 		return err
 	}
@@ -94,12 +118,17 @@ func readCursor(b *broker.Broker, w http.ResponseWriter, r *http.Request) error 
 	if err != nil {
 		return err
 	}
+	out := &recordStream{w: w}
+	if batch.Epoch != 0 { // Otherwise some node has yet to be upgraded, and would refuse it.
+		out.epoch = topicID + "." + strconv.FormatUint(batch.Epoch, 10)
+		w.Header().Set(epochHeader, out.epoch)
+	}
 	if batch.Missed > 0 {
 		return fault.New(fault.OffsetOutOfRange,
 			"cursor %q missed %d record(s) of %s, which were deleted before it read them; acknowledge through offset %d to go on",
 			c.Name, batch.Missed, c.Partition, batch.Next-1)
 	}
-	_ = (&recordStream{w: w}).send(batch.Records) // A client that has gone cannot be told more.
+	_ = out.send(batch.Records) // A client that has gone cannot be told more.
 	return nil
 }
 

@@ -12,12 +12,16 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 func init() { route(http.MethodGet, recordsPath, getRecords) }
 
+// topicIDHeader names the topic that a read's offsets belong to.
+const topicIDHeader = "Oncelog-Topic-Id"
+
 func getRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
-	query, err := readQuery(r, "partition", "from", "to", "last", "key", "key_base64", "follow", "uncommitted")
+	query, err := readQuery(r, "partition", "from", "to", "last", "key", "key_base64", "follow", "uncommitted", "topic_id")
 	if err != nil {
 		return err
 	}
@@ -26,13 +30,14 @@ func getRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error 
 		return err
 	}
 	events := strings.Contains(r.Header.Get("Accept"), eventStreamType)
+	var resumedID string
 	if events {
-		if sel.Resume, err = parseEventID(r.Header.Get("Last-Event-ID")); err != nil {
+		if resumedID, sel.Resume, err = parseEventID(r.Header.Get("Last-Event-ID")); err != nil {
 			return err
 		}
 	}
 	ctx := r.Context()
-	t, err := b.Topic(ctx, r.PathValue("topic"))
+	t, err := b.TopicWithID(ctx, r.PathValue("topic"), cmp.Or(resumedID, query.Get("topic_id")))
 	if err != nil {
 		return err
 	}
@@ -41,7 +46,11 @@ func getRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error 
 		return err
 	}
 
+	w.Header().Set(topicIDHeader, t.ID.String())
 	out := &recordStream{w: w, live: sel.Follow}
+	if b.Driver().Rules() >= shard.Rules2 { // Until then the client may reconnect to a node that would refuse it.
+		out.topicID = t.ID.String()
+	}
 	if events {
 		out.positions = reader.Starts()
 	}

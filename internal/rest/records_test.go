@@ -179,9 +179,10 @@ func TestEventsResume(t *testing.T) {
 	s.answers(200, "", post, `{"partition":1,"value":"old"}`)
 	res := s.open(get+"?from=latest&follow=true", "", "Accept", "text/event-stream")
 	events := bufio.NewReader(res.Body)
-	through(t, events, "id: 0:0,1:1\n")
+	id := "id: " + res.Header.Get("Oncelog-Topic-Id")
+	through(t, events, id+"/0:0,1:1\n")
 	s.answers(200, "", post, `{"partition":0,"value":"two\nlines"}`)
-	if got := through(t, events, `"two\nlines"`); !strings.HasPrefix(got, "\nid: 0:1,1:1\ndata: {") || res.Header.Get("Content-Type") != "text/event-stream" {
+	if got := through(t, events, `"two\nlines"`); !strings.HasPrefix(got, "\n"+id+"/0:1,1:1\ndata: {") || res.Header.Get("Content-Type") != "text/event-stream" {
 		t.Errorf("got %q as %s", got, res.Header.Get("Content-Type"))
 	}
 

@@ -36,6 +36,8 @@ type recordStream struct {
 	live bool // flush each write
 	// positions holds the next offset of each partition for events, and is nil for lines.
 	positions map[int32]int64
+	topicID   string // starts each event's ID, unless it is empty
+	epoch     string // is added to each line, unless it is empty
 
 	mu      sync.Mutex // orders writes with keepAlive's
 	started bool
@@ -84,7 +86,10 @@ func (s *recordStream) send(records []record.Record) error {
 		}
 		r := &records[i]
 		if s.positions == nil {
-			out = append(recordjson.Append(out, r), '\n')
+			if out = recordjson.Append(out, r); s.epoch != "" {
+				out = append(append(append(out[:len(out)-1], `,"epoch":"`...), s.epoch...), `"}`...)
+			}
+			out = append(out, '\n')
 			continue
 		}
 		s.positions[r.Partition] = r.Offset + 1
@@ -128,9 +133,11 @@ func (s *recordStream) keepAlive() (stop func()) {
 	return func() { close(done); sender.Wait() }
 }
 
-// appendEventID appends a line such as "id: 0:15,1:7", with the next offset of each partition.
+// appendEventID appends a line such as "id: TOPIC-ID/0:15,1:7", with the next offset of each partition.
 func (s *recordStream) appendEventID(dst []byte) []byte {
-	dst = append(dst, "id: "...)
+	if dst = append(dst, "id: "...); s.topicID != "" {
+		dst = append(append(dst, s.topicID...), '/')
+	}
 	for _, partition := range slices.Sorted(maps.Keys(s.positions)) {
 		dst = append(strconv.AppendInt(dst, int64(partition), 10), ':')
 		dst = append(strconv.AppendInt(dst, s.positions[partition], 10), ',')
@@ -139,19 +146,23 @@ func (s *recordStream) appendEventID(dst []byte) []byte {
 	return dst
 }
 
-func parseEventID(id string) (map[int32]int64, error) {
+// parseEventID reads what appendEventID writes. The topic's ID may be left out.
+func parseEventID(id string) (topicID string, positions map[int32]int64, err error) {
 	if id == "" {
-		return nil, nil
+		return "", nil, nil
 	}
-	positions := map[int32]int64{}
+	if before, after, named := strings.Cut(id, "/"); named {
+		topicID, id = before, after
+	}
+	positions = map[int32]int64{}
 	for item := range strings.SplitSeq(id, ",") {
 		left, right, _ := strings.Cut(item, ":")
 		partition, badPartition := strconv.ParseUint(left, 10, 31)
 		offset, badOffset := strconv.ParseUint(right, 10, 63)
 		if badPartition != nil || badOffset != nil {
-			return nil, fault.New(fault.InvalidRequest, "Last-Event-ID has %.40q where PARTITION:OFFSET belongs", item)
+			return "", nil, fault.New(fault.InvalidRequest, "Last-Event-ID has %.40q where PARTITION:OFFSET belongs", item)
 		}
 		positions[int32(partition)] = int64(offset)
 	}
-	return positions, nil
+	return topicID, positions, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/cursor"
+	"github.com/oncelog/oncelog/internal/group"
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/wire"
 )
@@ -23,16 +24,26 @@ func init() {
 
 type cursorService struct{ b *broker.Broker }
 
-func (s cursorService) find(ctx context.Context, ref *oncelogv1.CursorRef) (broker.Cursor, error) {
-	p, err := findPartition(ctx, s.b, ref)
-	return broker.Cursor{Name: ref.GetName(), Partition: p, Reader: ref.GetReader()}, err
+// foundCursor is a cursor, and the ID of its topic.
+type foundCursor struct {
+	broker.Cursor
+	topicID string
+}
+
+func (s cursorService) find(ctx context.Context, ref *oncelogv1.CursorRef) (foundCursor, error) {
+	t, err := findTopic(ctx, s.b, ref.GetTopic(), ref.GetTopicId())
+	if err != nil {
+		return foundCursor{}, err
+	}
+	p, err := broker.PartitionOf(t, ref.GetPartition())
+	return foundCursor{broker.Cursor{Name: ref.GetName(), Partition: p, Reader: ref.GetReader(), Epoch: group.Epoch(ref.GetEpoch())}, t.ID.String()}, err
 }
 
 // findAt is find for a request that also names a position.
-func (s cursorService) findAt(ctx context.Context, ref *oncelogv1.CursorRef, position string) (broker.Cursor, record.Position, error) {
+func (s cursorService) findAt(ctx context.Context, ref *oncelogv1.CursorRef, position string) (foundCursor, record.Position, error) {
 	at, err := parsePosition(position)
 	if err != nil {
-		return broker.Cursor{}, at, err
+		return foundCursor{}, at, err
 	}
 	c, err := s.find(ctx, ref)
 	return c, at, err
@@ -47,7 +58,7 @@ func (s cursorService) OpenCursor(ctx context.Context, req *oncelogv1.OpenCursor
 	if err != nil {
 		return nil, err
 	}
-	return &oncelogv1.OpenCursorResponse{Reader: state.Reader, Position: state.Offset}, nil
+	return &oncelogv1.OpenCursorResponse{Reader: state.Reader, Position: state.Offset, TopicId: c.topicID, Epoch: uint64(state.Epoch)}, nil
 }
 
 func (s cursorService) ReadCursor(ctx context.Context, req *oncelogv1.ReadCursorRequest) (*oncelogv1.ReadCursorResponse, error) {
@@ -56,11 +67,13 @@ func (s cursorService) ReadCursor(ctx context.Context, req *oncelogv1.ReadCursor
 		return nil, err
 	}
 	wait := time.Duration(min(max(req.WaitMs, 0), cursor.WaitMax.Milliseconds())) * time.Millisecond
-	batch, err := s.b.ReadCursor(ctx, c, cursor.Request{From: req.From, MaxRecords: int(req.MaxRecords), Wait: wait, Uncommitted: req.Uncommitted})
+	batch, err := s.b.ReadCursor(ctx, c.Cursor, cursor.Request{From: req.From, MaxRecords: int(req.MaxRecords), Wait: wait, Uncommitted: req.Uncommitted})
 	if err != nil {
 		return nil, err
 	}
-	return &oncelogv1.ReadCursorResponse{Records: wire.FromRecords(batch.Records), Next: batch.Next, End: batch.End, Missed: batch.Missed}, nil
+	return &oncelogv1.ReadCursorResponse{
+		Records: wire.FromRecords(batch.Records), Next: batch.Next, End: batch.End, Missed: batch.Missed, TopicId: c.topicID, Epoch: batch.Epoch,
+	}, nil
 }
 
 func (s cursorService) AckCursor(ctx context.Context, req *oncelogv1.AckCursorRequest) (*oncelogv1.AckCursorResponse, error) {
@@ -72,7 +85,7 @@ func (s cursorService) AckCursor(ctx context.Context, req *oncelogv1.AckCursorRe
 	if err != nil {
 		return nil, err
 	}
-	state, err := s.b.AckCursor(ctx, c, before, req.Offsets, nil)
+	state, err := s.b.AckCursor(ctx, c.Cursor, before, req.Offsets, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -84,8 +97,11 @@ func (s cursorService) SeekCursor(ctx context.Context, req *oncelogv1.SeekCursor
 	if err != nil {
 		return nil, err
 	}
-	position, err := s.b.SeekCursor(ctx, c, to, req.DryRun)
-	return &oncelogv1.SeekCursorResponse{Position: position}, err
+	state, err := s.b.SeekCursor(ctx, c.Cursor, to, req.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	return &oncelogv1.SeekCursorResponse{Position: state.Offset, Epoch: uint64(state.Epoch)}, nil
 }
 
 func (s cursorService) SkipCursor(ctx context.Context, req *oncelogv1.SkipCursorRequest) (*oncelogv1.SkipCursorResponse, error) {
@@ -93,7 +109,7 @@ func (s cursorService) SkipCursor(ctx context.Context, req *oncelogv1.SkipCursor
 	if err != nil {
 		return nil, err
 	}
-	skipped, position, err := s.b.SkipCursor(ctx, c, req.Count, req.DryRun)
+	skipped, position, err := s.b.SkipCursor(ctx, c.Cursor, req.Count, req.DryRun)
 	return &oncelogv1.SkipCursorResponse{Skipped: skipped, Position: position}, err
 }
 
@@ -102,6 +118,6 @@ func (s cursorService) GetBacklog(ctx context.Context, req *oncelogv1.GetBacklog
 	if err != nil {
 		return nil, err
 	}
-	backlog, err := s.b.CursorBacklog(ctx, c)
+	backlog, err := s.b.CursorBacklog(ctx, c.Cursor)
 	return &oncelogv1.GetBacklogResponse{Position: backlog.Position, Records: backlog.Records, Bytes: backlog.Bytes, Missed: backlog.Missed}, err
 }

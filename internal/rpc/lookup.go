@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -13,18 +12,7 @@ import (
 
 // findTopic returns the topic of a name, which must have the ID if that is not empty.
 func findTopic(ctx context.Context, b *broker.Broker, name, id string) (*meta.Topic, error) {
-	t, err := b.Topic(ctx, name)
-	if err != nil || id == "" || t.ID.String() == id {
-		return t, err
-	}
-	v, err := b.FreshView(ctx) // The caller may have heard of a newer topic than this node has.
-	if err != nil {
-		return nil, err
-	}
-	if t = v.Topics[name]; t == nil || t.ID.String() != id {
-		return nil, fault.New(fault.UnknownTopic, "topic %q has been deleted", name)
-	}
-	return t, nil
+	return b.TopicWithID(ctx, name, id)
 }
 
 // partitionRequest is a request about one partition.

@@ -32,7 +32,10 @@ type CursorRef struct {
 	// reader has the cursor. Zero acts from outside, beside any reader.
 	Reader uint64 `protobuf:"varint,4,opt,name=reader,proto3" json:"reader,omitempty"`
 	// If not empty, the topic must have this ID.
-	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	TopicId string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The epoch that a read gave. Unless it is zero, reading, acknowledging and skipping
+	// fail with "cursor_fenced" if the cursor has since been moved by a seek, or deleted.
+	Epoch         uint64 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -102,6 +105,13 @@ func (x *CursorRef) GetTopicId() string {
 	return ""
 }
 
+func (x *CursorRef) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
 type OpenCursorRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Cursor *CursorRef             `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
@@ -159,7 +169,10 @@ type OpenCursorResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Reader uint64                 `protobuf:"varint,1,opt,name=reader,proto3" json:"reader,omitempty"`
 	// The first offset that is not acknowledged.
-	Position      int64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	Position int64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	// As in ReadCursorResponse.
+	TopicId       string `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Epoch         uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +217,20 @@ func (x *OpenCursorResponse) GetReader() uint64 {
 func (x *OpenCursorResponse) GetPosition() int64 {
 	if x != nil {
 		return x.Position
+	}
+	return 0
+}
+
+func (x *OpenCursorResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *OpenCursorResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
 	}
 	return 0
 }
@@ -297,7 +324,11 @@ type ReadCursorResponse struct {
 	End int64 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
 	// How many unacknowledged offsets below next were deleted unread. If there are
 	// any there are no records; acknowledge through next - 1 to accept the loss.
-	Missed        int64 `protobuf:"varint,4,opt,name=missed,proto3" json:"missed,omitempty"`
+	Missed int64 `protobuf:"varint,4,opt,name=missed,proto3" json:"missed,omitempty"`
+	// The topic that was read, and the seek that the read came after. Put both
+	// in the CursorRef that acknowledges these records or reads on from next.
+	TopicId       string `protobuf:"bytes,5,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Epoch         uint64 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +387,20 @@ func (x *ReadCursorResponse) GetEnd() int64 {
 func (x *ReadCursorResponse) GetMissed() int64 {
 	if x != nil {
 		return x.Missed
+	}
+	return 0
+}
+
+func (x *ReadCursorResponse) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *ReadCursorResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
 	}
 	return 0
 }
@@ -539,8 +584,10 @@ func (x *SeekCursorRequest) GetDryRun() bool {
 }
 
 type SeekCursorResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Position      int64                  `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Position int64                  `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
+	// The epoch that the seek began. Zero for a dry run.
+	Epoch         uint64 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -578,6 +625,13 @@ func (*SeekCursorResponse) Descriptor() ([]byte, []int) {
 func (x *SeekCursorResponse) GetPosition() int64 {
 	if x != nil {
 		return x.Position
+	}
+	return 0
+}
+
+func (x *SeekCursorResponse) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
 	}
 	return 0
 }
@@ -1447,31 +1501,36 @@ var File_oncelog_v1_cursors_proto protoreflect.FileDescriptor
 const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\n" +
 	"\x18oncelog/v1/cursors.proto\x12\n" +
-	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/records.proto\"\x86\x01\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/records.proto\"\x9c\x01\n" +
 	"\tCursorRef\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x05R\tpartition\x12\x16\n" +
 	"\x06reader\x18\x04 \x01(\x04R\x06reader\x12\x19\n" +
-	"\btopic_id\x18\x05 \x01(\tR\atopicId\"X\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\"X\n" +
 	"\x11OpenCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\tR\x05start\"H\n" +
+	"\x05start\x18\x02 \x01(\tR\x05start\"y\n" +
 	"\x12OpenCursorResponse\x12\x16\n" +
 	"\x06reader\x18\x01 \x01(\x04R\x06reader\x12\x1a\n" +
-	"\bposition\x18\x02 \x01(\x03R\bposition\"\xb2\x01\n" +
+	"\bposition\x18\x02 \x01(\x03R\bposition\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\"\xb2\x01\n" +
 	"\x11ReadCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x1f\n" +
 	"\vmax_records\x18\x03 \x01(\x05R\n" +
 	"maxRecords\x12\x17\n" +
 	"\await_ms\x18\x04 \x01(\x03R\x06waitMs\x12 \n" +
-	"\vuncommitted\x18\x05 \x01(\bR\vuncommitted\"\x80\x01\n" +
+	"\vuncommitted\x18\x05 \x01(\bR\vuncommitted\"\xb1\x01\n" +
 	"\x12ReadCursorResponse\x12,\n" +
 	"\arecords\x18\x01 \x03(\v2\x12.oncelog.v1.RecordR\arecords\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x03R\x04next\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\x03R\x03end\x12\x16\n" +
-	"\x06missed\x18\x04 \x01(\x03R\x06missed\"\x86\x01\n" +
+	"\x06missed\x18\x04 \x01(\x03R\x06missed\x12\x19\n" +
+	"\btopic_id\x18\x05 \x01(\tR\atopicId\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\"\x86\x01\n" +
 	"\x10AckCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x1d\n" +
 	"\athrough\x18\x02 \x01(\x03H\x00R\athrough\x88\x01\x01\x12\x18\n" +
@@ -1484,9 +1543,10 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\x11SeekCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"0\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"F\n" +
 	"\x12SeekCursorResponse\x12\x1a\n" +
-	"\bposition\x18\x01 \x01(\x03R\bposition\"q\n" +
+	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"q\n" +
 	"\x11SkipCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x17\n" +
