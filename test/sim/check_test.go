@@ -79,6 +79,7 @@ func (h *history) verify() {
 	h.checkTxns(h.checkLog(h.pair[0], 0), h.checkLog(h.pair[1], 0))
 	h.checkKeys(h.agreed(h.kv, true).latest())
 	h.checkIDSet()
+	h.checkQueue()
 }
 
 // checkLog finds each record that was acknowledged or read at its offset, and no value twice.

@@ -69,7 +69,9 @@ func TestSimulation(t *testing.T) {
 		})
 	}
 	t.Log(seen)
-	for _, event := range []string{"snapshots", "deltas", "duplicates", "transactions", "ID verdicts"} {
+	for _, event := range []string{"snapshots", "deltas", "duplicates", "transactions", "ID verdicts",
+		"cursor acks", "late acks refused", "group commits", "stale commits refused", "records trimmed behind readers",
+	} {
 		if seen[event] == 0 && to-from >= quickSeeds && !t.Failed() {
 			t.Errorf("no run had any %s", event)
 		}

@@ -29,6 +29,7 @@ type history struct {
 	*world
 	trimmed, dedup, kv broker.Partition
 	pair               []broker.Partition // of the topic that transactions write to
+	queue              *queue
 
 	mu      sync.Mutex
 	stored  map[place]string // acknowledged or read
@@ -73,6 +74,7 @@ func newHistory(w *world) *history {
 	h.dedup = w.createTopic("dedup", 1, settings.Values{"segment.bytes": "2000", "dedup.window.ms": "30d"})[0]
 	h.pair = w.createTopic("pair", 2, settings.Values{"segment.bytes": "2000"})
 	h.kv = w.createTopic("kv", 1, compacted)[0]
+	h.queue = newQueue(w)
 	_, err := w.running()[0].EnsureIDSet(ctx, idSet, broker.IDSetOptions{LockTimeout: time.Hour, Shards: 2})
 	w.check(err)
 	w.eventually(w.settled)
@@ -92,6 +94,7 @@ type call struct {
 var clients = []func(call) error{
 	call.appendPlain, call.appendPlain, call.readAndTrim, call.appendWithID, call.appendWithID,
 	call.transact, call.setKey, call.useID, call.useID, call.useID,
+	call.enqueue, call.useCursor, call.useCursor, call.consume, call.consume, call.consume,
 }
 
 // run starts the clients, and returns the function that stops them.
