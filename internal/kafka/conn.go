@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -40,6 +41,8 @@ type conn struct {
 	pacer     pacer
 	readAfter time.Duration // the uptime before which the next request is left unread; zero for none
 
+	served atomic.Bool // it has made a request beyond ApiVersions and the login
+
 	mu     sync.Mutex
 	parked bool // in a request that waits; guarded by mu
 }
@@ -64,7 +67,7 @@ func (c *conn) run() {
 	c.in.release()
 	c.settle()
 	c.cancel()
-	c.nc.Close()
+	c.close()
 	c.report(err)
 }
 
@@ -101,7 +104,7 @@ func (c *conn) serveAll() (err error) {
 	if err := c.handshake(); err != nil {
 		return err
 	}
-	for !c.server.draining.Load() && !c.hangingUp {
+	for !c.dismissed() && !c.hangingUp {
 		if c.rawToken != nil {
 			err = c.serveToken()
 		} else {
@@ -151,7 +154,9 @@ func (c *conn) serveOne() error {
 	h, body, err := parseHeader(a, frame)
 	if err == nil {
 		c.server.counters.requests[a.key].Add(1)
-		err = a.serve(c, h, body)
+		if err = a.serve(c, h, body); err == nil && !a.beforeLogin {
+			c.served.Store(true)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%s v%d: %w", kmsg.NameForKey(a.key), h.version, err)
@@ -260,34 +265,4 @@ func (c *conn) end(h header) {
 	}
 	c.in.finish()
 	c.server.observe(h.api, c.in.arrived)
-}
-
-// park marks the start or end of a request that Shutdown interrupts.
-func (c *conn) park(parked bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.parked = parked
-	if parked && c.server.draining.Load() {
-		c.cancel()
-	}
-}
-
-// drain wakes the connection's goroutine to see that the server is shutting down.
-func (c *conn) drain() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parked {
-		c.cancel()
-	}
-	_ = c.nc.SetReadDeadline(time.Unix(1, 0)) // It fails only if the connection is closed.
-}
-
-// abort ends the connection now. Any goroutine may call it, and it does not wait for the client.
-func (c *conn) abort() {
-	c.cancel()
-	nc := c.nc
-	if wrapped, ok := nc.(interface{ NetConn() net.Conn }); ok {
-		nc = wrapped.NetConn() // Closing TLS would first try to write.
-	}
-	nc.Close()
 }

@@ -160,7 +160,7 @@ func (in *input) arm(limit time.Duration) error {
 	if err := in.c.nc.SetReadDeadline(processStart.Add(limit)); err != nil {
 		return err
 	}
-	if in.c.server.draining.Load() { // The deadline that drain set may just have been replaced.
+	if in.c.dismissed() { // The deadline that drain set may just have been replaced.
 		return errDone
 	}
 	return nil

@@ -79,6 +79,7 @@ type Server struct {
 	warnings      *rate.Limiter // clients must not be able to flood the log
 
 	draining  atomic.Bool
+	graceOver atomic.Bool    // firstAnswerGrace has passed since draining began
 	running   sync.WaitGroup // Serve calls and connections
 	mu        sync.Mutex
 	listeners map[net.Listener]struct{}
@@ -140,7 +141,6 @@ func (s *Server) admit(nc net.Conn, listenerName string) {
 	var limit string
 	s.mu.Lock()
 	switch {
-	case s.draining.Load():
 	case len(s.conns) >= s.cfg.ConnectionsMax:
 		limit = "max.connections"
 	case s.byAddress[address] >= s.cfg.ConnectionsPerAddressMax:
@@ -174,8 +174,8 @@ func (s *Server) forget(c *conn, address netip.Addr) {
 	}
 }
 
-// Shutdown stops accepting and reading, answers the requests under way, and closes every
-// connection. Long polls answer at once. If ctx ends first, it cuts the connections that
+// Shutdown stops accepting, answers the requests under way and a new connection's first, and closes
+// every connection. Long polls answer at once. If ctx ends first, it cuts the connections that
 // are left and returns ctx's error. A goroutine outlives it only while its write waits for
 // a stuck disk or a lost majority, which closing the broker ends.
 func (s *Server) Shutdown(ctx context.Context) error {
@@ -184,10 +184,13 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	for l := range s.listeners {
 		l.Close()
 	}
-	for c := range s.conns {
-		c.drain()
-	}
 	s.mu.Unlock()
+	s.drainAll()
+	grace := time.AfterFunc(firstAnswerGrace, func() {
+		s.graceOver.Store(true)
+		s.drainAll()
+	})
+	defer grace.Stop()
 
 	ended := make(chan struct{})
 	go func() {
@@ -199,6 +202,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 	}
+	s.graceOver.Store(true)
 	s.mu.Lock()
 	for c := range s.conns {
 		c.abort()
