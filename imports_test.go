@@ -22,7 +22,7 @@ var layers = []string{
 	"internal/txn",
 	"internal/group",
 	"internal/meta internal/partition internal/idset",
-	"internal/cleaner internal/idstore internal/segment internal/txnindex",
+	"internal/timekeeper internal/cleaner internal/idstore internal/segment internal/txnindex",
 	"internal/shard",
 	"internal/journal",
 	"internal/batch internal/record internal/settings internal/datadir internal/acl internal/auth internal/certs",

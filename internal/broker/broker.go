@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/settings"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/timekeeper"
 	"github.com/oncelog/oncelog/internal/vfs"
 )
 
@@ -63,6 +64,7 @@ type Broker struct {
 	log      *slog.Logger
 	meta     *meta.Published
 	gate     *auth.Gate
+	clock    *timekeeper.Timekeeper
 	parts
 
 	driver shard.Driver
@@ -194,10 +196,4 @@ func (b *Broker) reporter(what string) func(error) {
 			b.log.Error(what+" failed", "error", err)
 		}
 	}
-}
-
-// now reads the system clock, or a test's.
-func (b *Broker) now() time.Time {
-	wall, _ := b.cfg.Clock.Read()
-	return time.Unix(0, wall)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/cleaner"
 	"github.com/oncelog/oncelog/internal/fault"
@@ -40,6 +41,7 @@ func (b *Broker) cleanerTarget(p LocalPartition) (cleaner.Target, bool) {
 		Log: p.Machine.Log(), Settings: &config.Settings, Start: ends.Start, Stable: ends.Stable,
 		Slack:  settings.Millis(b.cfg.Settings.CleanerBackoffMs),
 		Latest: func() *settings.Topic { return &p.Machine.Config().Settings },
+		Age:    func(wall int64) time.Duration { return b.clock.Age(wall, wall) },
 	}, true
 }
 

@@ -219,6 +219,9 @@ func (b *Broker) tendIDSets(ctx context.Context) error {
 		if l.Replica.Status().Leading && l.Machine.Due(l.Replica.Now(), idSettings(s)) {
 			err = b.tickIDs(ctx, v, s, spec.ID)
 		}
+		if err == nil {
+			err = b.countDowntime(ctx, v, s, l)
+		}
 		if err == nil && l.Machine.GarbageBytes() > 0 {
 			err = b.driver.Checkpoint(ctx, spec.ID)
 		}

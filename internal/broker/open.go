@@ -77,6 +77,7 @@ func (b *Broker) open() error {
 		}
 	}
 	b.workers.Go(b.followMetadata)
+	b.startClock()
 	b.startWork()
 	return nil
 }
@@ -105,9 +106,10 @@ func (b *Broker) identify() error {
 }
 
 func (b *Broker) driverConfig() shard.Config {
+	b.clock = b.newClock()
 	factories := b.assemble()
 	cfg := shard.Config{
-		FS: b.cfg.FS, Dir: b.cfg.Dir, NodeID: b.NodeID(), SyncNever: b.cfg.SyncNever, Log: b.log, Clock: b.cfg.Clock,
+		FS: b.cfg.FS, Dir: b.cfg.Dir, NodeID: b.NodeID(), SyncNever: b.cfg.SyncNever, Log: b.log, Clock: b.clock,
 		JournalBytesMax: b.cfg.Settings.JournalBytesMax,
 		Factory: func(env shard.Env) (shard.Machine, error) {
 			if factory := factories[env.Spec.Kind]; factory != nil {

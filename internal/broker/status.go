@@ -66,6 +66,7 @@ func (b *Broker) Status(ctx context.Context) (*Status, error) {
 	if s.Disk = b.DiskStats(); s.Disk.Full {
 		s.problemf("node %d has no room left, and refuses appends: delete or truncate a topic, or give it more disk", b.NodeID())
 	}
+	s.Problems = append(s.Problems, b.clock.Problems()...)
 	var parts sync.WaitGroup
 	parts.Go(func() { b.summarizeLags(ctx, &lags) })
 	parts.Go(func() { b.summarizeTxns(ctx, &txns) })

@@ -293,7 +293,7 @@ func TestProgressStaysSmall(t *testing.T) {
 	for i := range int64(10_000) {
 		p.sight(sighting{End: i, At: i * int64(time.Second), Tombstones: i == 5000})
 	}
-	if len(p.Sightings) != sightingsMax || !p.expire(time.Unix(10_000, 0), 4500*time.Second) || p.Expired > 5500 || p.Expired < 5000 {
+	if len(p.Sightings) != sightingsMax || !p.expire(ageAt(time.Unix(10_000, 0)), 4500*time.Second) || p.Expired > 5500 || p.Expired < 5000 {
 		t.Errorf("%d sightings are left, and tombstones below %d have expired", len(p.Sightings), p.Expired)
 	}
 }

@@ -18,6 +18,9 @@ type Target struct {
 	Slack time.Duration
 	// Latest, if set, returns the settings as they are now.
 	Latest func() *settings.Topic
+	// Age, if set, returns how long ago for certain the system clock read wall, in Unix
+	// nanoseconds. Without it the clock is believed.
+	Age func(wall int64) time.Duration
 }
 
 // errOvertaken ends a job. What it has swapped in stays, as after a crash.
@@ -70,6 +73,10 @@ func makePlan(t Target, now time.Time) (p plan, err error) {
 		return p, nil
 	}
 
+	age := t.Age
+	if age == nil {
+		age = ageAt(now)
+	}
 	minLag, maxLag := settings.Millis(s.MinCompactionLagMs), settings.Millis(s.MaxCompactionLagMs)
 	// Work starts before the deadline, to have time to finish.
 	startLag := max(maxLag-maxLag/5-t.Slack, 0)
@@ -82,21 +89,21 @@ func makePlan(t Target, now time.Time) (p plan, err error) {
 			continue
 		}
 		p.DirtyBytes += seg.Bytes
-		waited := age(now, seg.FirstAppend)
+		waited := age(seg.FirstAppend)
 		oldest = max(oldest, waited)
 		if seg.Active {
 			// Its newest record must have left the minimum lag by the time its oldest is due.
 			p.roll = waited >= min(settings.Millis(s.SegmentMs), startLag-minLag)
 			continue
 		}
-		young = young || minLag > 0 && age(now, seg.LastAppend) < minLag
+		young = young || minLag > 0 && age(seg.LastAppend) < minLag
 		if end := min(seg.End, t.Stable); !young && end > max(seg.Base, p.limit) {
 			p.limit, readyBytes = end, readyBytes+seg.Bytes
 		}
 	}
 	p.Overdue = max(oldest-maxLag, 0)
 
-	expired := p.progress.expire(now, settings.Millis(s.DeleteRetentionMs))
+	expired := p.progress.expire(age, settings.Millis(s.DeleteRetentionMs))
 	dirtyEnough := float64(readyBytes) >= s.MinCleanableDirtyRatio*float64(readyBytes+cleanBytes)
 	p.Due = p.roll || expired || readyBytes > 0 && (dirtyEnough || oldest >= startLag)
 	return p, nil

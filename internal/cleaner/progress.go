@@ -53,8 +53,8 @@ func (p *progress) store(log *segment.Log) error {
 
 // expire folds into Expired the sightings that are older than retention, and reports
 // whether there were tombstones among them.
-func (p *progress) expire(now time.Time, retention time.Duration) (tombstones bool) {
-	for len(p.Sightings) > 0 && age(now, p.Sightings[0].At) >= retention {
+func (p *progress) expire(age func(int64) time.Duration, retention time.Duration) (tombstones bool) {
+	for len(p.Sightings) > 0 && age(p.Sightings[0].At) >= retention {
 		tombstones = tombstones || p.Sightings[0].Tombstones
 		p.Expired, p.Sightings = p.Sightings[0].End, p.Sightings[1:]
 	}
@@ -77,7 +77,9 @@ func (p *progress) sight(s sighting) {
 	p.Sightings = all
 }
 
-func age(now time.Time, since int64) time.Duration { return time.Duration(now.UnixNano() - since) }
+func ageAt(now time.Time) func(int64) time.Duration {
+	return func(since int64) time.Duration { return time.Duration(now.UnixNano() - since) }
+}
 
 // Dropped returns one past the last tombstone or marker that compaction has dropped from
 // a log. A follower that ends below it needs a whole copy: with only the rest, it would

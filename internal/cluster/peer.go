@@ -36,6 +36,8 @@ type peer struct {
 	disk    shard.DiskID
 	rules   uint16
 
+	clock int64 // its system clock less our elapsed time, or zero if it has not said
+
 	in         net.Conn
 	heard      int64 // the tick of its last message
 	unwell     bool
@@ -119,7 +121,7 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 
 func (p *peer) ping() {
 	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full.Load())
-	p.d.send(p.id, message{kind: kindPing, flags: uint8(flags)})
+	p.d.send(p.id, message{kind: kindPing, shard: p.d.clockReading(), flags: uint8(flags)})
 }
 
 func (p *peer) pinged(flags uint8) {
@@ -148,6 +150,7 @@ func (p *peer) tick() {
 		p.end()
 		delete(d.peers, p.id)
 		d.listPeers()
+		d.compareClocks()
 	}
 }
 

@@ -12,6 +12,7 @@ func (d *Driver) receive(p *peer, m message) {
 	switch m.kind {
 	case kindPing:
 		p.pinged(m.flags)
+		p.noteClock(m.shard)
 		return
 	case kindClaim:
 		d.noteClaim(p.id, m.shard, *m.claim)

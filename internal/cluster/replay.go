@@ -58,6 +58,7 @@ func (d *Driver) replay() error {
 	if err != nil {
 		return err
 	}
+	d.recoverClock(replicas)
 	return d.clearScratch()
 }
 

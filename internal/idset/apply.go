@@ -19,6 +19,9 @@ func (m *Machine) Apply(e *shard.Entry) (any, error) {
 		}
 		m.store.Require(tick.Key)
 		m.advance(e.Clock, tick.Settings)
+		if tick.Cutoff != 0 && tick.Settings == m.settings && e.Rules >= shard.Rules2 {
+			m.store.Expire(tick.Cutoff)
+		}
 		return &shard.None{}, nil
 	case Change.Code():
 		var req Request

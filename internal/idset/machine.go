@@ -158,6 +158,9 @@ func (m *Machine) Due(now shard.Time, settings Settings) bool {
 		m.store.Due(m.settings.mark(now))
 }
 
+// Holds reports whether a Tick with this Cutoff may expire an ID.
+func (m *Machine) Holds(cutoff shard.Time) bool { return m.store.Holds(cutoff) }
+
 // GarbageBytes returns the disk that a checkpoint would free.
 func (m *Machine) GarbageBytes() int64 { return m.store.Stats().GarbageBytes }
 

@@ -33,6 +33,8 @@ type TickRequest struct {
 	Settings Settings `cbor:"1,keyasint"`
 	// Key is the newest fingerprint key. From now on the shard refuses IDs made without it.
 	Key idstore.Generation `cbor:"2,keyasint"`
+	// Cutoff expires the IDs committed at or before it, if Settings are the newest. It needs shard.Rules2.
+	Cutoff shard.Time `cbor:"3,keyasint,omitempty"`
 }
 
 // Owner is a hash of an owner's name. The zero Owner is nobody.

@@ -24,8 +24,10 @@ type Options struct {
 	Process  Process
 	// ProducerExpiry is producer.id.expiration.ms, which Maintain passes on to the replicas.
 	ProducerExpiry time.Duration
-	// Now is the system clock, for record times and retention. The default is time.Now.
+	// Now is the system clock, for record times. The default is time.Now.
 	Now func() time.Time
+	// Ages, if set, says what is old for certain. Without it Now is believed.
+	Ages Ages
 	// Positions returns every group's position in a partition, or an error if any
 	// coordinator cannot answer. Without it there are no cursors.
 	Positions func(ctx context.Context, spec shard.Spec) ([]Position, error)
@@ -44,6 +46,14 @@ type Disk interface {
 	// Admit refuses so many bytes, or counts them as on their way until Queued.
 	Admit(bytes int) error
 	Queued(bytes int)
+}
+
+// Ages allows for a system clock that is, or was, wrong.
+type Ages interface {
+	// Age returns how old a record is that bears one time and was stored at another, in Unix nanoseconds.
+	Age(stamped, stored int64) time.Duration
+	// Cutoff returns the reading of a shard's clock at or before which everything has an age.
+	Cutoff(now shard.Time, age time.Duration) shard.Time
 }
 
 func (o *Options) now() time.Time {

@@ -146,11 +146,16 @@ func (s *session) accept(sequence int64, reply *AppendReply) {
 // tickCommand brings the clock to a quiet partition, and the leader's producer expiry to any.
 type tickCommand struct {
 	ProducerExpiry time.Duration `cbor:"1,keyasint,omitempty"`
+	// IDCutoff expires the IDs committed at or before it. It needs shard.Rules2.
+	IDCutoff shard.Time `cbor:"2,keyasint,omitempty"`
 }
 
 func (p *Partition) applyTick(e *shard.Entry, cmd *tickCommand) (any, error) {
 	p.state.ProducerExpiry = cmd.ProducerExpiry
 	p.expireProducers(e.Clock)
+	if cmd.IDCutoff != 0 && e.Rules >= shard.Rules2 {
+		p.ids.Expire(cmd.IDCutoff)
+	}
 	return none, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -64,8 +65,8 @@ func (p *Partition) Maintain(ctx context.Context) error {
 		return p.freeDisk(ctx)
 	}
 	var err error
-	if p.expiryDue(v.Config) {
-		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: p.opts.ProducerExpiry})
+	if cutoff := p.idCutoff(v.Config); cutoff != 0 || p.expiryDue(v.Config) {
+		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: p.opts.ProducerExpiry, IDCutoff: cutoff})
 	}
 	if err == nil && v.Config.retains() {
 		_, err = p.retain(ctx, false)
@@ -81,6 +82,19 @@ func (p *Partition) expiryDue(c *Config) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.producersDue(now) || p.producers.len() > 0 && p.producerExpiry() != cmp.Or(p.opts.ProducerExpiry, DefaultProducerExpiry)
+}
+
+// idCutoff returns the time up to which downtime has expired IDs, or zero if it has expired none.
+func (p *Partition) idCutoff(c *Config) shard.Time {
+	now := p.env.Self.Now()
+	mark, ok := idMark(c, now)
+	if !ok || p.opts.Ages == nil || p.env.Router.Rules() < shard.Rules2 {
+		return 0
+	}
+	if cutoff := p.opts.Ages.Cutoff(now, time.Duration(now-mark)); cutoff > mark && p.ids.Holds(cutoff) {
+		return cutoff
+	}
+	return 0
 }
 
 // freeDisk runs the checkpoint that dropped files wait for, if any do.
@@ -205,7 +219,7 @@ func (p *Partition) retainOnce(ctx context.Context, v *view, dryRun bool) (*Trim
 	}
 	segments := slices.DeleteFunc(p.log.Segments(), func(s segment.Info) bool { return s.End <= v.Ends.Start })
 	all := segments
-	segments = pastLimits(segments, &c.Settings, p.opts.now().UnixMilli())
+	segments = p.pastLimits(segments, &c.Settings)
 	cmd := trimCommand{Basis: v.Basis, Start: wholeBelow(segments, v.Ends.Stable)}
 	heldBy := ""
 	if cmd.Start < wholeBelow(segments, v.Ends.High) {
@@ -252,23 +266,33 @@ func (p *Partition) retainOnce(ctx context.Context, v *view, dryRun bool) (*Trim
 }
 
 // pastLimits returns the oldest segments that retention.ms and retention.bytes would delete.
-func pastLimits(segments []segment.Info, s *settings.Topic, nowMs int64) []segment.Info {
+func (p *Partition) pastLimits(segments []segment.Info, s *settings.Topic) []segment.Info {
 	var size int64
 	for _, info := range segments {
 		size += info.Bytes
 	}
 	for i, info := range segments {
-		newest := info.MaxTimestamp
-		if newest == -1 { // Its records have no times.
-			newest = info.LastAppend / int64(time.Millisecond)
-		}
 		size -= info.Bytes
-		tooOld := s.RetentionMs >= 0 && newest < nowMs-s.RetentionMs
+		tooOld := s.RetentionMs >= 0 && p.ageMs(info) > s.RetentionMs
 		if !tooOld && (s.RetentionBytes < 0 || size < s.RetentionBytes) {
 			return segments[:i]
 		}
 	}
 	return segments
+}
+
+// ageMs returns the age of a segment's newest record.
+func (p *Partition) ageMs(info segment.Info) int64 {
+	const perMs = int64(time.Millisecond)
+	newest := info.MaxTimestamp
+	if newest == -1 { // Its records have no times.
+		newest = info.LastAppend / perMs
+	}
+	if p.opts.Ages == nil {
+		return p.opts.now().UnixMilli() - newest
+	}
+	stamped := min(max(newest, math.MinInt64/perMs), math.MaxInt64/perMs) * perMs
+	return p.opts.Ages.Age(stamped, info.LastAppend).Milliseconds()
 }
 
 // wholeBelow returns the end of the last segment that lies wholly below limit, or zero.

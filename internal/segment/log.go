@@ -84,7 +84,7 @@ func (l *Log) Append(b batch.Batch, base int64, epoch int32, wallNanos int64) er
 		return fmt.Errorf("append to %s: %w", l.dir, err)
 	}
 	s := l.active()
-	if s != nil && (s.End.Pos+int64(len(b)) > l.rollBytes || l.rollAge > 0 && wallNanos-s.FirstAppend >= int64(l.rollAge)) {
+	if s != nil && (s.End.Pos+int64(len(b)) > l.rollBytes || l.agedOut(s.FirstAppend, wallNanos)) {
 		if err := l.roll(); err != nil {
 			return err
 		}
@@ -191,6 +191,13 @@ func (l *Log) flush() error {
 	}
 	s := l.active()
 	return l.write(s, s.End, nil, nil)
+}
+
+// agedOut reports whether a segment begun at first is too old to take an append. So is one
+// begun under a clock that was ahead, whose times would hold back the records after them.
+func (l *Log) agedOut(first, now int64) bool {
+	age := time.Duration(now - first)
+	return l.rollAge > 0 && (age >= l.rollAge || age < -time.Hour)
 }
 
 // Roll seals the active segment, if there is one. The next append starts another.

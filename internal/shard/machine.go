@@ -43,8 +43,8 @@ type Spec struct {
 }
 
 // Time is a reading of a shard's clock, in nanoseconds. It starts near Unix time,
-// never falls, follows elapsed monotonic time, and adds only a non-negative
-// wall-clock gap at a restart or failover.
+// never falls, follows elapsed monotonic time, and at a restart or failover adds
+// only the time that is known to have passed.
 type Time int64
 
 // Add returns t moved on by d.
@@ -55,7 +55,7 @@ type Entry struct {
 	Index uint64
 	Term  uint64 // also Kafka's leader epoch
 	Clock Time   // what locks, IDs, producers and transactions expire by
-	Wall  int64  // the leader's system clock in Unix nanoseconds, for append times
+	Wall  int64  // the leader's Clock.Read in Unix nanoseconds, for append times
 	Rules uint16 // the version of the rules to apply it by
 	Op    Code
 	// Data is the encoded request. It is read-only, and valid until Flush returns.

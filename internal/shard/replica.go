@@ -48,6 +48,21 @@ func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
 	return r, nil
 }
 
+// resume starts the node's clock, and then those of the shards that it has recovered.
+func (s *Sequencer) resume() {
+	replicas := s.sorted()
+	if keeper, ok := s.cfg.Clock.(Timekeeper); ok {
+		var stored []int64
+		for _, r := range replicas {
+			stored = append(stored, r.entry.Wall)
+		}
+		keeper.Recover(stored)
+	}
+	for _, r := range replicas {
+		r.resume()
+	}
+}
+
 // resume carries on the numbering and the clock from the last entry.
 func (r *replica) resume() {
 	r.proposed = r.entry.Index
@@ -109,9 +124,12 @@ func (r *replica) capture(c *Capture, from journal.Pos) {
 	if c.Err = r.failure(); c.Err != nil {
 		return
 	}
-	wall, elapsed := r.s.cfg.Clock.Read()
 	c.From = from
-	c.Saved = Saved{Spec: r.spec, Index: r.entry.Index, Term: r.term, Clock: r.origin.Add(elapsed), Wall: wall}
+	c.Saved = Saved{Spec: r.spec, Index: r.entry.Index, Term: r.term, Clock: r.entry.Clock, Wall: r.entry.Wall}
+	if r.told { // The clock of one that is only being settled stands still.
+		wall, elapsed := r.s.cfg.Clock.Read()
+		c.Saved.Clock, c.Saved.Wall = r.origin.Add(elapsed), wall
+	}
 	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !IsDiskFull(c.Err) {
 		r.stop(c.Err)
 	}

@@ -47,6 +47,7 @@ func Open(cfg Config) (*Sequencer, error) {
 			return nil, err
 		}
 	}
+	s.resume()
 	s.startPipeline()
 	s.keeper.Run()
 	s.lead(s.sorted())
@@ -108,7 +109,6 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 		if failure := r.failure(); r.spec.ID == MetaID || errors.Is(failure, fault.NewerFormat) {
 			err = cmp.Or(err, failure)
 		}
-		r.resume()
 	}
 	if err != nil {
 		s.abort()

@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"time"
+
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// recoverClock starts the node's timekeeper, once the journal has been replayed.
+func (d *Driver) recoverClock(replicas map[shard.ID]*replica) {
+	keeper, ok := d.cfg.Clock.(shard.Timekeeper)
+	if !ok {
+		return
+	}
+	var stored []int64
+	for _, r := range replicas {
+		stored = append(stored, r.applier.entry.Wall)
+	}
+	keeper.Recover(stored)
+}
+
+// clockReading returns the system clock for a ping, in Unix milliseconds. It travels in place
+// of the shard, which a ping has no other use for, so older nodes ignore it and send zero.
+func (d *Driver) clockReading() shard.ID {
+	keeper, ok := d.cfg.Clock.(shard.Timekeeper)
+	if !ok {
+		return 0
+	}
+	wall, _ := keeper.System()
+	return shard.ID(max(wall/int64(time.Millisecond), 1))
+}
+
+// noteClock records the reading in a peer's ping. A ping opens each connection, so a node
+// knows the clocks of those who vote for it before it leads. The caller holds d.mu.
+func (p *peer) noteClock(reading shard.ID) {
+	old := p.clock
+	if p.clock = 0; reading != 0 {
+		_, elapsed := p.d.cfg.Clock.Read()
+		p.clock = int64(reading)*int64(time.Millisecond) - int64(elapsed)
+	}
+	if time.Duration(p.clock-old).Abs() > time.Second || p.d.ticks%electionTicks == 0 {
+		p.d.compareClocks()
+	}
+}
+
+// compareClocks gives the timekeeper the peers' clocks. That of a peer that is down still
+// counts, since it is carried on by this node's elapsed time. The caller holds d.mu.
+func (d *Driver) compareClocks() {
+	keeper, ok := d.cfg.Clock.(shard.Timekeeper)
+	metadata := d.replica(shard.MetaID)
+	if !ok || metadata == nil && len(d.peerList) == 0 {
+		return
+	}
+	members, clocks := 1+len(d.peerList), map[shard.NodeID]int64{}
+	if metadata != nil {
+		members = max(members, len(metadata.roster.Members))
+	}
+	for _, p := range d.peerList {
+		if p.clock != 0 {
+			clocks[p.id] = p.clock
+		}
+	}
+	keeper.Compare(clocks, members)
+}
