@@ -75,7 +75,7 @@ func Restore(fsys vfs.FS, dir, dataDir string, pace func(bytes int64) error) (m 
 		return nil, err
 	}
 	if err := t.restore(m, dir, pace); err != nil {
-		t.discard(datadir.IdentityFile, journal.DirName)
+		t.discard(datadir.IdentityFile, journal.WitnessName, journal.DirName)
 		return nil, err
 	}
 	return m, nil

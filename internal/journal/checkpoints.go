@@ -23,6 +23,7 @@ type checkpointLog struct {
 	path       string
 	exists     bool
 	slackBytes int64
+	witness    *witness     // nil unless the journal is open
 	fileBytes  atomic.Int64 // end, for readers that must not wait for a sync
 
 	mu vfs.Mutex
@@ -168,6 +169,7 @@ func (l *checkpointLog) save(changes []Change) (fatal bool, err error) {
 		l.end += c.size()
 	}
 	l.mark()
+	l.tellWitness()
 	if l.end > 2*l.liveBytes+l.slackBytes {
 		if fatal, err := l.rewrite(); fatal {
 			return true, err
@@ -183,7 +185,7 @@ func (l *checkpointLog) rewrite() (fatal bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	tag := newTag(0)
+	tag := newTag(l.tag>>32 + 1)
 	fresh, end, err := l.copyLive(file, tag)
 	if err == nil {
 		err = file.Sync()
@@ -199,8 +201,16 @@ func (l *checkpointLog) rewrite() (fatal bool, err error) {
 	}
 	l.file, l.tag, l.catalog, l.end, l.marked = file, tag, fresh, end, end-frameHeaderBytes
 	l.fileBytes.Store(end)
-	l.failed = l.fs.SyncDir(filepath.Dir(l.path))
+	if l.failed = l.fs.SyncDir(filepath.Dir(l.path)); l.failed == nil {
+		l.tellWitness()
+	}
 	return l.failed != nil, l.failed
+}
+
+func (l *checkpointLog) tellWitness() {
+	if l.witness != nil {
+		l.witness.noteCheckpoints(l)
+	}
 }
 
 func (l *checkpointLog) copyLive(to vfs.File, tag uint64) (fresh catalog, end int64, err error) {

@@ -31,6 +31,7 @@ type Journal struct {
 	syncNever   bool
 	pool        *pool
 	checkpoints *checkpointLog
+	witness     *witness
 
 	end, synced atomic.Uint64
 	failure     atomic.Pointer[fault.Error]
@@ -64,6 +65,9 @@ func Open(fsys vfs.FS, dataDir string, opts Options) (*Journal, error) {
 	}
 	j := &Journal{fs: fsys, syncNever: opts.SyncNever, checkpoints: found.checkpoints, marked: found.marked}
 	j.pool = newPool(fsys, dir, opts, found)
+	j.witness = &witness{fs: fsys, dataDir: dataDir, known: progress{end: found.end, fileTag: j.pool.tagAt(found.end)}}
+	j.checkpoints.witness = j.witness
+	j.witness.noteCheckpoints(j.checkpoints)
 	j.end.Store(uint64(found.end))
 	j.synced.Store(uint64(found.end))
 	return j, nil
@@ -197,7 +201,10 @@ func (j *Journal) sync() error {
 	if err := j.current.handle.Sync(); err != nil {
 		return j.fail(err)
 	}
-	j.synced.Store(j.end.Load())
+	// Telling the witness of each file's first records at once lets no file go missing unnoticed.
+	if before := Pos(j.synced.Swap(j.end.Load())); before == j.current.first {
+		j.witness.noteStream(j.End(), j.current.tag)
+	}
 	return nil
 }
 
@@ -353,7 +360,11 @@ func (j *Journal) Close() error {
 		j.current.handle.Close()
 		j.current = nil
 	}
-	j.failure.CompareAndSwap(nil, fault.New(fault.Closed, "the journal is closed"))
+	if j.failure.CompareAndSwap(nil, fault.New(fault.Closed, "the journal is closed")) {
+		j.witness.noteStream(j.Synced(), j.pool.tagAt(j.Synced()))
+		_ = j.witness.sync(0) // The journal is whole without it.
+	}
 	j.pool.close()
+	defer j.witness.close()
 	return errors.Join(err, j.checkpoints.close())
 }

@@ -129,11 +129,13 @@ func (p *pool) prepare() error {
 	f.path = filepath.Join(p.dir, fileName(f.tag))
 	p.nextSeq++
 	if old := p.popFree(func(*file) bool { return true }); old != nil {
-		if err := p.fs.Rename(old.path, f.path); err != nil {
+		switch err := p.fs.Rename(old.path, f.path); {
+		case err == nil:
+			f.size, f.stale = old.size, old.stale
+		case !errors.Is(err, os.ErrNotExist): // A free file that someone has deleted is no loss.
 			p.pushFree(old)
 			return err
 		}
-		f.size, f.stale = old.size, old.stale
 	}
 	var err error
 	if f.handle, err = p.fs.OpenFile(f.path, p.flag); err != nil {
@@ -233,6 +235,18 @@ func (p *pool) sealedFiles() (files []file) {
 		}
 	}
 	return files
+}
+
+// tagAt returns the tag of the live file that has the record before pos, or zero.
+func (p *pool) tagAt(pos Pos) uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, f := range slices.Backward(p.live) {
+		if f.first < pos {
+			return f.tag
+		}
+	}
+	return 0
 }
 
 func (p *pool) boundary(keepBytes int64) (pos Pos, ok bool) {

@@ -11,6 +11,7 @@ import (
 
 var (
 	errUnreadable = errors.New("a frame that had been synced is unreadable or missing")
+	errMissing    = errors.New("the file is missing")
 	errMisplaced  = errors.New("a frame is out of order")
 )
 
@@ -19,6 +20,7 @@ type findings struct {
 	fs          vfs.FS
 	checkpoints *checkpointLog
 	live, free  []*file
+	witnessed   progress
 	nextSeq     uint64
 	end         Pos
 	marked      Pos
@@ -41,10 +43,17 @@ func survey(fsys vfs.FS, dir string) (*findings, error) {
 		return nil, err
 	}
 	if !checkpoints.exists && len(files) > 0 {
-		return nil, damaged(checkpoints.path, 0, errors.New("the file is missing"))
+		return nil, damaged(checkpoints.path, 0, errMissing)
+	}
+	witnessed, err := readWitness(fsys, filepath.Dir(dir))
+	if err == nil {
+		err = witnessed.checkCheckpoints(checkpoints)
+	}
+	if err != nil {
+		return nil, err
 	}
 	start := checkpoints.start
-	s := &findings{fs: fsys, checkpoints: checkpoints, nextSeq: max(start.Shard, 1), end: start.From, marked: start.From}
+	s := &findings{fs: fsys, checkpoints: checkpoints, witnessed: witnessed, nextSeq: max(start.Shard, 1), end: start.From, marked: start.From}
 
 	var barren []*file // those after the last that has a frame
 	for _, f := range files {
@@ -63,7 +72,10 @@ func survey(fsys vfs.FS, dir string) (*findings, error) {
 			s.free = append(s.free, f)
 		}
 	}
-	return s, s.checkTail(barren)
+	if err := s.checkTail(barren); err != nil {
+		return s, err
+	}
+	return s, s.checkEnd(dir)
 }
 
 func listFiles(fsys vfs.FS, dir string) (files []*file, err error) {

@@ -58,7 +58,7 @@ func Salvage(fsys vfs.FS, dataDir string, keep func(path string) error) error {
 		return err
 	}
 
-	keepFrom, start := l.start.Shard, Checkpoint{Shard: s.nextSeq, From: max(s.end, l.covered)}
+	keepFrom, start := l.start.Shard, Checkpoint{Shard: s.nextSeq, From: max(s.end, l.covered, s.witnessed.end)}
 	if len(s.live) > 0 {
 		keepFrom = s.live[len(s.live)-1].seq()
 	}

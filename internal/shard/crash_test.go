@@ -245,6 +245,8 @@ func TestEverySyncIsNeeded(t *testing.T) {
 	must(t, whole.failure)
 	sites := whole.sites
 	maps.DeleteFunc(sites, func(site string, _ bool) bool { return strings.HasPrefix(site, "shardtest/") })
+	// The witness's syncs protect no data. The journal's own tests show what needs them.
+	maps.DeleteFunc(sites, func(site string, _ bool) bool { return strings.HasPrefix(site, "journal/witness.go") })
 	if len(sites) != 10 {
 		t.Errorf("the story reaches %d of the 10 syncs: %v", len(sites), sites)
 	}

@@ -55,7 +55,7 @@ func (k *Keeper) Close() error {
 func (k *Keeper) markWhenIdle() {
 	tick := time.NewTicker(k.cfg.MarkAfter)
 	defer tick.Stop()
-	seen := k.journal.End()
+	seen, warned := k.journal.End(), false
 	for {
 		select {
 		case <-k.stop:
@@ -68,6 +68,10 @@ func (k *Keeper) markWhenIdle() {
 			k.Grew()
 		}
 		seen = end
+		if err := k.journal.Witness(); err != nil && !warned {
+			warned = true
+			k.cfg.Log.Warn("cannot record how far the journal is synced, so a restart may not notice a lost journal file", "error", err)
+		}
 	}
 }
 
