@@ -32,7 +32,7 @@ type patrol struct {
 // PatrolStats describe the background check.
 type PatrolStats struct {
 	Bytes int64
-	// Damaged counts the damaged ranges that each shard's latest check found.
+	// Damaged counts the damaged ranges that reads, or each shard's latest check, have found.
 	Damaged int
 	// Finished is when the last whole round ended, or zero.
 	Finished time.Time
@@ -41,19 +41,25 @@ type PatrolStats struct {
 // PatrolStats describes the background check of this node's files.
 func (b *Broker) PatrolStats() PatrolStats {
 	b.patrol.mu.Lock()
-	defer b.patrol.mu.Unlock()
 	stats := b.patrol.stats
-	for id, n := range b.patrol.damaged {
-		if b.driver.Replica(id) != nil {
-			stats.Damaged += n
-		}
+	b.patrol.mu.Unlock()
+	for _, r := range b.driver.Replicas() {
+		stats.Damaged += max(b.patrol.found(r.Spec().ID), len(segmentDamage(r)))
 	}
 	return stats
+}
+
+// found returns how many damaged ranges the latest check of a shard found.
+func (p *patrol) found(id shard.ID) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.damaged[id]
 }
 
 // startFileWork starts what looks after files that no request is about.
 func (b *Broker) startFileWork() {
 	b.reporter("removing the links of an unfinished backup")(b.removeBackupLinks())
+	b.workers.Go(b.watchDamage)
 	interval := settings.Millis(b.cfg.Settings.VerifyIntervalMs)
 	if interval == 0 {
 		return
@@ -113,21 +119,16 @@ func (b *Broker) checkFiles(ctx context.Context) error {
 	return failure
 }
 
-// rebuilder is a driver that can replace a replica with a copy of its leader's.
-type rebuilder interface {
-	Rebuild(id shard.ID, cause error) error
-}
-
 // reportDamage logs the findings. If the replica is being replaced it also clears them.
 func (b *Broker) reportDamage(id shard.ID, in *inspect.Inspector) {
 	findings := in.Findings
 	if len(findings) == 0 {
 		return
 	}
-	message := "a file is damaged; restore a backup, or stop this node and run 'oncelog verify --repair'"
+	message := damagedLog
 	cause := &fault.CorruptionError{Path: findings[0].Path, Pos: findings[0].Pos, Err: errors.New(findings[0].Problem)}
 	if driver, ok := b.driver.(rebuilder); ok && driver.Rebuild(id, cause) == nil {
-		message, in.Findings = "a file is damaged, so its shard is being copied again from another replica", nil
+		message, in.Findings = rebuildingLog, nil
 	}
 	for _, f := range findings {
 		b.log.Error(message, "file", f.Path, "position", f.Pos, "problem", f.Problem, "unreadable", f.Loss)

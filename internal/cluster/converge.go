@@ -32,7 +32,7 @@ func (r *replica) converge() bool {
 		}
 		return true
 	}
-	return r.wantsPreferred() && r.handOver(plan.Voters[:1])
+	return r.wantsPreferred() && (r.filling(plan) || r.handOver(plan.Voters[:1]))
 }
 
 // lost reports whether a member can never catch up: it has failed, or its disk is gone.

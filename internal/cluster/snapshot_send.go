@@ -116,6 +116,9 @@ func (d *Driver) sendSnapshot(ctx context.Context, address string, job copyJob) 
 	if m, err = job.replica.prepareSnapshot(ctx, dir, accepted.Base); err != nil {
 		return m, err
 	}
+	if err := job.replica.checkParts(ctx, dir, m); err != nil {
+		return m, err
+	}
 	// An entry of a later term would mean that the offer's term is over.
 	if m.Saved.Term > job.offer.Term {
 		return m, fault.NotLeader

@@ -1,5 +1,7 @@
 package kafka
 
+import "github.com/oncelog/oncelog/internal/fault"
+
 // encode appends the reply without its batches, and lists in f.splices where they belong.
 // It writes the bytes that kmsg would.
 func (f *fetch) encode(e *encoder, h header) {
@@ -38,7 +40,7 @@ func (f *fetch) encodePartition(e *encoder, p *fetchPartition, version int16) (s
 		size = p.span.Len
 	}
 	e.int32(p.asked.Partition)
-	e.int16(errorCode(p.err))
+	e.int16(f.partitionCode(p))
 	e.int64(high)
 	e.int64(stable)
 	if version >= 5 {
@@ -65,4 +67,16 @@ func (f *fetch) encodePartition(e *encoder, p *fetchPartition, version int16) (s
 	}
 	e.noTags()
 	return size
+}
+
+// partitionCode tells a consumer of damage that no other replica can make good. Clients retry a
+// storage error in silence, and franz-go does that with CORRUPT_MESSAGE too.
+func (f *fetch) partitionCode(p *fetchPartition) int16 {
+	if fault.CodeOf(p.err) == fault.Damaged && p.topic != nil {
+		placed := f.conn.server.broker.View().Shards[p.topic.Partitions[p.asked.Partition]]
+		if placed != nil && len(placed.Replicas) == 1 {
+			return fault.InvalidRecord.Kafka()
+		}
+	}
+	return errorCode(p.err)
 }

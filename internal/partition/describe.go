@@ -36,6 +36,9 @@ func (p *Partition) Describe(ctx context.Context, req *DescribeRequest) (*Descri
 	if v.Writer.Token != 0 && (!v.leading || v.Writer.fences(p.env.Self.Now())) && p.orphan.Load() == 0 {
 		d.Writer = cmp.Or(v.Writer.Owner, "unnamed")
 	}
+	if damage := p.log.Damage(); len(damage) > 0 {
+		d.Damage = damage[0].Error()
+	}
 	if req.Segments {
 		for _, s := range p.log.Segments() {
 			d.Segments = append(d.Segments, SegmentInfo{Base: s.Base, End: s.End, Bytes: s.Bytes, MaxTime: time.UnixMilli(s.MaxTimestamp).UTC()})

@@ -363,6 +363,8 @@ type Description struct {
 	// One that is named in retention.cursors.names and has no position is at the log start.
 	Slowest   *Position `cbor:"8,keyasint,omitempty"`
 	HeldBytes int64     `cbor:"9,keyasint,omitempty"` // the bytes that Slowest has not acknowledged
+	// Damage is the first damage that this replica has met in the segments that it still has.
+	Damage string `cbor:"10,keyasint,omitempty"`
 }
 
 // SegmentInfo describes one segment, which holds offsets in [Base, End).

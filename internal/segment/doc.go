@@ -10,10 +10,12 @@
 //     segment has a new name, so a swap is one change of state and a crash sees all or none.
 //   - Appended bytes may wait in memory, since the journal holds them. Readers see them there.
 //   - Offsets rise through the log and may have gaps. No segment or batch is empty.
+//   - No batch is handed out unless this process has checked it, or has only just written it.
 //   - A failed sync fails the log for good. A failed write leaves it as it was.
 //
 // Readers copy a segment's description under the lock and do their I/O outside it. If
 // segments were dropped or swapped meanwhile, they start again.
 //
 // Lock order: Log.rewriteMu, Log.indexMu, Log.mu, Pool.turn, backlog.mu, Pool.mu.
+// checked.mu comes last.
 package segment

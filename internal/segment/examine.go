@@ -177,6 +177,7 @@ func (ex *examination) mendIndexes(in *inspect.Inspector) error {
 	s := ex.segment
 	for i := range ex.holes {
 		ex.holes[i].report(in, s)
+		ex.noteDamage(ex.holes[i].cause)
 	}
 	var seekErr, txnErr error
 	if ex.seekErr != nil {

@@ -38,11 +38,13 @@ const (
 type Pool struct {
 	opts PoolOptions
 
-	bufferBytes atomic.Int64
-	busyLogs    atomic.Int64 // logs that are waiting in flushes
-	writes      atomic.Int64
-	rebuilds    atomic.Int64
-	syncedDirs  sync.Map // directories above those of logs, whose names are durable
+	bufferBytes  atomic.Int64
+	busyLogs     atomic.Int64 // logs that are waiting in flushes
+	writes       atomic.Int64
+	rebuilds     atomic.Int64
+	checkedBytes atomic.Int64
+	damaged      chan struct{}
+	syncedDirs   sync.Map // directories above those of logs, whose names are durable
 
 	flushes    later[*Log]
 	writebacks later[*file]
@@ -62,6 +64,7 @@ type PoolStats struct {
 	BufferBytes    int64
 	Writes         int64 // calls that wrote batches
 	IndexesRebuilt int64
+	CheckedBytes   int64 // read only to be checked before they were sent
 }
 
 // NewPool returns a pool, which owns no goroutine while its logs are idle.
@@ -71,7 +74,7 @@ func NewPool(opts PoolOptions) *Pool {
 	opts.FlushAfter = cmp.Or(opts.FlushAfter, 500*time.Millisecond)
 	opts.MarkInterval = cmp.Or(opts.MarkInterval, 32<<10)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	p := &Pool{opts: opts, turn: make(chan struct{}, 1)}
+	p := &Pool{opts: opts, turn: make(chan struct{}, 1), damaged: make(chan struct{}, 1)}
 	p.flushes.after, p.flushes.visit = opts.FlushAfter, p.flushWaiting
 	p.writebacks.after, p.writebacks.visit = writebackAfter, (*file).writeBackQueued
 	p.idle.prev, p.idle.next = &p.idle, &p.idle
@@ -88,6 +91,7 @@ func (p *Pool) Stats() PoolStats {
 		BufferBytes:    p.bufferBytes.Load(),
 		Writes:         p.writes.Load(),
 		IndexesRebuilt: p.rebuilds.Load(),
+		CheckedBytes:   p.checkedBytes.Load(),
 	}
 }
 

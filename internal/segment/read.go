@@ -33,7 +33,7 @@ type Part struct {
 	buffer *buffer
 }
 
-// Span is batches on their way to a client that checks them itself. They stay readable
+// Span is sound batches on their way to a client. They stay readable
 // until Release, even if their segments are deleted.
 type Span struct {
 	Parts []Part
@@ -74,7 +74,8 @@ func (s *Span) AppendTo(dst []byte) ([]byte, error) {
 	return dst, nil
 }
 
-// Read returns the batches that r selects, without reading the large runs among them.
+// Read returns the batches that r selects, or those before any damage. It reads the large
+// runs among them only the first time, to check them. Damage gives a *fault.CorruptionError.
 func (l *Log) Read(r Range) (*Span, error) {
 	span := new(Span)
 	err := l.consistently(r.Aborted, func() (err error) {
@@ -102,7 +103,7 @@ func (l *Log) fill(span *Span, r Range) error {
 				err = span.add(&v, e)
 			}
 			if err == nil {
-				span.Next, more = e.next, e.to == v.last.Pos
+				span.Next, more = e.next, e.more
 			}
 			return err
 		})

@@ -145,6 +145,7 @@ type segment struct {
 	written Mark // guarded by Log.mu; the batches from here to End are in the log's buffer
 
 	log, seek, txn file
+	checked        checked
 	txnChecked     atomic.Bool // the transaction index has been compared with its sum
 }
 

@@ -48,7 +48,10 @@ func (l *Log) withView(offset int64, use func(view) error) (found bool, err erro
 	} else {
 		l.mu.Unlock()
 	}
-	return true, use(v)
+	if err = use(v); err != nil {
+		v.noteDamage(err)
+	}
+	return true, err
 }
 
 // consistently runs read until it has either succeeded or failed without segments having been
@@ -76,22 +79,27 @@ func (v *view) appendBytes(dst []byte, from, to int64) ([]byte, error) {
 // hop passes batches from at on, reading only their headers, for as long as pass agrees.
 // It returns the boundary where it stopped.
 func (v *view) hop(at Mark, pass func(at Mark, header batch.Batch) bool) (Mark, error) {
+	return v.hopUntil(at, v.last, pass)
+}
+
+// hopUntil is hop that stops at end.
+func (v *view) hopUntil(at, end Mark, pass func(at Mark, header batch.Batch) bool) (Mark, error) {
 	window, windowPos := v.buffered, v.first.Pos
 	var buf *buffer
 	defer func() { buf.release() }()
-	for at.Pos < v.last.Pos {
+	for at.Pos < end.Pos {
 		if at.Pos+batch.HeaderSize > windowPos+int64(len(window)) {
 			if buf == nil {
 				buf = getBuffer(hopWindowBytes)
 			}
 			var err error
-			if window, err = v.appendBytes(buf.data, at.Pos, min(at.Pos+hopWindowBytes, v.last.Pos)); err != nil {
+			if window, err = v.appendBytes(buf.data, at.Pos, min(at.Pos+hopWindowBytes, end.Pos)); err != nil {
 				return at, err
 			}
 			windowPos = at.Pos
 		}
 		header := batch.Batch(window[at.Pos-windowPos:])
-		if err := checkHeader(header, at, v.last); err != nil {
+		if err := checkHeader(header, at, end); err != nil {
 			return at, v.segment.log.damaged(at.Pos, err)
 		}
 		if !pass(at, header) {
@@ -118,12 +126,20 @@ func checkHeader(header batch.Batch, at, end Mark) error {
 
 // seekOffset returns the boundary before the first batch to reach offset, and that batch's size.
 func (v *view) seekOffset(offset int64) (at Mark, size int64, err error) {
-	if at = v.first; offset > at.Offset {
+	return v.seekWithin(run{v.first, v.last}, offset)
+}
+
+// seekWithin is seekOffset for a batch in r. It relies on no header outside r.
+func (v *view) seekWithin(r run, offset int64) (at Mark, size int64, err error) {
+	if at = r.from; offset > at.Offset {
 		if at, _, err = v.search(func(m Mark) bool { return m.Offset <= offset }); err != nil {
 			return at, 0, err
 		}
 	}
-	at, err = v.hop(at, func(_ Mark, header batch.Batch) bool {
+	if at.Pos < r.from.Pos {
+		at = r.from
+	}
+	at, err = v.hopUntil(at, r.to, func(_ Mark, header batch.Batch) bool {
 		size = int64(header.Size())
 		return header.LastOffset() < offset
 	})
@@ -134,11 +150,16 @@ func (v *view) seekOffset(offset int64) (at Mark, size int64, err error) {
 type extent struct {
 	from, to int64
 	next     int64
+	more     bool // something other than the Range ended it
 }
 
-// locate returns the batches of v that r selects.
+// locate returns the batches of v that r selects, as far as they are sound.
 func (v *view) locate(r Range) (extent, error) {
-	start, size, err := v.seekOffset(r.From)
+	sound, besideDamage, err := v.trusted(r.From)
+	if err != nil {
+		return extent{}, err
+	}
+	start, size, err := v.seekWithin(sound, r.From)
 	if err != nil {
 		return extent{}, err
 	}
@@ -146,7 +167,10 @@ func (v *view) locate(r Range) (extent, error) {
 	if r.AtLeastOne {
 		limit = max(limit, start.Pos+size)
 	}
-	end, _, err := v.search(func(m Mark) bool { return m.Pos <= limit && m.Offset <= r.To })
+	if !besideDamage {
+		sound = v.extend(sound, limit, r.To)
+	}
+	end, _, err := v.search(func(m Mark) bool { return m.Pos <= min(limit, sound.to.Pos) && m.Offset <= r.To })
 	if err != nil {
 		return extent{}, err
 	}
@@ -154,7 +178,7 @@ func (v *view) locate(r Range) (extent, error) {
 		end = start
 	}
 	next := r.From
-	end, err = v.hop(end, func(at Mark, header batch.Batch) bool {
+	end, err = v.hopUntil(end, sound.to, func(at Mark, header batch.Batch) bool {
 		if header.BaseOffset() >= r.To {
 			next = r.To
 			return false
@@ -164,7 +188,7 @@ func (v *view) locate(r Range) (extent, error) {
 	if end.Pos > start.Pos {
 		next = max(next, end.Offset)
 	}
-	return extent{start.Pos, end.Pos, next}, err
+	return extent{start.Pos, end.Pos, next, end.Pos == sound.to.Pos}, err
 }
 
 // readChecked reads over buf the batches from one mark to another, and checks all their bytes.
@@ -214,8 +238,15 @@ func (v *view) readChunk(buf []byte, r Range) (Chunk, error) {
 		to = firstEnd
 	}
 	buf, err = v.readChecked(buf, from, to)
-	if err != nil && errors.Is(err, fault.Damaged) && to != firstEnd {
+	if errors.Is(err, fault.Damaged) && to != firstEnd {
+		v.noteDamage(err)
 		buf, err = v.readChecked(buf, from, firstEnd) // Serve what precedes the damage.
+	}
+	if errors.Is(err, fault.Damaged) {
+		v.noteDamage(err)
+		if _, sound, ok := v.salvage(buf, run{from, firstEnd}, max(r.From, from.Offset)); ok {
+			buf, err = sound, nil
+		}
 	}
 	if err != nil {
 		return Chunk{}, err

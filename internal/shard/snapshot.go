@@ -1,5 +1,7 @@
 package shard
 
+import "context"
+
 // Snapshotter is a Machine that can bring a lagging replica up to date without sending all
 // its files. Its methods work only on their arguments and Env.FS, never on the live state,
 // and run beside every other method. If one fails, the whole of Checkpoint.Files is sent.
@@ -30,6 +32,24 @@ type Part struct {
 	Name   string `cbor:"1,keyasint"` // slash-separated, in the leader's dir and then in partsDir
 	Offset int64  `cbor:"2,keyasint,omitempty"`
 	Size   int64  `cbor:"3,keyasint"`
+}
+
+// CopyChecker is a Machine that checks its files before they leave in a snapshot or a backup.
+type CopyChecker interface {
+	// CopyChecker returns the check for a checkpoint whose Files are linked in dir. Both
+	// run beside every other method.
+	CopyChecker(dir string, state []byte) (PartCheck, error)
+}
+
+// PartCheck returns a *fault.CorruptionError if a part is damaged.
+type PartCheck func(context.Context, Part) error
+
+// CheckCopy returns m's check, or one that passes everything if m has no files.
+func CheckCopy(m Machine, dir string, state []byte) (PartCheck, error) {
+	if c, ok := m.(CopyChecker); ok {
+		return c.CopyChecker(dir, state)
+	}
+	return func(context.Context, Part) error { return nil }, nil
 }
 
 // DiskID names one life of a member's data directory. A wiped node comes back with another.
