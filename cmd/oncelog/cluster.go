@@ -53,11 +53,12 @@ func clusterStatusCommand(a *app) *cobra.Command {
 		}
 		return a.print(res, func(t *table) {
 			t.row("Cluster", res.ClusterId)
+			t.row("Rules", formatRules(res.Rules))
 			t.row()
-			t.row("NODE", "STATE", "RACK", "PEER", "KAFKA", "HTTP", "REPLICAS", "LEADS")
+			t.row("NODE", "STATE", "RACK", "PEER", "KAFKA", "HTTP", "REPLICAS", "LEADS", "RULES")
 			for _, n := range res.Nodes {
 				kafka := strings.Join(slices.Sorted(maps.Values(n.Kafka)), ",")
-				t.row(n.Id, nodeState(n), cmp.Or(n.Rack, "-"), cmp.Or(n.Peer, "-"), cmp.Or(kafka, "-"), cmp.Or(n.Http, "-"), n.Replicas, n.Leaders)
+				t.row(n.Id, nodeState(n), cmp.Or(n.Rack, "-"), cmp.Or(n.Peer, "-"), cmp.Or(kafka, "-"), cmp.Or(n.Http, "-"), n.Replicas, n.Leaders, formatRules(n.Rules))
 			}
 			if len(shown) > 0 {
 				t.row()
@@ -72,6 +73,13 @@ func clusterStatusCommand(a *app) *cobra.Command {
 			}
 		})
 	})
+}
+
+func formatRules(version uint32) any {
+	if version == 0 {
+		return "-"
+	}
+	return version
 }
 
 func nodeState(n *oncelogv1.ClusterNode) string {

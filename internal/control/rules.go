@@ -10,9 +10,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// NodeRules returns the newest version of the rules that a node has, or zero while it is down.
-func (m *Member) NodeRules(id shard.NodeID) uint16 { return m.raft.NodeRules(id) }
-
 // offerRules has the metadata's next entry bring in newer rules if all the members have them,
 // and reports whether it will.
 func (c *controller) offerRules() bool {

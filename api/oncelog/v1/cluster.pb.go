@@ -75,7 +75,9 @@ type GetClusterResponse struct {
 	Shards      []*ClusterShard `protobuf:"bytes,4,rep,name=shards,proto3" json:"shards,omitempty"`
 	TotalShards int32           `protobuf:"varint,5,opt,name=total_shards,json=totalShards,proto3" json:"total_shards,omitempty"`
 	// Set if the node could not confirm that this is current.
-	Stale         bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
+	// The version of the rules in force: the newest that every node has had at once.
+	Rules         uint32 `protobuf:"varint,7,opt,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +154,13 @@ func (x *GetClusterResponse) GetStale() bool {
 	return false
 }
 
+func (x *GetClusterResponse) GetRules() uint32 {
+	if x != nil {
+		return x.Rules
+	}
+	return 0
+}
+
 type ClusterNode struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -164,8 +173,10 @@ type ClusterNode struct {
 	// The advertised address of each Kafka listener.
 	Kafka map[string]string `protobuf:"bytes,8,rep,name=kafka,proto3" json:"kafka,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Voting replicas that it has or is getting.
-	Replicas      int32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	Leaders       int32 `protobuf:"varint,10,opt,name=leaders,proto3" json:"leaders,omitempty"`
+	Replicas int32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Leaders  int32 `protobuf:"varint,10,opt,name=leaders,proto3" json:"leaders,omitempty"`
+	// The newest version of the rules that its release has. Zero: it is down, so that is not known.
+	Rules         uint32 `protobuf:"varint,11,opt,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +277,13 @@ func (x *ClusterNode) GetReplicas() int32 {
 func (x *ClusterNode) GetLeaders() int32 {
 	if x != nil {
 		return x.Leaders
+	}
+	return 0
+}
+
+func (x *ClusterNode) GetRules() uint32 {
+	if x != nil {
+		return x.Rules
 	}
 	return 0
 }
@@ -665,7 +683,7 @@ const file_oncelog_v1_cluster_proto_rawDesc = "" +
 	"oncelog.v1\"2\n" +
 	"\x11GetClusterRequest\x12\x1d\n" +
 	"\n" +
-	"all_shards\x18\x01 \x01(\bR\tallShards\"\xe1\x01\n" +
+	"all_shards\x18\x01 \x01(\bR\tallShards\"\xf7\x01\n" +
 	"\x12GetClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -673,7 +691,8 @@ const file_oncelog_v1_cluster_proto_rawDesc = "" +
 	"\x05nodes\x18\x03 \x03(\v2\x17.oncelog.v1.ClusterNodeR\x05nodes\x120\n" +
 	"\x06shards\x18\x04 \x03(\v2\x18.oncelog.v1.ClusterShardR\x06shards\x12!\n" +
 	"\ftotal_shards\x18\x05 \x01(\x05R\vtotalShards\x12\x14\n" +
-	"\x05stale\x18\x06 \x01(\bR\x05stale\"\xd2\x02\n" +
+	"\x05stale\x18\x06 \x01(\bR\x05stale\x12\x14\n" +
+	"\x05rules\x18\a \x01(\rR\x05rules\"\xe8\x02\n" +
 	"\vClusterNode\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05alive\x18\x02 \x01(\bR\x05alive\x12\x1b\n" +
@@ -685,7 +704,8 @@ const file_oncelog_v1_cluster_proto_rawDesc = "" +
 	"\x05kafka\x18\b \x03(\v2\".oncelog.v1.ClusterNode.KafkaEntryR\x05kafka\x12\x1a\n" +
 	"\breplicas\x18\t \x01(\x05R\breplicas\x12\x18\n" +
 	"\aleaders\x18\n" +
-	" \x01(\x05R\aleaders\x1a8\n" +
+	" \x01(\x05R\aleaders\x12\x14\n" +
+	"\x05rules\x18\v \x01(\rR\x05rules\x1a8\n" +
 	"\n" +
 	"KafkaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
