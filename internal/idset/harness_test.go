@@ -99,7 +99,7 @@ func format(r *Reply) string {
 func (s *set) tick() {
 	s.t.Helper()
 	for i := range shard.ID(s.shards) {
-		if _, err := Tick.Call(context.Background(), s, firstShard+i, &TickRequest{s.base.Settings, s.keys[0].Generation}); err != nil {
+		if _, err := Tick.Call(context.Background(), s, firstShard+i, &TickRequest{Settings: s.base.Settings, Key: s.keys[0].Generation}); err != nil {
 			s.t.Fatal(err)
 		}
 	}
