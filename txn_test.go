@@ -82,3 +82,21 @@ func TestConcurrentTransactionsStoreEachIDOnce(t *testing.T) {
 		wantValues(t, topic.Read(ctx), "0 1 2 3 4")
 	}
 }
+
+func TestASeekFailsTheTransactionThatItOvertakes(t *testing.T) {
+	ctx, store := t.Context(), openStore(t, t.TempDir())
+	in := must(store.CreateTopic(ctx, "in", oncelog.TopicOptions{})).Partition(0)
+	must(in.Append(ctx, valueRecords("a", "b")...))
+	cur := must(in.Cursor(ctx, "worker"))
+	wantError(t, store.Transact(ctx, func(tx *oncelog.Txn) error {
+		tx.MarkDelete(cur, 1)
+		return cur.Seek(ctx, oncelog.Earliest())
+	}), oncelog.ErrCursorFenced, "moved")
+	check(store.Transact(ctx, func(tx *oncelog.Txn) error {
+		tx.MarkDelete(cur, 0)
+		return nil
+	}))
+	if left := must(cur.Backlog(ctx)).Records; left != 1 {
+		t.Errorf("%d records are left, want 1", left)
+	}
+}

@@ -20,6 +20,8 @@ type cursorMove struct {
 	topic     string
 	partition *int32
 	dryRun    bool
+	// single refuses to act on several partitions.
+	single bool
 }
 
 // movedPosition is a row of their result.
@@ -44,6 +46,9 @@ func (m *cursorMove) run(ctx context.Context, a *app, name string, move func(ref
 	partitions, topicID, err := a.choosePartitions(ctx, m.topic, m.partition)
 	if err != nil {
 		return err
+	}
+	if m.single && len(partitions) > 1 {
+		return usagef("topic %q has %d partitions: name one with --partition, or give --all-partitions to skip records in each", m.topic, len(partitions))
 	}
 	moved := make([]movedPosition, len(partitions))
 	for _, dryRun := range []bool{true, false} {
@@ -118,15 +123,20 @@ func cursorSeekCommand(a *app) *cobra.Command {
 func cursorSkipCommand(a *app) *cobra.Command {
 	var m cursorMove
 	var count int64
+	var all bool
 	cmd := &cobra.Command{
 		Use: "skip NAME --topic TOPIC [--count N]", Short: "Acknowledge a cursor's next records unread", Args: cobra.ExactArgs(1),
 		Example: "  oncelog cursor skip billing --topic orders --partition 3",
 	}
 	m.flags(cmd)
 	cmd.Flags().Int64VarP(&count, "count", "n", 1, "skip `N` records in each partition")
+	cmd.Flags().BoolVar(&all, "all-partitions", false, "skip in every partition of the topic")
 	return a.cursorCommand(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
 		if count < 0 {
 			return usagef("--count cannot be negative; go back with 'oncelog cursor seek'")
+		}
+		if m.single = !all; all && m.partition != nil {
+			return usagef("give --partition or --all-partitions, not both")
 		}
 		return m.run(ctx, a, args[0], func(ref *oncelogv1.CursorRef, dryRun bool) (movedPosition, error) {
 			res, err := cursors.SkipCursor(ctx, &oncelogv1.SkipCursorRequest{Cursor: ref, Count: count, DryRun: dryRun})

@@ -17,6 +17,17 @@ func newCursorCLI(t *testing.T) *cli {
 	return c
 }
 
+func TestSkipPassesRecordsInSeveralPartitionsOnlyWhenTold(t *testing.T) {
+	t.Parallel()
+	c := newCursorCLI(t)
+	c.ok("topic", "alter", "t", "--partitions", "2")
+	c.ok("cursor", "seek", "c", "--topic", "t", "--to", "earliest")
+	c.fails(exitUsage, "--all-partitions", "cursor", "skip", "c", "--topic", "t")
+	c.fails(exitUsage, "not both", "cursor", "skip", "c", "--topic", "t", "--partition", "0", "--all-partitions")
+	mentions(t, c.ok("cursor", "skip", "c", "--topic", "t", "--partition", "0"), "t 0 1 1")
+	mentions(t, c.ok("cursor", "skip", "c", "--topic", "t", "--all-partitions"), "t 0 2 1", "t 1 0 0")
+}
+
 func TestConsumeGoesOnFromItsCursor(t *testing.T) {
 	t.Parallel()
 	c := newCursorCLI(t)
