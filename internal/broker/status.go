@@ -102,6 +102,7 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 		return nil
 	})
 
+	b.summarizeDamage(ctx, s, answers)
 	replicas, leaders := map[shard.NodeID]int32{}, map[shard.NodeID]int32{}
 	for _, t := range topics {
 		sum := s.summarizeTopic(t, answers[:len(t.Partitions)])

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/fault"
@@ -96,6 +98,29 @@ func TestEachByteIsCheckedOnce(t *testing.T) {
 	if got := h.pool.Stats().CheckedBytes; got != h.log.Size() {
 		t.Errorf("%d bytes were checked, of %d", got, h.log.Size())
 	}
+}
+
+func TestOnlyBytesThatWereJustWrittenAreSentUnchecked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 1, tiny)
+		h.log.SetLimits(1<<20, 0)
+		for range 50 { // A reader that keeps up.
+			from := h.end
+			h.writeMany(30)
+			time.Sleep(freshFor / 5)
+			got, err := h.consume("Read", from, 1000)
+			if check(t, err); !bytes.Equal(got, h.read(Range{From: from, To: h.end, MaxBytes: 1 << 30})) {
+				t.Fatalf("wrong bytes from offset %d", from)
+			}
+		}
+		if n := h.pool.Stats().CheckedBytes; n > 0 {
+			t.Errorf("%d bytes were checked", n)
+		}
+		h.overwrite(1000)
+		if _, err := h.consume("Read", 0, 1<<20); !errors.Is(err, fault.Damaged) {
+			t.Errorf("an old write that has changed gave %v", err)
+		}
+	})
 }
 
 func TestCheckedRunsAreBounded(t *testing.T) {

@@ -181,6 +181,7 @@ func (l *Log) write(s *segment, end Mark, header, records []byte) error {
 	l.pool.freeBuffer(l.buffer)
 	l.buffer, l.gathered = nil, int(end.Pos-s.written.Pos)
 	s.log.wrote(end.Pos)
+	s.checked.wrote(s.written)
 	s.written = end
 	return nil
 }
