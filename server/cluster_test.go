@@ -16,7 +16,10 @@ import (
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/cluster"
 	"github.com/oncelog/oncelog/internal/control"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/server"
 )
 
@@ -274,8 +277,8 @@ func TestRecoveringALostMajority(t *testing.T) {
 	}
 	survivor.stop()
 
-	_, recovered, err := control.Recover(survivor.dir, nil, false)
-	if err != nil || len(recovered) == 0 {
+	recovered, err := control.Recover(broker.Config{Dir: survivor.dir}, cluster.Loss{Lost: []shard.NodeID{1, 3}}, false)
+	if err != nil || len(recovered.Copies) == 0 {
 		t.Fatalf("recovered %v, %v", recovered, err)
 	}
 	survivor.start().await()

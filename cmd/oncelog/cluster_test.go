@@ -116,8 +116,12 @@ func TestRecoveringAsTheManualSays(t *testing.T) {
 	nodes[0].stop()
 
 	c.fails(exitFailure, "node 1, which --lost names", append(recovery, "1,2")...)
-	c.prints("", append(recovery, "3")...)
-	c.said("still has a majority")
+	c.fails(exitUsage, "--lost is required", recovery[:4]...)
+	c.fails(exitFailure, "does not know as members", append(recovery, "2,7")...)
+	c.ok(append(recovery, "3")...)
+	c.said("waits for nodes [2]")
+	c.ok(append(recovery[:4:4], "--cancel")...)
+	c.said("is cancelled")
 	for _, args := range [][]string{{"2,3", "--dry-run"}, {"2,3"}} {
 		mentions(t, c.ok(append(recovery, args...)...), "t-0 voters [1 2 3] kept through entry")
 		c.said("even if it was acknowledged")

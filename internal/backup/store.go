@@ -8,7 +8,9 @@ import (
 	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/txn"
 	"github.com/oncelog/oncelog/internal/vfs"
 )
 
@@ -92,6 +94,9 @@ func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
 	}
 	cut := new(shard.Cut)
 	for _, s := range m.Shards {
+		if err := passLostHistory(&s); err != nil {
+			return err
+		}
 		cut.Shards = append(cut.Shards, shard.CutShard{Saved: s})
 	}
 	if err := t.sync(); err != nil {
@@ -105,4 +110,17 @@ func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
 		id.ClusterID = datadir.NewClusterID()
 	}
 	return datadir.Write(t.fs, t.root, id)
+}
+
+// passLostHistory keeps a restored shard from giving out again the IDs, epochs and numbers that
+// its store gave out after the backup. Clients may still hold those.
+func passLostHistory(s *shard.Saved) (err error) {
+	s.Index += shard.Leap
+	switch s.Spec.Kind {
+	case shard.KindMeta:
+		s.State, err = meta.Restored(s.State)
+	case shard.KindTxn:
+		s.State, err = txn.Restored(s.State)
+	}
+	return err
 }

@@ -5,12 +5,13 @@ import (
 
 	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Offline locks an existing directory and gives work what a driver would be opened with.
-// Nothing leads or serves meanwhile.
-func Offline(cfg Config, work func(shard.Config, datadir.Identity) error) (err error) {
+// Nothing leads or serves meanwhile. view shows the metadata, once work has loaded it.
+func Offline(cfg Config, work func(cfg shard.Config, id datadir.Identity, view func() *meta.View) error) (err error) {
 	b, err := unopened(cfg)
 	if err != nil {
 		return err
@@ -26,5 +27,5 @@ func Offline(cfg Config, work func(shard.Config, datadir.Identity) error) (err e
 	if err := b.lock(); err != nil {
 		return err
 	}
-	return work(b.driverConfig(), b.identity)
+	return work(b.driverConfig(), b.identity, b.View)
 }

@@ -362,19 +362,24 @@ func TestRecoveryFromALostMajority(t *testing.T) {
 		r.add(1, 2, "a")
 		r.add(3, 3, "b")
 		time.Sleep(time.Second)
-		for _, id := range three {
+		for _, id := range r.ids() {
 			r.kill(id, vfs.DropUnsynced)
 		}
-		cfg := r.nodes[3].cfg
-		cfg.FS = r.nodes[3].fs
-		for _, dryRun := range []bool{true, false} {
-			got, err := cluster.Recover(cfg, nodes{1, 2}, dryRun)
-			if must(r.t, err); len(got) != 1 || got[0].Spec.ID != 2 || got[0].Keeper != 3 || got[0].Last != 2 {
-				r.t.Fatalf("recovered %+v", got)
-			}
+		members := func() map[shard.NodeID]cluster.KnownNode {
+			return map[shard.NodeID]cluster.KnownNode{1: {}, 2: {}, 3: {Address: host(3)}, 4: {Address: host(4)}, 5: {Address: host(5)}}
 		}
-		r.start(3)
+		for _, id := range (nodes{3, 4, 5}) {
+			cfg := r.nodes[id].cfg
+			cfg.FS = r.nodes[id].fs
+			_, err := cluster.Recover(cfg, cluster.Loss{Lost: nodes{1, 2}}, members, false)
+			must(r.t, err)
+			r.start(id)
+		}
 		r.place(2, nodes{3, 4, 5})
+		r.eventually("the shard settled", func() bool { return r.settled(2) && r.settled(3) })
+		if term := r.nodes[3].Group(3).Term; term > 100 {
+			r.t.Errorf("a shard that kept its majority was forced, to term %d", term)
+		}
 		r.add(4, 2, "c")
 		r.wantEverywhere(2, "a", "c")
 		r.wantEverywhere(3, "b")

@@ -32,6 +32,11 @@ type Config struct {
 	// Serve answers Ask. from is zero, since its caller need not be a member.
 	Serve func(ctx context.Context, from shard.NodeID, op shard.Code, req any) (reply any, err error)
 
+	// Recovered, if set, may change each machine that a recovery goes on from, before any other node copies it.
+	Recovered func(kept shard.Machine, outcome Outcome) error
+	// Expelled, if set, is told once if the cluster has recovered without this node. It must not wait.
+	Expelled func(error)
+
 	// Tick is the time between heartbeats. A peer is down after 10 silent ticks. The default is 100 ms.
 	Tick time.Duration
 	// StallAfter is how long a write may take before the node gives up its leaderships. The default is 5 s.

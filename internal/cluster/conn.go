@@ -27,6 +27,7 @@ const (
 	laneCalls    lane = 2
 	laneSnapshot lane = 3
 	laneFounding lane = 4 // only the hellos
+	laneRecovery lane = 5 // the hellos, and then the inventory of the node that was called
 )
 
 // hello opens a connection, in each direction.
@@ -43,12 +44,15 @@ type hello struct {
 	Founders []shard.Founder `cbor:"10,keyasint,omitempty"`
 	Refusal  *fault.Error    `cbor:"11,keyasint,omitempty"`
 	InForce  uint16          `cbor:"12,keyasint,omitempty"`
+	// LostDisks belonged to nodes that the cluster has recovered without.
+	LostDisks []shard.DiskID `cbor:"20,keyasint,omitempty"`
 }
 
 func (d *Driver) hello(lane lane, to shard.NodeID) hello {
 	h := hello{
 		Version: protocolVersion, Lane: lane, Cluster: d.cfg.ClusterID,
 		From: d.cfg.NodeID, To: to, Disk: d.diskID, Address: d.cfg.Address, Rules: d.cfg.Rules, InForce: d.Rules(),
+		LostDisks: *d.recovery.lostDisks.Load(),
 	}
 	if r := d.replica(shard.MetaID); r != nil {
 		h.Founded, h.Founders = true, r.founders
@@ -127,7 +131,7 @@ func (d *Driver) serveConn(conn net.Conn) {
 	}
 	answer := d.hello(h.Lane, h.From)
 	if refusal := d.admit(h, answer); refusal != nil {
-		answer = hello{Version: protocolVersion, Refusal: refusal}
+		answer = hello{Version: protocolVersion, Refusal: refusal, LostDisks: answer.LostDisks}
 	}
 	if writeValue(conn, answer) != nil || answer.Refusal != nil || !timeout.Stop() {
 		return
@@ -139,6 +143,8 @@ func (d *Driver) serveConn(conn net.Conn) {
 		d.serveCalls(conn, h.From)
 	case laneSnapshot:
 		d.receiveSnapshot(conn, h.From)
+	case laneRecovery:
+		d.serveInventory(conn)
 	}
 }
 
@@ -153,11 +159,21 @@ func (d *Driver) admit(h, own hello) *fault.Error {
 		return fault.New(fault.PolicyViolation, "nodes %d and %d belong to two clusters that were founded with the same list of members: wipe the data directory of the stray one", h.From, d.cfg.NodeID)
 	case h.To != d.cfg.NodeID || h.From == d.cfg.NodeID || h.From <= 0:
 		return fault.New(fault.PolicyViolation, "node %d called for node %d and reached node %d: check the peer addresses and the node IDs", h.From, h.To, d.cfg.NodeID)
+	default:
+		return d.admitMember(h)
+	}
+	return nil
+}
+
+// admitMember is for a node of this cluster.
+func (d *Driver) admitMember(h hello) *fault.Error {
+	switch refusal := d.admitSurvivor(h); {
+	case refusal != nil:
+		return refusal
 	case h.Lane != laneFounding && d.Alive(h.From) && d.PeerDisk(h.From) != h.Disk:
 		// Taking it for the same node after a wipe would delete the running one's replicas.
 		return fault.New(fault.AlreadyExists, "node %d is already running with another data directory: choose another --node-id", h.From)
 	default:
 		return d.admitRules(h)
 	}
-	return nil
 }

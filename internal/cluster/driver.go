@@ -60,6 +60,7 @@ type Driver struct {
 	refused   []refusal
 	dismissed []*replica
 	receiving map[shard.ID]bool
+	recovery  recoveryState
 
 	batch        *journal.Batch
 	spareBatch   *journal.Batch
@@ -207,6 +208,9 @@ func Open(cfg Config) (*Driver, error) {
 	d.unlock()
 	d.SetPeers(cfg.Founders)
 	d.network.Go(d.runTicker)
+	if own := d.recovery.file.Pending; own != nil {
+		d.network.Go(func() { d.agree(own) })
+	}
 	d.network.Go(d.accept)
 	if len(cfg.Founders) > 0 {
 		d.network.Go(d.foundCluster)
@@ -228,6 +232,9 @@ func load(cfg Config) (*Driver, error) {
 	d.replicas.Store(new(replicaSet))
 	d.inForce.Store(uint32(cfg.RulesInForce))
 	if d.disk, err = openDiskFile(cfg.Config); err != nil {
+		return nil, err
+	}
+	if err := d.loadRecovery(); err != nil {
 		return nil, err
 	}
 	if d.keeper, err = shard.OpenKeeper(cfg.Config, (*keeperHost)(d)); err != nil {

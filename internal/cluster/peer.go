@@ -195,7 +195,7 @@ func (p *peer) dialLoop() {
 		d.mu.Lock()
 		address := p.address
 		d.mu.Unlock()
-		conn, _, err := connect(p.life, d.cfg.Dial, address, d.hello(laneRaft, p.id))
+		conn, err := d.dialRaft(p.life, address, p.id)
 		if err == nil {
 			reported = ""
 			p.writeRaft(conn)

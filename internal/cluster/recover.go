@@ -1,93 +1,188 @@
 package cluster
 
 import (
-	"cmp"
-	"context"
 	"errors"
+	"maps"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/inspect"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// forcedStep puts a forced group's generation and term beyond any that the lost members reached.
-const forcedStep = 1 << 16
+// Recovery from lost nodes has two steps. Recover, on each stopped survivor, records what the
+// node holds. Once started, the survivors take no part in Raft until each has read the
+// others' inventories. Those do not change, so all reach the same choices without a leader.
 
-// Recovered is a shard that has lost its majority.
-type Recovered struct {
-	Spec   shard.Spec
-	Voters []shard.NodeID // before the recovery
-	// Keeper is the survivor that becomes the only voter. If it is another node, Recover must
-	// run there too, and this node's copy will be replaced with that one.
-	Keeper shard.NodeID
-	// Committed is the last entry that this node knows to be committed, and Last the last
-	// that it has. Those between may never have been acknowledged, and are kept.
-	// Acknowledged entries after the keeper's Last are lost.
-	Committed, Last uint64
-	Err             error // why this node's copy is of no use, if it is not
+// Loss is what an operator says of the cluster's nodes.
+type Loss struct {
+	Lost []shard.NodeID
+	// Survivors are waited for even if no copy of the metadata lists them.
+	Survivors []shard.NodeID
 }
 
-// Recover forces each shard in a stopped member's directory to go on without the lost nodes,
-// if they were its majority. With none named, every other node is lost. Run it with the same
-// list on every survivor. The lost nodes must never return with their data.
-func Recover(cfg Config, lost []shard.NodeID, dryRun bool) (recovered []Recovered, err error) {
-	cfg.Listener = nil
-	if cfg, err = cfg.withDefaults(); err != nil {
-		return nil, err
-	}
+// KnownNode is a member of the cluster, as a copy of the metadata has it.
+type KnownNode struct {
+	Address string       `cbor:"1,keyasint,omitempty"`
+	Disk    shard.DiskID `cbor:"2,keyasint,omitempty"`
+}
+
+// Copy describes a survivor's replica of a shard.
+type Copy struct {
+	Spec   shard.Spec     `cbor:"1,keyasint"`
+	Voters []shard.NodeID `cbor:"2,keyasint,omitempty"` // sorted
+	// Last and LastTerm are those of its last entry, which may never have been acknowledged.
+	Last     uint64 `cbor:"3,keyasint,omitempty"`
+	LastTerm uint64 `cbor:"4,keyasint,omitempty"`
+	// Damage is the first fault that was found in its files. If Stopped, it cannot run at all.
+	Damage  string `cbor:"5,keyasint,omitempty"`
+	Stopped bool   `cbor:"6,keyasint,omitempty"`
+
+	Term       uint64 `cbor:"7,keyasint,omitempty"`
+	Generation uint32 `cbor:"8,keyasint,omitempty"`
+	// Changing is set if a change of members waits in its log.
+	Changing bool `cbor:"9,keyasint,omitempty"`
+}
+
+// Inventory is what a survivor held when Recover ran. Each list is sorted.
+type Inventory struct {
+	Node      shard.NodeID               `cbor:"1,keyasint"`
+	Disk      shard.DiskID               `cbor:"2,keyasint"`
+	Lost      []shard.NodeID             `cbor:"3,keyasint"`
+	LostDisks []shard.DiskID             `cbor:"4,keyasint,omitempty"`
+	Survivors []shard.NodeID             `cbor:"5,keyasint,omitempty"` // as the operator gave them
+	Nodes     map[shard.NodeID]KnownNode `cbor:"6,keyasint,omitempty"`
+	Copies    []Copy                     `cbor:"7,keyasint,omitempty"`
+}
+
+// Awaited returns the other survivors that this one knows of.
+func (inv *Inventory) Awaited() []shard.NodeID {
+	all := slices.AppendSeq(slices.Clone(inv.Survivors), maps.Keys(inv.Nodes))
+	return slices.DeleteFunc(sortedSet(all), func(id shard.NodeID) bool { return id == inv.Node || slices.Contains(inv.Lost, id) })
+}
+
+// Recover prepares a stopped member's directory to go on without the lost nodes, and reads
+// all its files to find damage. members returns the nodes in the directory's metadata, once
+// that is loaded. The inventory is nil if the cluster has recovered from this loss already.
+func Recover(cfg Config, loss Loss, members func() map[shard.NodeID]KnownNode, dryRun bool) (inv *Inventory, err error) {
 	if _, err := readDiskFile(cfg.FS, cfg.Dir); err != nil {
 		return nil, errors.Join(errors.New("the directory is not that of a cluster's member"), err)
 	}
+	cfg.Listener = nil
 	d, err := load(cfg)
 	if err != nil {
 		return nil, err
 	}
-	survives := func(m member) bool {
-		return m.ID.node() == cfg.NodeID || len(lost) > 0 && !slices.Contains(lost, m.ID.node())
+	defer func() { err = errors.Join(err, d.Close()) }()
+	inv = &Inventory{Node: d.cfg.NodeID, Disk: d.diskID, Lost: sortedSet(loss.Lost), Survivors: sortedSet(loss.Survivors), Nodes: members()}
+	d.addMetaMembers(inv)
+	unknown := d.findLostDisks(inv)
+	file := d.recovery.file
+	if file.Pending == nil && file.Done != nil && isSubset(inv.LostDisks, file.LostDisks) && isSubset(unknown, file.Done.Own.Lost) {
+		return nil, nil
 	}
-	var forced []shard.ID
+	if len(unknown) > 0 && len(loss.Survivors) == 0 {
+		return nil, fault.New(fault.InvalidRequest, "--lost names %v, which node %d does not know as members. Check the list. If they joined "+
+			"while it was down, others may have too: name every node that is left in --survivors", unknown, inv.Node)
+	}
 	for _, r := range d.replicas.Load().sorted {
-		report, ok := r.assess(survives)
-		if !ok {
-			continue
-		}
-		if recovered = append(recovered, report); !dryRun && report.Keeper == cfg.NodeID && report.Err == nil {
-			r.force()
-			forced = append(forced, r.spec.ID)
+		if !d.disk.retired(r.spec.ID, r.id) {
+			inv.Copies = append(inv.Copies, r.describe())
 		}
 	}
-	if len(forced) > 0 {
-		err = d.Checkpoint(context.Background(), forced...)
+	// Another survivor may have acted on the inventory that is there.
+	if dryRun || file.Pending != nil && slices.Equal(file.Pending.Lost, inv.Lost) && slices.Equal(file.Pending.Survivors, inv.Survivors) {
+		return inv, nil
 	}
-	return recovered, errors.Join(err, d.Close())
+	file.Pending = inv
+	return inv, file.write(d.cfg.Config)
 }
 
-func (r *replica) assess(survives func(member) bool) (report Recovered, needed bool) {
-	report = Recovered{Spec: r.spec, Committed: r.hard.commit, Last: r.log.last(), Err: r.failure()}
-	var survivors []member
-	left := 0
+// CancelRecovery undoes a Recover that has not taken effect, and reports whether there was one.
+func CancelRecovery(cfg shard.Config) (bool, error) {
+	file, err := readRecoveryFile(cfg)
+	if err != nil || file.Pending == nil {
+		return false, err
+	}
+	file.Pending = nil
+	return true, file.write(cfg)
+}
+
+// addMetaMembers adds the nodes that hold the metadata, as its whole log has them. After a
+// crash the last entries are not known to be committed, so the loaded metadata lacks them.
+func (d *Driver) addMetaMembers(inv *Inventory) {
+	r := d.replica(shard.MetaID)
+	if r == nil {
+		return
+	}
+	newest := r.roster
+	if r.failure() == nil {
+		for _, e := range r.log.between(r.applied, r.log.last()) {
+			if !isConfig(e) {
+				continue
+			}
+			if c, err := decodeChange(e.Data); err == nil {
+				newest, _ = newest.after(c)
+			}
+		}
+	}
+	for _, m := range newest.Members {
+		inv.Nodes[m.ID.node()] = KnownNode{Address: inv.Nodes[m.ID.node()].Address, Disk: m.Disk}
+	}
+}
+
+// findLostDisks fills in inv.LostDisks, and returns the lost nodes that this one has never heard of.
+func (d *Driver) findLostDisks(inv *Inventory) (unknown []shard.NodeID) {
+	for _, id := range inv.Lost {
+		before := len(inv.LostDisks)
+		if n, ok := inv.Nodes[id]; ok {
+			inv.LostDisks = append(inv.LostDisks, n.Disk)
+		}
+		for _, r := range d.replicas.Load().sorted {
+			if m, ok := r.roster.on(id); ok {
+				inv.LostDisks = append(inv.LostDisks, m.Disk)
+			}
+		}
+		if len(inv.LostDisks) == before {
+			unknown = append(unknown, id)
+		}
+	}
+	inv.LostDisks = slices.DeleteFunc(sortedSet(inv.LostDisks), func(disk shard.DiskID) bool { return disk == 0 })
+	return unknown
+}
+
+// describe is for a replica that has not joined its group.
+func (r *replica) describe() Copy {
+	c := Copy{Spec: r.spec, Last: r.log.last(), Term: r.hard.term, Generation: r.roster.Generation}
 	for _, m := range r.roster.Members {
 		if !m.Learner {
-			report.Voters = append(report.Voters, m.ID.node())
-		}
-		if survives(m) {
-			survivors, left = append(survivors, m), left+int(bit(!m.Learner))
+			c.Voters = append(c.Voters, m.ID.node())
 		}
 	}
-	if left > len(report.Voters)/2 || !r.roster.has(r.id) {
-		return report, false
+	slices.Sort(c.Voters)
+	if err := r.failure(); err != nil {
+		c.Damage, c.Stopped = err.Error(), true
+		return c
 	}
-	slices.Sort(report.Voters)
-	report.Keeper = slices.MinFunc(survivors, func(a, b member) int {
-		return cmp.Or(cmp.Compare(bit(a.Learner), bit(b.Learner)), cmp.Compare(a.ID.node(), b.ID.node()))
-	}).ID.node()
-	return report, true
+	c.LastTerm, _ = r.log.Term(c.Last) // The log always has the term of its last entry.
+	c.Changing = slices.ContainsFunc(r.log.between(r.applied, c.Last), isConfig)
+	if machine, ok := r.machine.(interface {
+		Check(*inspect.Inspector) error
+	}); ok {
+		in := new(inspect.Inspector)
+		if err := machine.Check(in); err != nil {
+			c.Damage = err.Error()
+		} else if len(in.Findings) > 0 {
+			c.Damage = in.Findings[0].Path + ": " + in.Findings[0].Problem
+		}
+	}
+	return c
 }
 
-func (r *replica) force() {
-	r.applyMu.Lock()
-	defer r.applyMu.Unlock()
-	r.d.mu.Lock()
-	defer r.d.mu.Unlock()
-	r.roster = roster{Members: []member{{ID: r.id, Disk: r.d.diskID}}, Generation: r.roster.Generation + forcedStep}
-	r.applier.roster, r.hard.term, r.hard.vote = r.roster, r.hard.term+forcedStep, 0
+func sortedSet[T shard.NodeID | shard.DiskID](list []T) []T {
+	return slices.Compact(slices.Sorted(slices.Values(list)))
+}
+
+func isSubset[T comparable](some, all []T) bool {
+	return !slices.ContainsFunc(some, func(v T) bool { return !slices.Contains(all, v) })
 }

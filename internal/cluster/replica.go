@@ -150,7 +150,7 @@ func (d *Driver) restore(h *shard.Held, saved shard.Saved, s savedRaft) (r *repl
 
 // join gives a restored replica its Raft node. The caller holds d.mu.
 func (r *replica) join() {
-	if r.failure() != nil {
+	if r.failure() != nil || r.heldBack() {
 		return
 	}
 	defer r.guard()

@@ -59,6 +59,8 @@ func (d *Driver) tick() {
 	for _, r := range d.replicas.Load().sorted {
 		if r.node != nil && !r.frozen {
 			r.tick()
+		} else {
+			r.dropIfSuperseded()
 		}
 	}
 	d.shedLog()

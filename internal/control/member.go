@@ -82,7 +82,7 @@ func (d driver) Stats() shard.Stats { return d.Driver.Stats().Stats }
 func (m *Member) Open(base shard.Config, id datadir.Identity) (shard.Driver, error) {
 	cfg := cluster.Config{
 		Config: base, ClusterID: id.ClusterID, Listener: m.listener, Address: m.self.Peer, Dial: m.cfg.Dial,
-		Meta: meta.Spec, Serve: m.serve,
+		Meta: meta.Spec, Serve: m.serve, Recovered: recovered, Expelled: m.fail,
 	}
 	cfg.Rules = cmp.Or(m.cfg.Rules, cfg.Rules)
 	if m.founding {
@@ -173,6 +173,9 @@ func (m *Member) Start(b *broker.Broker, kafka map[string]string, http string) {
 
 // Ready returns why clients cannot rely on this node yet, or nil if they can.
 func (m *Member) Ready() error {
+	if err := m.raft.Recovering(); err != nil {
+		return err
+	}
 	b := m.broker.Load()
 	if err := b.Ready(); err != nil {
 		return err

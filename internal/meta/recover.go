@@ -1,0 +1,85 @@
+package meta
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// leap passes every ID that a lost history may have given out. Clients may still hold producer
+// IDs from it, so those move by a random amount too: one backup may be restored many times.
+func (v *View) leap() {
+	var random [8]byte
+	rand.Read(random[:])
+	v.NextShard += shard.Leap
+	v.NextProducerID += shard.Leap + int64(binary.LittleEndian.Uint64(random[:])%(1<<40))
+}
+
+// Restored returns a backup's metadata as a restore must start with it.
+func Restored(state []byte) ([]byte, error) {
+	m := &machine{out: NewPublished()}
+	if err := m.Restore(state); err != nil || !m.out.View().Ready() {
+		return state, err
+	}
+	v := m.out.View().clone()
+	v.leap()
+	body, err := shard.Marshal(v)
+	return append([]byte{stateVersion}, body...), err
+}
+
+// Recovery is what the survivors of lost nodes have found.
+type Recovery struct {
+	Lost      []shard.NodeID
+	LostDisks []shard.DiskID
+	Survivors map[shard.NodeID]shard.DiskID
+	// Held has the shards of which some survivor has a usable copy.
+	Held map[shard.ID]bool
+}
+
+// Recover changes the one copy of the metadata that a cluster goes on from: it drains the lost
+// nodes, and makes again each coordinator that has no copy. It ignores any other machine.
+func Recover(kept shard.Machine, r Recovery) error {
+	m, ok := kept.(*machine)
+	if !ok || !m.out.View().Ready() {
+		return nil
+	}
+	e := &edit{View: m.out.View().clone()}
+	e.leap()
+	e.RemovedDisks = slices.Concat(e.RemovedDisks, r.LostDisks)
+	for id, disk := range r.Survivors {
+		if have := e.Nodes[id]; have != nil {
+			n := *have
+			n.Disk = disk
+			e.Nodes[id] = &n
+		}
+	}
+	for _, id := range r.Lost {
+		_ = drain(e, &NodeRequest{ID: id}) // It refuses a node that is no member, and the last that can vote.
+	}
+	e.Groups, e.Txns = e.remake(e.Groups, r), e.remake(e.Txns, r)
+	m.work = e.View
+	return m.Flush()
+}
+
+// remake returns the coordinators, with a new and empty one in place of each that is lost.
+func (e *edit) remake(coordinators []shard.ID, r Recovery) []shard.ID {
+	coordinators = slices.Clone(coordinators)
+	gone := func(id shard.NodeID) bool { return r.Survivors[id] == 0 || e.Nodes[id] == nil }
+	for i, id := range coordinators {
+		if r.Held[id] {
+			continue
+		}
+		spec, p := e.Shards[id].Spec, e.newPlanner()
+		p.nodes = slices.DeleteFunc(p.nodes, func(n *Node) bool { return gone(n.ID) })
+		replicas := p.extend(AutoReplicas, nil)
+		if len(replicas) == 0 { // Every survivor is read-only or draining.
+			replicas = slices.DeleteFunc(slices.Sorted(maps.Keys(r.Survivors)), gone)[:1]
+		}
+		delete(e.Shards, id)
+		coordinators[i] = e.addShard(spec, AutoReplicas, replicas)
+	}
+	return coordinators
+}
