@@ -61,6 +61,11 @@ groups:
         expr: increase(oncelog_ids_retaken_total[1h]) > 0
         labels: {severity: ticket}
         annotations: {summary: "Locks timed out and were taken again, so their work may have been done twice."}
+      - alert: OncelogClockWrong
+        expr: oncelog_clock_error_seconds != 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The clock of {{ $labels.instance }} disagrees with the majority's or has jumped, so deleting by age waits."}
       - alert: OncelogCertificateExpiring
         expr: oncelog_tls_certificate_expiry_timestamp_seconds - time() < 14 * 24 * 3600
         labels: {severity: ticket}
