@@ -63,7 +63,7 @@ func planListeners(cfg Config, s *settings.Broker) ([]*kafkaListener, error) {
 			return nil, fault.New(fault.InvalidSetting, "cannot advertise %q: clients need a host that they can connect to", l.advertised)
 		}
 	}
-	return listeners, nil
+	return listeners, checkProtocols(cfg, listeners, s.ListenerProtocols)
 }
 
 func parseListeners(setting string, items []string) ([]*kafkaListener, error) {

@@ -50,6 +50,9 @@ func (b *Broker) Move(ctx context.Context, moves ...meta.Move) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
+	if err := checkMovePromises(b.View(), moves); err != nil {
+		return err
+	}
 	_, err := command(ctx, b, meta.Reassign, &meta.Moves{Moves: moves})
 	return err
 }

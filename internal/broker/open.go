@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 
 	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/fault"
@@ -176,21 +175,13 @@ func (b *Broker) bootstrapAlone() error {
 
 // Bootstrap gives a cluster that has no metadata yet its first nodes.
 func (b *Broker) Bootstrap(ctx context.Context, nodes []meta.Node) error {
-	if b.View().Ready() {
+	old := b.View()
+	if old.Ready() {
 		return nil
 	}
 	_, err := command(ctx, b, meta.Bootstrap, &meta.BootstrapRequest{
 		Nodes: nodes, Key: idstore.NewKey(1), Defaults: b.cfg.Settings.TopicDefaults,
 	})
-	return err
-}
-
-// PublishDefaults makes this node's configured topic defaults the cluster's.
-func (b *Broker) PublishDefaults(ctx context.Context) error {
-	defaults := b.cfg.Settings.TopicDefaults
-	if maps.Equal(defaults, b.View().NodeDefaults) {
-		return nil
-	}
-	_, err := command(ctx, b, meta.SetNodeDefaults, &defaults)
+	b.logDefaults(old, b.View(), "this node's settings")
 	return err
 }

@@ -2,11 +2,11 @@ package broker
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/settings"
 )
@@ -14,9 +14,23 @@ import (
 // Alteration changes settings, all or none.
 type Alteration struct {
 	Changes []meta.Change
-	// Replace first unsets every setting that was given before.
+	// Replace first unsets every setting that was given before and that Kafka has. Kafka's
+	// tools know nothing of the others, so leaving one out is no wish to unset it.
 	Replace bool
-	DryRun  bool
+	// ToBuiltIn makes unsetting a default also remove the one that a node was started with.
+	ToBuiltIn bool
+	DryRun    bool
+}
+
+// changesTo spells out what a does to the settings that were given before.
+func (a Alteration) changesTo(given settings.Values) []meta.Change {
+	var changes []meta.Change
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if a.Replace && !settings.KafkaLacks(name) {
+			changes = append(changes, meta.Change{Name: name, Op: meta.Unset})
+		}
+	}
+	return append(changes, a.Changes...)
 }
 
 // TopicSettings returns each of a topic's settings with its value and source, in order of name.
@@ -37,12 +51,32 @@ func (b *Broker) TopicSettings(ctx context.Context, name string) ([]meta.Setting
 
 // AlterTopic returns once every partition has the new settings.
 func (b *Broker) AlterTopic(ctx context.Context, name string, a Alteration) (*meta.Topic, error) {
-	t, err := b.topicFor(ctx, acl.AlterConfigs, name)
-	if err != nil {
-		return nil, err
+	req, _, next, err := b.tryTopic(ctx, name, a)
+	if err != nil || a.DryRun {
+		return next, err
 	}
-	t, _, err = changeTopic(ctx, b, meta.AlterTopic, &meta.AlterRequest{ID: t.ID, Changes: a.Changes, Replace: a.Replace}, t.ID, a.DryRun)
+	t, _, err := changeTopic(ctx, b, meta.AlterTopic, req, req.ID, false)
 	return t, err
+}
+
+// tryTopic returns the command for an alteration, and the topic without and with it.
+func (b *Broker) tryTopic(ctx context.Context, name string, a Alteration) (req *meta.AlterRequest, old, next *meta.Topic, err error) {
+	if old, err = b.topicFor(ctx, acl.AlterConfigs, name); err != nil {
+		return nil, nil, nil, err
+	}
+	v, err := b.FreshView(ctx)
+	if err == nil {
+		old, err = v.TopicByID(old.ID)
+	}
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	req = &meta.AlterRequest{ID: old.ID, Changes: a.changesTo(old.Overrides)}
+	tried, err := meta.AlterTopic.Try(v, req)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	return req, old, tried.Topics[name], b.checkTopicPromises(v, tried, tried.Topics[name])
 }
 
 // NodeSettings returns this node's settings in order of name, with the topic defaults
@@ -70,36 +104,4 @@ func (b *Broker) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 	}
 	slices.SortFunc(all, func(a, b meta.Setting) int { return strings.Compare(a.Name, b.Name) })
 	return all, nil
-}
-
-// AlterDefaults changes the defaults of all topics, for the whole cluster and for good.
-// It takes a topic setting's own name, or Kafka's name for the broker's.
-func (b *Broker) AlterDefaults(ctx context.Context, a Alteration) error {
-	if err := b.Authorize(ctx, acl.AlterConfigs, acl.Cluster); err != nil {
-		return err
-	}
-	req := &meta.AlterRequest{Replace: a.Replace}
-	for _, c := range a.Changes {
-		if name, ok := settings.TopicName(c.Name); ok {
-			c.Name = name
-			req.Changes = append(req.Changes, c)
-			continue
-		}
-		infos := settings.BrokerInfos()
-		if i := slices.IndexFunc(infos, func(info settings.Info) bool { return info.Name == c.Name }); i >= 0 && infos[i].NoEffect {
-			continue // Kafka's reassignment tool sets and clears its throttles this way.
-		}
-		if _, err := settings.ParseBroker(settings.Values{c.Name: c.Value}); err != nil && c.Op == meta.Set {
-			return err
-		}
-		return fault.New(fault.InvalidRequest, "%.100s cannot be changed while the server runs; give it to --set or --config and restart", c.Name)
-	}
-	if len(req.Changes) == 0 && !req.Replace {
-		return nil
-	}
-	v, err := change(ctx, b, meta.AlterDefaults, req, a.DryRun)
-	if err != nil || a.DryRun {
-		return err
-	}
-	return b.awaitConfigured(ctx, v, v.SortedTopics()...)
 }

@@ -100,7 +100,15 @@ func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *met
 	if err := meta.CheckTopicName(n.Name); err != nil {
 		return nil, nil, err
 	}
-	if _, err := settings.CanonicalTopic(n.Settings); err != nil {
+	overrides, err := settings.CanonicalTopic(n.Settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	replicas := req.Replicas
+	if len(n.Assignment) > 0 {
+		replicas = len(n.Assignment[0])
+	}
+	if err := b.checkPromises(nil, b.View().Given(overrides), replicas); err != nil {
 		return nil, nil, err
 	}
 	return changeTopic(ctx, b, meta.CreateTopic, req, req.ID, n.DryRun)

@@ -40,6 +40,8 @@ type controller struct {
 	aliveAt  time.Time  // when alive last changed
 	planned  *meta.View // needs no move while alive stays the same
 	defaults uint64     // the term in which this node's defaults were published
+	// published is set once that has been done with every node on shard.Rules2.
+	published bool
 }
 
 func (m *Member) run(ctx context.Context, b *broker.Broker) {
@@ -88,7 +90,7 @@ func (c *controller) step(ctx context.Context) error {
 	if leader.Node != 0 {
 		c.lastLed = time.Now()
 	}
-	leading := leader.Node == c.self.ID
+	leading, upgraded := leader.Node == c.self.ID, c.raft.Rules() >= shard.Rules2
 	switch {
 	case !v.Ready() && leading:
 		return c.bootstrap(ctx)
@@ -101,16 +103,18 @@ func (c *controller) step(ctx context.Context) error {
 		return nil
 	case !v.Registered(&c.self):
 		return broker.Command(ctx, c.b, meta.Register, new(c.self))
-	case !leading:
-		return nil
-	case c.offerRules():
+	case leading && c.offerRules():
 		return c.raiseRules(ctx)
-	case c.defaults != leader.Term:
+	// Each node publishes its defaults once. While older nodes remain, which replace
+	// them all whenever they lead, each new leader does.
+	case upgraded && !c.published, !upgraded && leading && c.defaults != leader.Term:
 		err := c.b.PublishDefaults(ctx)
 		if !fault.Retriable(err) {
-			c.defaults = leader.Term // Defaults that are refused must not hold up the moves.
+			c.defaults, c.published = leader.Term, upgraded // Defaults that are refused must not hold up the moves.
 		}
 		return err
+	case !leading:
+		return nil
 	}
 	return c.place(ctx, v)
 }

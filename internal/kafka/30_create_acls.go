@@ -4,16 +4,25 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/fault"
 )
 
-// CreateAcls, v1 to v3. Each ACL is refused or accepted on its own.
+// CreateAcls, v1 to v3. Each ACL is refused or accepted on its own. Without logins all are
+// refused, as by a Kafka with no authorizer: a reply has no other way to say that they do nothing.
 func init() { register(api{min: 1, max: 3, frameBytesMax: frameMedium}, createACLs) }
 
 func createACLs(c *call, req *kmsg.CreateACLsRequest, resp *kmsg.CreateACLsResponse) {
+	if c.broker.Gate() == nil {
+		for range req.Creations {
+			resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(
+				"ACLs are not enforced, since the server runs without --auth; to store them for later, use `oncelog acl add`")})
+		}
+		return
+	}
 	var rules []acl.Rule
 	refusals := make([]error, len(req.Creations))
 	for i, creation := range req.Creations {

@@ -2,12 +2,14 @@ package meta
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // The commands on settings. Each is safe to send again.
@@ -20,7 +22,20 @@ var (
 	SetNodeDefaults = define(0x0122, "SetNodeDefaults", func(e *edit, values *settings.Values) error {
 		return e.setDefaults(*values, e.LiveDefaults)
 	})
+	// SwapNodeDefaults is SetNodeDefaults, but fails with fault.Busy if they have changed since they were read.
+	SwapNodeDefaults = define(0x0123, "SwapNodeDefaults", func(e *edit, req *DefaultsSwap) error {
+		if !maps.Equal(e.NodeDefaults, req.From) {
+			return fault.New(fault.Busy, "another node has changed the defaults; try again")
+		}
+		return e.setDefaults(req.To, e.LiveDefaults)
+	}).since(shard.Rules2)
 )
+
+// DefaultsSwap replaces one set of NodeDefaults with another.
+type DefaultsSwap struct {
+	From settings.Values `cbor:"1,keyasint,omitempty"`
+	To   settings.Values `cbor:"2,keyasint,omitempty"`
+}
 
 // ChangeOp is a way to change a setting, numbered as in Kafka's IncrementalAlterConfigs.
 type ChangeOp int8
@@ -54,8 +69,10 @@ func Changes(values settings.Values) []Change {
 type AlterRequest struct {
 	ID      UUID     `cbor:"1,keyasint"`
 	Changes []Change `cbor:"2,keyasint,omitempty"`
-	// Replace unsets everything first, as Kafka's AlterConfigs does.
+	// Replace unsets everything first. Only nodes on version 1 of the rules send it.
 	Replace bool `cbor:"3,keyasint,omitempty"`
+	// ToBuiltIn makes AlterDefaults unset among the NodeDefaults too. It needs shard.Rules2.
+	ToBuiltIn bool `cbor:"4,keyasint,omitempty"`
 }
 
 // Source is where a setting's value comes from, numbered as in Kafka's DescribeConfigs.
@@ -83,6 +100,15 @@ func (v *View) Describe(overrides settings.Values) []Setting {
 		all = append(all, v.resolve(info, overrides))
 	}
 	return all
+}
+
+// Given returns the settings in effect that are not built in, for a topic with the given overrides.
+func (v *View) Given(overrides settings.Values) settings.Values {
+	given := settings.Values{}
+	for _, layer := range []settings.Values{v.NodeDefaults, v.LiveDefaults, overrides} {
+		maps.Copy(given, layer)
+	}
+	return given
 }
 
 func (v *View) resolve(info settings.Info, overrides settings.Values) Setting {
@@ -148,7 +174,13 @@ func alterDefaults(e *edit, req *AlterRequest) error {
 	if err != nil {
 		return err
 	}
-	return e.setDefaults(e.NodeDefaults, live)
+	node := cloneMap(e.NodeDefaults)
+	for _, c := range req.Changes {
+		if req.ToBuiltIn && c.Op == Unset {
+			delete(node, c.Name)
+		}
+	}
+	return e.setDefaults(node, live)
 }
 
 // setDefaults gives every topic its new effective settings, unless one's would be invalid.

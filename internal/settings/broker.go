@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -108,7 +109,7 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *[]string { return &b.Listeners }),
 	strs("advertised.listeners", "The address that each listener tells its clients, as `NAME://HOST:PORT`.",
 		func(b *Broker) *[]string { return &b.AdvertisedListeners }),
-	strs("listener.security.protocol.map", "Each listener's protocol, as `NAME:PROTOCOL`.",
+	strs("listener.security.protocol.map", "Each listener's protocol, as `NAME:PROTOCOL`. `SSL` needs `--tls-cert`, `SASL_PLAINTEXT` needs `--auth`, and `SASL_SSL` both. So does a listener with such a name.",
 		func(b *Broker) *[]string { return &b.ListenerProtocols }),
 	integer("max.connections", 20_000, 1, "The most open connections, for Kafka and again for HTTP. Under a low `ulimit -n` they share what files leave of it, and either may take nine tenths.",
 		func(b *Broker) *int { return &b.MaxConnections }),
@@ -137,7 +138,7 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *int64 { return &b.DiskReserveBytes }),
 
 	inert[Broker]("log.initial.task.delay.ms", TypeLong, "0", "Background work starts at once."),
-	inert[Broker]("log.cleaner.enable", TypeBool, "true", "The cleaner always runs."),
+	inert[Broker]("log.cleaner.enable", TypeBool, "true", "The cleaner always runs, so `false` is refused."),
 	inert[Broker]("log.cleaner.threads", TypeInt, "1", ownThreads),
 	inert[Broker]("num.network.threads", TypeInt, "3", ownThreads),
 	inert[Broker]("num.io.threads", TypeInt, "8", ownThreads),
@@ -145,10 +146,10 @@ var brokerTable = table[Broker]{
 	inert[Broker]("num.recovery.threads.per.data.dir", TypeInt, "2", ownThreads),
 	inert[Broker]("socket.send.buffer.bytes", TypeInt, "-1", "The system sizes socket buffers."),
 	inert[Broker]("socket.receive.buffer.bytes", TypeInt, "-1", "The system sizes socket buffers."),
-	inert[Broker]("offsets.topic.replication.factor", TypeInt, "3", "Groups are not kept in a topic."),
+	inert[Broker]("offsets.topic.replication.factor", TypeInt, "3", "Groups have up to three replicas, so more is refused."),
 	inert[Broker]("offsets.topic.num.partitions", TypeInt, "50", "Groups are not kept in a topic."),
-	inert[Broker]("transaction.state.log.replication.factor", TypeInt, "3", "Transactions are not kept in a topic."),
-	inert[Broker]("transaction.state.log.min.isr", TypeInt, "2", "Transactions are not kept in a topic."),
+	inert[Broker]("transaction.state.log.replication.factor", TypeInt, "3", "Transactions have up to three replicas, so more is refused."),
+	inert[Broker]("transaction.state.log.min.isr", TypeInt, "2", "Transactions wait for two of three replicas, so more is refused."),
 	inert[Broker]("transaction.state.log.num.partitions", TypeInt, "50", "Transactions are not kept in a topic."),
 	inert[Broker]("transaction.abort.timed.out.transaction.cleanup.interval.ms", TypeInt, "10000", "A transaction is aborted when its timeout ends."),
 	inert[Broker]("add.partitions.to.txn.retry.backoff.ms", TypeInt, "20", "A producer never has to retry that request."),
@@ -211,6 +212,9 @@ func ParseBroker(values Values) (Broker, error) {
 		}
 	}
 	if _, err := ParseTopic(b.TopicDefaults); err != nil {
+		return Broker{}, err
+	}
+	if err := cmp.Or(CheckPromises(b.Given), CheckMinInSync(b.TopicDefaults[MinInSync], b.DefaultReplicationFactor)); err != nil {
 		return Broker{}, err
 	}
 	return b, nil

@@ -65,7 +65,7 @@ const (
 	longMaxStr = "9223372036854775807"
 	day        = 24 * 3600 * 1000
 
-	alwaysSynced = "Every write is synced before it is acknowledged."
+	alwaysSynced = "Every write is synced before it is acknowledged. Under `--sync never` a limit is refused."
 	noTiers      = "There is no tiered storage."
 	noLevels     = "Each codec runs at its default level."
 )
@@ -124,7 +124,7 @@ var topicTable = table[Topic]{
 
 	inert[Topic]("flush.messages", TypeLong, longMaxStr, alwaysSynced).brokerName("log.flush.interval.messages"),
 	inert[Topic]("flush.ms", TypeLong, longMaxStr, alwaysSynced).brokerName("log.flush.interval.ms"),
-	inert[Topic]("min.insync.replicas", TypeInt, "1", "Every write waits for a majority of the replicas.").brokerName("min.insync.replicas"),
+	inert[Topic]("min.insync.replicas", TypeInt, "1", "Every write waits for a majority of the replicas. A value that needs more of them, such as 3 of 3, is refused.").brokerName("min.insync.replicas"),
 	inert[Topic]("unclean.leader.election.enable", TypeBool, "false", "Only a replica with every acknowledged write can lead.").brokerName("unclean.leader.election.enable"),
 	inert[Topic]("file.delete.delay.ms", TypeLong, "60000", "A file goes as soon as nothing reads it.").brokerName("log.segment.delete.delay.ms"),
 	inert[Topic]("index.interval.bytes", TypeInt, "4096", "Indexes have a fixed spacing.").brokerName("log.index.interval.bytes"),
@@ -136,14 +136,14 @@ var topicTable = table[Topic]{
 	inert[Topic]("compression.zstd.level", TypeInt, "3", noLevels),
 	inert[Topic]("leader.replication.throttled.replicas", TypeList, "", "Every bulk copy is throttled."),
 	inert[Topic]("follower.replication.throttled.replicas", TypeList, "", "Every bulk copy is throttled."),
-	inert[Topic]("remote.storage.enable", TypeBool, "false", noTiers),
+	inert[Topic]("remote.storage.enable", TypeBool, "false", "There is no tiered storage, so `true` is refused."),
 	inert[Topic]("remote.log.copy.disable", TypeBool, "false", noTiers),
 	inert[Topic]("remote.log.delete.on.disable", TypeBool, "false", noTiers),
 	inert[Topic]("local.retention.ms", TypeLong, "-2", noTiers),
 	inert[Topic]("local.retention.bytes", TypeLong, "-2", noTiers),
 	inert[Topic]("message.downconversion.enable", TypeBool, "false", "Only v2 batches are served."),
 	inert[Topic]("message.format.version", TypeString, "3.0-IV1", "Only v2 batches are stored."),
-	inert[Topic]("message.timestamp.difference.max.ms", TypeLong, longMaxStr, "The before and after limits replace it."),
+	inert[Topic]("message.timestamp.difference.max.ms", TypeLong, longMaxStr, "The before and after limits replace it, so a limit here is refused."),
 }
 
 func setCleanupPolicy(t *Topic, policies []string) error {

@@ -87,3 +87,11 @@ func FormatSize(n int64) string {
 	}
 	return fmt.Sprintf("%.1f %ciB", size, "KMGTP"[unit])
 }
+
+// FormatMillis writes whole days as such, and any other duration as Go does.
+func FormatMillis(ms int64) string {
+	if ms == 0 || ms%day != 0 {
+		return Millis(ms).String()
+	}
+	return fmt.Sprintf("%dd", ms/day)
+}
