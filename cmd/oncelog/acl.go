@@ -110,10 +110,14 @@ func aclAdd(a *app) *cobra.Command {
 			return err
 		}
 		req := &oncelogv1.AddACLsRequest{Acls: acls}
-		if _, err := service.AddACLs(ctx, req); err != nil {
+		res, err := service.AddACLs(ctx, req)
+		if err != nil {
 			return err
 		}
 		a.notef("added %s", plural(len(acls), "ACL"))
+		if res.NotEnforced {
+			a.notef("warning: ACLs are not enforced, since the server runs without --auth")
+		}
 		return a.print(req, nil)
 	}))
 }

@@ -70,17 +70,8 @@ func (f *idSetFlags) set(name string) (*oncelogv1.IDSet, error) {
 	return &oncelogv1.IDSet{Name: name, WindowMs: wire.CeilMillis(f.window), LockTimeoutMs: wire.CeilMillis(f.lockTimeout), Shards: f.shards}, nil
 }
 
-// formatWindow writes whole days as such, and anything else as Go does.
-func formatWindow(ms int64) string {
-	const day = 24 * time.Hour
-	if d := settings.Millis(ms); d == 0 || d%day != 0 {
-		return d.String()
-	}
-	return fmt.Sprintf("%dd", settings.Millis(ms)/day)
-}
-
 func summarizeIDSet(set *oncelogv1.IDSet) string {
-	return fmt.Sprintf("ID set %s: window %s, lock timeout %s, %s", set.Name, formatWindow(set.WindowMs), formatWindow(set.LockTimeoutMs), plural(set.Shards, "shard"))
+	return fmt.Sprintf("ID set %s: window %s, lock timeout %s, %s", set.Name, settings.FormatMillis(set.WindowMs), settings.FormatMillis(set.LockTimeoutMs), plural(set.Shards, "shard"))
 }
 
 func idsCreate(a *app) *cobra.Command {
@@ -103,7 +94,8 @@ func idsCreate(a *app) *cobra.Command {
 
 func idsAlter(a *app) *cobra.Command {
 	var flags idSetFlags
-	return flags.define(idsCommand(a, "alter SET", "Change an ID set's window or lock timeout", cobra.ExactArgs(1), func(ctx context.Context, service idClient, args []string) error {
+	var confirm confirmation
+	return confirm.define(flags.define(idsCommand(a, "alter SET", "Change an ID set's window or lock timeout", cobra.ExactArgs(1), func(ctx context.Context, service idClient, args []string) error {
 		set, err := flags.set(args[0])
 		if err != nil {
 			return err
@@ -111,13 +103,17 @@ func idsAlter(a *app) *cobra.Command {
 		if set.WindowMs == 0 && set.LockTimeoutMs == 0 {
 			return usagef("give --window or --lock-timeout")
 		}
-		res, err := service.AlterIDSet(ctx, &oncelogv1.AlterIDSetRequest{Set: set})
+		req := &oncelogv1.AlterIDSetRequest{Set: set}
+		if ok, err := confirm.proceed(ctx, a, &oncelogv1.PreviewChangeRequest{Change: &oncelogv1.PreviewChangeRequest_IdSet{IdSet: req}}); !ok {
+			return err
+		}
+		res, err := service.AlterIDSet(ctx, req)
 		if err != nil {
 			return err
 		}
 		a.notef("altered %s", summarizeIDSet(res.Set))
 		return a.print(res.Set, nil)
-	}), "", "")
+	}), "", ""))
 }
 
 func idsList(a *app) *cobra.Command {
@@ -129,7 +125,7 @@ func idsList(a *app) *cobra.Command {
 		return a.print(res, func(t *table) {
 			t.row("SET", "WINDOW", "LOCK TIMEOUT", "SHARDS")
 			for _, set := range res.Sets {
-				t.row(set.Name, formatWindow(set.WindowMs), formatWindow(set.LockTimeoutMs), set.Shards)
+				t.row(set.Name, settings.FormatMillis(set.WindowMs), settings.FormatMillis(set.LockTimeoutMs), set.Shards)
 			}
 		})
 	})
@@ -143,8 +139,8 @@ func idsDescribe(a *app) *cobra.Command {
 		}
 		return a.print(res, func(t *table) {
 			t.row("Set:", res.Set.Name)
-			t.row("Window:", formatWindow(res.Set.WindowMs))
-			t.row("Lock timeout:", formatWindow(res.Set.LockTimeoutMs))
+			t.row("Window:", settings.FormatMillis(res.Set.WindowMs))
+			t.row("Lock timeout:", settings.FormatMillis(res.Set.LockTimeoutMs))
 			t.row("Committed:", res.Stats.Committed)
 			t.row("Duplicates:", res.Stats.Duplicates)
 			t.row("Locks retaken:", res.Stats.Retaken)

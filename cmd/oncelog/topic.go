@@ -172,6 +172,7 @@ func printPartitions(t *table, partitions []*oncelogv1.Partition) {
 func newTopicAlter(a *app) *cobra.Command {
 	var req oncelogv1.AlterTopicRequest
 	var set []string
+	var confirm confirmation
 	cmd := &cobra.Command{
 		Use:     "alter NAME",
 		Short:   "Change a topic's settings, or add partitions",
@@ -181,10 +182,15 @@ func newTopicAlter(a *app) *cobra.Command {
 	cmd.Flags().StringArrayVar(&req.Unset, "unset", nil, "return the setting with this `NAME` to its default; may be repeated")
 	cmd.Flags().Int32Var(&req.Partitions, "partitions", 0, "raise the number of partitions to `N`, which moves keys")
 	cmd.MarkFlagsOneRequired("set", "unset", "partitions")
-	return a.topicCommand(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) (err error) {
+	return a.topicCommand(confirm.define(cmd), func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) (err error) {
 		req.Name = name
 		if req.Set, err = parseSettings(set); err != nil {
 			return err
+		}
+		if len(req.Set)+len(req.Unset) > 0 || confirm.dryRun {
+			if ok, err := confirm.proceed(ctx, a, &oncelogv1.PreviewChangeRequest{Change: &oncelogv1.PreviewChangeRequest_Topic{Topic: &req}}); !ok {
+				return err
+			}
 		}
 		res, err := topics.AlterTopic(ctx, &req)
 		if err != nil {

@@ -261,6 +261,8 @@ func (p *Partition) Serve(ctx context.Context, op shard.Code, req any) (any, err
 		return p.Backlog(ctx, req.(*BacklogRequest))
 	case Describe.Code():
 		return p.Describe(ctx, req.(*DescribeRequest))
+	case Preview.Code():
+		return p.Preview(ctx, req.(*settings.Topic))
 	case Retain.Code():
 		return p.Retain(ctx, req.(*RetainRequest))
 	case Truncate.Code():

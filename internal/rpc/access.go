@@ -92,7 +92,7 @@ func (s accessService) AddACLs(ctx context.Context, req *oncelogv1.AddACLsReques
 	if err != nil {
 		return nil, err
 	}
-	return new(oncelogv1.AddACLsResponse), s.b.AddRules(ctx, rules)
+	return &oncelogv1.AddACLsResponse{NotEnforced: s.b.Gate() == nil}, s.b.AddRules(ctx, rules)
 }
 
 func (s accessService) ListACLs(ctx context.Context, req *oncelogv1.ListACLsRequest) (*oncelogv1.ListACLsResponse, error) {

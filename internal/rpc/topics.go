@@ -101,10 +101,7 @@ func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.Glance) *o
 }
 
 func (s topicService) AlterTopic(ctx context.Context, req *oncelogv1.AlterTopicRequest) (*oncelogv1.AlterTopicResponse, error) {
-	changes := meta.Changes(req.Set)
-	for _, name := range req.Unset {
-		changes = append(changes, meta.Change{Name: name, Op: meta.Unset})
-	}
+	changes := settingChanges(req.Set, req.Unset)
 	if len(changes) == 0 && req.Partitions == 0 {
 		return nil, fault.New(fault.InvalidRequest, "there is nothing to change: give settings or a number of partitions")
 	}

@@ -90,7 +90,14 @@ func TestConsoleFromAnEmptyServer(t *testing.T) {
 		t.Errorf("after the seek the cursor gave %s", out)
 	}
 
+	server.cli(nil, "topic", "alter", "notes", "--set", "retention.ms=7d")
 	b.visit("topics/notes/settings")
+	b.sees("1 setting made on this topic")
+	b.press("Change")
+	b.fill("Value", "7\r")
+	b.sees("loses 4 of its 4 records, with a retention of 7ms")
+	b.press("Cancel")
+	b.sees("604800000")
 	b.press("Delete")
 	b.press("Cancel")
 	b.sees("Server defaults")

@@ -517,7 +517,9 @@ func (x *AddACLsRequest) GetAcls() []*ACL {
 }
 
 type AddACLsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The server runs without --auth, so the ACLs are stored but keep nobody out.
+	NotEnforced   bool `protobuf:"varint,1,opt,name=not_enforced,json=notEnforced,proto3" json:"not_enforced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +552,13 @@ func (x *AddACLsResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use AddACLsResponse.ProtoReflect.Descriptor instead.
 func (*AddACLsResponse) Descriptor() ([]byte, []int) {
 	return file_oncelog_v1_access_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AddACLsResponse) GetNotEnforced() bool {
+	if x != nil {
+		return x.NotEnforced
+	}
+	return false
 }
 
 type ListACLsRequest struct {
@@ -774,8 +783,9 @@ const file_oncelog_v1_access_proto_rawDesc = "" +
 	"\x12DeleteUserResponse\x12)\n" +
 	"\aremoved\x18\x01 \x03(\v2\x0f.oncelog.v1.ACLR\aremoved\"5\n" +
 	"\x0eAddACLsRequest\x12#\n" +
-	"\x04acls\x18\x01 \x03(\v2\x0f.oncelog.v1.ACLR\x04acls\"\x11\n" +
-	"\x0fAddACLsResponse\"%\n" +
+	"\x04acls\x18\x01 \x03(\v2\x0f.oncelog.v1.ACLR\x04acls\"4\n" +
+	"\x0fAddACLsResponse\x12!\n" +
+	"\fnot_enforced\x18\x01 \x01(\bR\vnotEnforced\"%\n" +
 	"\x0fListACLsRequest\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\"7\n" +
 	"\x10ListACLsResponse\x12#\n" +

@@ -83,11 +83,18 @@ function settingsTab(page, topic) {
   const meaning = (s) => (s.meaning ?? "").split("`").map((text, i) => (i % 2 ? h("code", {}, text) : text));
   /** @param {object} change @param {string} outcome @returns {Promise<void>} */
   async function alter(change, outcome) {
-    await rpc("TopicService/AlterTopic", { name: topic, ...change });
-    notify(outcome);
-    await refresh();
+    const wanted = { name: topic, ...change };
+    const apply = async () => {
+      await rpc("TopicService/AlterTopic", wanted);
+      notify(outcome);
+      await refresh();
+    };
+    /** @type {{losses?: string[]}} */
+    const { losses = [] } = await rpc("SettingsService/PreviewChange", { topic: wanted });
+    if (losses.length === 0) return apply();
+    confirm("This change deletes data", `${losses.join(" ")} This cannot be undone.`, "Change and delete", apply);
   }
-  const warning = "It applies at once. What a tighter retention or cleanup setting deletes cannot be brought back.";
+  const warning = "It applies at once. If it would delete records or IDs now, you are asked first.";
   /** @param {Setting} s @returns {void} */
   const edit = (s) => ask({ title: `Change ${s.name}`, action: "Change" },
     [h("p", {}, meaning(s)), field("Value", input("value", { value: s.value ?? "" }), warning)],
