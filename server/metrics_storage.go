@@ -20,7 +20,7 @@ func storageMetrics(s *Server, sc *scrape) {
 	sc.counter("compaction_busy_seconds_total", "Time spent compacting, waits for the throttle included.", cleaner.Busy.Seconds())
 
 	patrol := s.broker.PatrolStats()
-	sc.gauge("damaged_ranges", "Damaged ranges of files that the background check has found.", float64(patrol.Damaged))
+	sc.gauge("damaged_ranges", "Damaged ranges of files that reads or the background check have found.", float64(patrol.Damaged))
 	sc.counter("verified_bytes_total", "Bytes read by the background check.", float64(patrol.Bytes))
 	sc.counter("indexes_rebuilt_total", "Lost or damaged indexes rebuilt from their segments.", float64(s.broker.SegmentStats().IndexesRebuilt))
 	if !patrol.Finished.IsZero() {
