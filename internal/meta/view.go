@@ -32,8 +32,8 @@ type View struct {
 	Keys        idstore.Keys `cbor:"8,keyasint"`
 	KeysVersion uint64       `cbor:"9,keyasint"`
 
-	// NodeDefaults are the topic defaults in the configuration of the node that leads this
-	// shard. LiveDefaults were set through the API, and win over them.
+	// NodeDefaults are the topic defaults that nodes were started with, as settings.MergeDefaults
+	// left them. LiveDefaults were set through the API, and win over them.
 	NodeDefaults settings.Values `cbor:"10,keyasint,omitempty"`
 	LiveDefaults settings.Values `cbor:"11,keyasint,omitempty"`
 
