@@ -120,6 +120,7 @@ func (p *Partition) checkAppend(a *appending) (refusal error) {
 func (p *Partition) recheck(a *appending) (refusal error) {
 	c, k := p.state.Config, &a.s.collector
 	k.reset(c, &p.env.Spec, a.has(flagNative))
+	k.skipTombstones = a.e.Rules < shard.Rules2
 	if refusal = eachRecord(a.batches, a.s.visit); refusal != nil {
 		return refusal
 	}

@@ -93,6 +93,25 @@ func (c *Config) checkRoute(topic string, index int32, key, id []byte, native bo
 
 func inRecord(index int, err error) error { return fmt.Errorf("record %d: %w", index, err) }
 
+// tombstoneNamespace keeps the IDs of tombstones apart from those of other records, since a
+// tombstone often carries the ID of the event before it.
+const tombstoneNamespace = "tombstone"
+
+// idHasher fingerprints the IDs of a topic's records.
+type idHasher struct{ events, tombstones idstore.Hasher }
+
+func (c *Config) idHasher() idHasher {
+	return idHasher{events: c.Keys.Hasher(""), tombstones: c.Keys.Hasher(tombstoneNamespace)}
+}
+
+func (h *idHasher) add(prints *idstore.Prints, id []byte, tombstone bool) {
+	if tombstone {
+		h.tombstones.Add(prints, id)
+	} else {
+		h.events.Add(prints, id)
+	}
+}
+
 // collector checks the keys and routes of an append's records, and gathers their IDs.
 type collector struct {
 	config *Config
@@ -100,27 +119,30 @@ type collector struct {
 	index  int32
 	native bool
 	source batch.IDSource
-	hasher idstore.Hasher
+	hasher idHasher
 	count  int
 	ids    idList
+	// skipTombstones is the first version of the rules, in which a tombstone has no ID.
+	skipTombstones bool
 }
 
 func (k *collector) reset(c *Config, spec *shard.Spec, native bool) {
 	k.config, k.topic, k.index, k.native, k.source, k.count = c, spec.Name, spec.Index, native, c.idSource(), 0
+	k.skipTombstones = false
 	k.ids = idList{prints: idstore.Prints{Data: k.ids.prints.Data[:0]}, indexes: k.ids.indexes[:0]}
 	if c.dedups() {
-		k.hasher = c.Keys.Hasher("")
-		k.ids.prints = k.hasher.Prints(k.ids.prints.Data)
+		k.hasher = c.idHasher()
+		k.ids.prints = k.hasher.events.Prints(k.ids.prints.Data)
 	}
 }
 
-// visit takes the next record of a batch. A tombstone's ID does not count.
+// visit takes the next record of a batch.
 func (k *collector) visit(r *batch.Record) error {
 	if r.Key == nil && k.config.Settings.Compact {
 		return inRecord(k.count, errNoKey(k.topic))
 	}
 	var id []byte
-	if r.Value != nil {
+	if r.Value != nil || !k.skipTombstones {
 		id = k.source.Of(r)
 	}
 	if len(id) > 0 {
@@ -128,14 +150,14 @@ func (k *collector) visit(r *batch.Record) error {
 			return inRecord(k.count, err)
 		}
 	}
-	k.add(id)
+	k.add(id, r.Value == nil)
 	return nil
 }
 
 // add takes the next record's ID, which is empty if it has none.
-func (k *collector) add(id []byte) {
+func (k *collector) add(id []byte, tombstone bool) {
 	if len(id) > 0 {
-		k.hasher.Add(&k.ids.prints, id)
+		k.hasher.add(&k.ids.prints, id, tombstone)
 		k.ids.indexes = binary.LittleEndian.AppendUint32(k.ids.indexes, uint32(k.count))
 	}
 	k.count++

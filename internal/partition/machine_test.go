@@ -114,6 +114,18 @@ func TestProducersAndTransactionsAreBounded(t *testing.T) {
 	}
 }
 
+func TestAnAppendThatNewSettingsOvertakeTreatsTombstonesByItsRules(t *testing.T) {
+	for rules, want := range map[uint16]int{shard.Rules1: 0, shard.Rules2: 1} {
+		b := newBare(t).configured(nil)
+		b.entry.Rules = rules
+		cmd := b.command(batch.NoProducer, record.Record{ID: "x"}, record.Record{ID: "x"})
+		b.do(Configure, &Config{Version: 2, Settings: must(settings.ParseTopic(settings.Values{"dedup.window.ms": "1h"})), Partitions: 1, Keys: testKeys})
+		if got := b.do(appendEntry, cmd).(*AppendReply).Duplicates; len(got) != want {
+			t.Errorf("by version %d of the rules the duplicates are %v", rules, got)
+		}
+	}
+}
+
 func TestAnAppendAllocatesOnlyItsReply(t *testing.T) {
 	if raceDetector {
 		t.Skip("the race detector empties pools")

@@ -81,7 +81,7 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 		if err != nil {
 			return inRecord(i, err)
 		}
-		if s.collector.add(id); r.ID != "" {
+		if s.collector.add(id, r.Value == nil); r.ID != "" {
 			cmd.flags |= flagNamedIDs
 		}
 	}
@@ -163,7 +163,7 @@ func (c *Config) checkRecord(topic string, index int32, r *record.Record, nowMs 
 			return nil, err
 		}
 	}
-	if id, err = c.idOf(topic, r); err != nil || len(id) == 0 || r.Value == nil {
+	if id, err = c.idOf(topic, r); err != nil || len(id) == 0 {
 		return nil, err
 	}
 	return id, c.checkRoute(topic, index, r.Key, id, true)
