@@ -64,6 +64,7 @@ type producePartition struct {
 	request *produce
 	index   int32
 	records []byte // aliases the frame
+	stream  stream
 
 	err                     error
 	base, appendTime, start int64
@@ -153,12 +154,14 @@ func (p *produce) proposeAll() {
 			part := &p.partitions[next]
 			records := part.records
 			part.records = nil
+			var place partition.Place
+			part.stream, place = c.unstored.sent(t.name, part.index, records, p.arrived)
 			if err != nil {
 				part.Complete(nil, err)
 			} else if machine, err := p.admit(topic, part.index, records); err != nil {
 				part.Complete(nil, err)
 			} else {
-				machine.Produce(c.ctx, records, part)
+				machine.ProduceAt(c.ctx, records, place, part)
 			}
 		}
 	}
@@ -203,6 +206,7 @@ func (part *producePartition) Complete(reply any, err error) {
 	} else {
 		stored := reply.(*partition.AppendReply)
 		part.base, part.appendTime, part.start = stored.Base, stored.AppendTime, stored.Start
+		part.request.conn.unstored.stored(part.stream)
 	}
 	part.request.arrive()
 }

@@ -36,7 +36,8 @@ type conn struct {
 	unread  *budget.Account
 	// proposed says that there are proposals which the driver has not been told to commit.
 	proposed bool
-	records  int // in those proposals
+	records  int      // in those proposals
+	unstored unstored // has its own lock
 
 	pacer     pacer
 	readAfter time.Duration // the uptime before which the next request is left unread; zero for none

@@ -109,15 +109,15 @@ func TestIdempotentRetriesSurviveARestart(t *testing.T) {
 		return testBatch{values: []string{"x"}, producer: &txn.Producer{ID: id.ProducerID, Epoch: epoch}, sequence: sequence}.encode()
 	}
 	for i := range int32(6) {
-		expect(t, "an unknown producer starts anywhere", c.produce("a", 0, numbered(1, 40+i)).BaseOffset, int64(i))
+		expect(t, "a batch's offset", c.produce("a", 0, numbered(1, i)).BaseOffset, int64(i))
 	}
 	s.restart()
 	c = s.dial()
 	for i := int32(1); i < 6; i++ {
-		expect(t, "a retry's offset", c.produce("a", 0, numbered(1, 40+i)).BaseOffset, int64(i))
+		expect(t, "a retry's offset", c.produce("a", 0, numbered(1, i)).BaseOffset, int64(i))
 	}
-	expectCode(t, "a gap", c.produce("a", 0, numbered(1, 47)).ErrorCode, kerr.OutOfOrderSequenceNumber)
-	expectCode(t, "an old epoch", c.produce("a", 0, numbered(0, 46)).ErrorCode, kerr.InvalidProducerEpoch)
+	expectCode(t, "a gap", c.produce("a", 0, numbered(1, 7)).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	expectCode(t, "an old epoch", c.produce("a", 0, numbered(0, 6)).ErrorCode, kerr.InvalidProducerEpoch)
 	expect(t, "the end", c.offset("a", timestampLatest).Offset, 6)
 	if again := ask(c, &kmsg.InitProducerIDRequest{Version: 0}); again.ProducerID <= id.ProducerID {
 		t.Fatalf("producer ID %d follows %d", again.ProducerID, id.ProducerID)

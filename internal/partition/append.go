@@ -18,6 +18,8 @@ type appending struct {
 	reply *AppendReply
 	// newest is the greatest time once the append is stored, where times must ascend.
 	newest batch.Time
+	// lost is the producer's memory of the batch, if it was stored before and has been lost.
+	lost *sentBatch
 }
 
 // sequenced reports whether an idempotent Kafka producer sent the append.
@@ -49,7 +51,7 @@ func (p *Partition) applyAppend(e *shard.Entry) (any, error) {
 		return nil, err
 	}
 	if refusal != nil {
-		if a.sequenced() {
+		if a.sequenced() && a.lost == nil {
 			// The producer will send this batch again, and its next ones must not overtake it.
 			p.useProducer(a.first.ProducerID(), a.first.ProducerEpoch(), e.Clock).NextSequence = a.first.BaseSequence()
 		}
@@ -79,7 +81,10 @@ func (p *Partition) findRetry(a *appending) (*AppendReply, error) {
 	}
 	if a.sequenced() {
 		if b := p.producers.get(a.first.ProducerID()).retryOf(a.first.ProducerEpoch(), a.first.BaseSequence(), a.count); b != nil {
-			return &AppendReply{Base: b.Base, Count: b.Count, AppendTime: b.AppendTime}, nil
+			if b.Base != lostBase {
+				return &AppendReply{Base: b.Base, Count: b.Count, AppendTime: b.AppendTime}, nil
+			}
+			a.lost = b
 		}
 	}
 	return nil, nil
@@ -95,11 +100,20 @@ func (p *Partition) checkAppend(a *appending) (refusal error) {
 		if a.txn, refusal = p.txnOf(a.first, a.txnNumber); refusal != nil {
 			return refusal
 		}
-		if a.sequenced() {
+		if a.sequenced() && a.lost == nil {
 			if refusal = pr.checkSequence(id, epoch, a.first.BaseSequence()); refusal != nil {
 				return refusal
 			}
+			if refusal = p.checkFirstBatch(a, pr); refusal != nil {
+				return refusal
+			}
 		}
+		if refusal = p.checkRoomForProducer(a.e, pr); refusal != nil {
+			return refusal
+		}
+	}
+	if refusal = p.checkRoomForSession(a.e, a.session.ID); refusal != nil {
+		return refusal
 	}
 	if refusal = p.checkWriter(a.writer, a.e.Clock); refusal != nil {
 		return refusal
@@ -237,7 +251,9 @@ func (p *Partition) accept(a *appending) error {
 		if pr.LastTimestamp = a.reply.AppendTime; pr.LastTimestamp < 0 {
 			pr.LastTimestamp = a.first.MaxTimestamp()
 		}
-		if a.sequenced() {
+		if a.lost != nil {
+			a.lost.Base, a.lost.AppendTime = a.reply.Base, a.reply.AppendTime
+		} else if a.sequenced() {
 			pr.accept(sentBatch{Sequence: a.first.BaseSequence(), Count: a.count, Base: a.reply.Base, AppendTime: a.reply.AppendTime})
 		}
 	}

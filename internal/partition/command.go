@@ -11,6 +11,8 @@ const (
 	flagNative = 1 << iota
 	flagExpect
 	flagNamedIDs
+	flagBehind
+	flagHandover
 )
 
 // appendCommand is an append that has passed the stateless checks.

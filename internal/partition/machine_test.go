@@ -97,20 +97,59 @@ func TestEpochsEndWhereTheNextOnesRecordsBegin(t *testing.T) {
 	}
 }
 
-func TestProducersAndTransactionsAreBounded(t *testing.T) {
+func TestTransactionsAreBoundedAndTheFirstRulesForgetProducers(t *testing.T) {
 	b := newBare(t).configured(nil)
+	b.entry.Rules = shard.Rules1
 	for id := range int64(OpenTxnsMax) {
 		b.do(BeginTxn, &Txn{ProducerID: id, Number: 1})
 	}
 	if err, _ := b.do(BeginTxn, &Txn{ProducerID: OpenTxnsMax, Number: 1}).(error); !errors.Is(err, fault.LimitReached) {
 		t.Fatalf("one transaction too many gave %v", err)
 	}
-	for id := range int64(ProducersMax) {
+	for id := range int64(producersMaxRules1) {
 		b.do(EndTxn, &Marker{Txn: Txn{ProducerID: OpenTxnsMax + id, Number: 1}})
 	}
 	b.do(tickEntry, &tickCommand{})
-	if b.producers.len() != ProducersMax || b.producers.get(0) == nil || b.producers.get(OpenTxnsMax) != nil {
+	if b.producers.len() != producersMaxRules1 || b.producers.get(0) == nil || b.producers.get(OpenTxnsMax) != nil {
 		t.Fatalf("%d producers are left, and they should be the newest and those in a transaction", b.producers.len())
+	}
+}
+
+func TestAtTheLimitANewProducerOrSessionWaitsAndNoneIsForgotten(t *testing.T) {
+	b := newBare(t).configured(nil)
+	b.entry.Rules = shard.Rules2
+	kafka := func(id int64) any { return b.do(appendEntry, b.command(batch.Producer{ID: id}, values("v")...)) }
+	native := func(id int64) any {
+		cmd := b.command(batch.NoProducer, values("v")...)
+		cmd.flags, cmd.session = flagNative, Session{ID: uint64(id), Sequence: 1}
+		return b.do(appendEntry, cmd)
+	}
+	for base, send := range []func(int64) any{kafka, native} {
+		if got := send(1).(*AppendReply).Base; got != int64(base) {
+			t.Fatalf("the first append went to offset %d", got)
+		}
+	}
+	for id := 2; id <= max(ProducersMax, SessionsMax); id++ {
+		b.useProducer(int64(id), 0, b.entry.Clock)
+		b.sessions.use(uint64(id), b.entry.Clock, session{})
+	}
+	const newcomer = 1 << 40
+	for base, send := range []func(int64) any{kafka, native} {
+		if err, _ := send(newcomer).(error); !fault.Retriable(err) {
+			t.Errorf("one too many gave %v", err)
+		}
+		if got := send(1).(*AppendReply).Base; got != int64(base) {
+			t.Errorf("a retry of offset %d went to offset %d", base, got)
+		}
+	}
+	if err, _ := b.do(BeginTxn, &Txn{ProducerID: newcomer, Number: 1}).(error); !fault.Retriable(err) {
+		t.Errorf("a new producer's transaction gave %v", err)
+	}
+	b.entry.Clock = b.entry.Clock.Add(DefaultProducerExpiry + time.Second)
+	for _, send := range []func(int64) any{kafka, native} {
+		if err, refused := send(newcomer).(error); refused {
+			t.Errorf("once the others have expired: %v", err)
+		}
 	}
 }
 
@@ -161,6 +200,7 @@ func fixture(t *testing.T, name string, data []byte) []byte {
 
 func TestVersion1EntriesAndStateAreStillRead(t *testing.T) {
 	b := newBare(t).configured(settings.Values{"dedup.window.ms": "1h"})
+	b.entry.Rules = shard.Rules1
 	b.do(BeginTxn, &Txn{ProducerID: 4, Epoch: 2, Number: 9})
 	cmd := b.command(batch.Producer{ID: 4, Epoch: 2, Sequence: 6, Transactional: true},
 		record.Record{Value: []byte("a")}, record.Record{ID: "x", Value: []byte("b")})

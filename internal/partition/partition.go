@@ -67,7 +67,7 @@ func (o *Options) now() time.Time {
 func Factory(o *Options) shard.Factory {
 	return func(env shard.Env) (shard.Machine, error) {
 		return &Partition{env: env, opts: o, log: segment.New(env.FS, env.Dir, o.Segments), ids: idstore.New(env, o.IDs),
-			retaining: make(chan struct{}, 1)}, nil
+			retaining: make(chan struct{}, 1), forgetting: make(chan struct{}, 1)}, nil
 	}
 }
 
@@ -86,7 +86,8 @@ type Partition struct {
 	txns      map[int64]*openTxn // by producer ID
 	writing   []*openTxn         // those with records, by first offset
 	locks     map[idstore.Fingerprint]*openTxn
-	counted   Stats // only its counters
+	counted   Stats  // only its counters
+	lost      []Span // as in saved; replaced, never changed
 
 	viewMu  sync.Mutex
 	view    view
@@ -94,6 +95,7 @@ type Partition struct {
 
 	config   atomic.Pointer[Config] // as of the last Flush
 	bytesOut atomic.Int64
+	hasLost  atomic.Bool // whether lost has any
 
 	// The rest is the leader's.
 	orphan    atomic.Uint64 // the token of a writer that died with this node's previous run
@@ -101,6 +103,9 @@ type Partition struct {
 	retaining chan struct{} // held for a retention pass, which may wait for the coordinators
 	stamping  sync.Mutex    // keeps the times given to records in the order of their proposals
 	stamped   batch.Time
+
+	tookOver   atomic.Pointer[time.Time] // from an earlier leader
+	forgetting chan struct{}             // held while lost records are forgotten
 }
 
 // view is what readers see: the state as of the last Flush, and the replica's standing.
@@ -139,9 +144,12 @@ func (p *Partition) Apply(e *shard.Entry) (any, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.state.Epoch = int32(e.Term)
-	p.expireProducers(e.Clock)
+	p.expireProducers(e)
 	if mark, ok := idMark(p.state.Config, e.Clock); ok {
 		p.ids.Expire(mark)
+		if p.state.ForgotAt < mark {
+			p.state.ForgotAt = 0
+		}
 	}
 	switch e.Op {
 	case appendEntry.Code():
@@ -167,6 +175,8 @@ func (p *Partition) Apply(e *shard.Entry) (any, error) {
 	case Hold.Code():
 		p.voidPlans()
 		return new(p.state.Ends), nil
+	case forgetEntry.Code():
+		return apply(forgetEntry, e, p.applyForget)
 	case tickEntry.Code():
 		return apply(tickEntry, e, p.applyTick)
 	}
@@ -233,6 +243,7 @@ func (p *Partition) Flush() error {
 func (p *Partition) Lead(term uint64, leading bool) {
 	p.quotaRoom.Store(0)
 	p.orphan.Store(0)
+	p.noteLead(leading)
 	if w := p.state.Writer; leading && p.opts.Process.succeeds(w.Process) {
 		p.orphan.Store(w.Token)
 	}

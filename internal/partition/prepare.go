@@ -12,6 +12,11 @@ import (
 // before Produce returns. data may be changed in place, and is free again on return.
 // The appends of one goroutine are applied in order.
 func (p *Partition) Produce(ctx context.Context, data []byte, done shard.Completion) {
+	p.ProduceAt(ctx, data, Oldest, done)
+}
+
+// ProduceAt is Produce for a caller that sends a batch before the last one has been answered.
+func (p *Partition) ProduceAt(ctx context.Context, data []byte, place Place, done shard.Completion) {
 	s := getScratch()
 	defer s.release()
 	var cmd appendCommand
@@ -24,6 +29,7 @@ func (p *Partition) Produce(ctx context.Context, data []byte, done shard.Complet
 		done.Complete(nil, err)
 		return
 	}
+	cmd.flags |= p.placeFlags(cmd.batches, place)
 	p.propose(ctx, &cmd, s, done)
 }
 
@@ -32,6 +38,9 @@ func (p *Partition) admit(ctx context.Context, bytes int) (*Config, error) {
 	c := p.config.Load()
 	if c == nil {
 		return nil, p.errUnconfigured()
+	}
+	if err := p.forgetLost(ctx); err != nil {
+		return nil, err
 	}
 	if p.opts.PeerRoom != nil {
 		if err := p.opts.PeerRoom(p.env.Spec.ID); err != nil {

@@ -12,12 +12,11 @@ import (
 const (
 	// DefaultProducerExpiry is how long a partition remembers a silent Kafka producer.
 	DefaultProducerExpiry = 24 * time.Hour
-	// ProducersMax is how many Kafka producers a partition remembers. Past it the one
-	// that has been silent longest is forgotten, unless it has a transaction open.
-	ProducersMax = 20_000
-	// SessionExpiry and SessionsMax are the same for the sessions of our own clients.
-	SessionExpiry = time.Hour
-	SessionsMax   = 10_000
+	// ProducersMax is how many Kafka producers a partition remembers. Past it a new one is
+	// refused until another expires. With SessionsMax it keeps the state within a snapshot's frame.
+	ProducersMax = 500_000
+	// By the first version of the rules, those silent longest are forgotten past these numbers.
+	producersMaxRules1, sessionsMaxRules1 = 20_000, 10_000
 
 	// retriesMax is how many of a producer's latest appends are recognised when sent again.
 	retriesMax = 5
@@ -52,6 +51,14 @@ func (p *Partition) useProducer(id int64, epoch int16, now shard.Time) *producer
 		pr.Epoch, pr.NextSequence, pr.Batches = epoch, 0, [retriesMax]sentBatch{}
 	}
 	return pr
+}
+
+// checkRoomForProducer refuses a new producer, whose pr is nil, that the partition could not remember.
+func (p *Partition) checkRoomForProducer(e *shard.Entry, pr *producer) error {
+	if e.Rules < shard.Rules2 || pr != nil || p.producers.len() < ProducersMax {
+		return nil
+	}
+	return fault.New(fault.Busy, "%s remembers %d producers, which is the limit; try again, and reuse producers or lower producer.id.expiration.ms", p, ProducersMax)
 }
 
 // checkEpoch refuses an epoch older than the producer's. pr may be nil.
@@ -96,53 +103,6 @@ func (pr *producer) accept(b sentBatch) {
 	pr.NextSequence = (b.Sequence + b.Count) & math.MaxInt32 // Sequences wrap to zero.
 }
 
-// session holds the answers to a native client's latest appends, the newest first.
-type session [retriesMax]answer
-
-// answer is a reply that may have to be given again. Count is zero in an unused slot.
-type answer struct {
-	_          struct{} `cbor:",toarray"`
-	Sequence   int64
-	Base       int64
-	Count      int32
-	AppendTime int64
-	Duplicates []byte // one bit for each record, or nil; never changed once set
-}
-
-// retryOf returns the reply to give again, or a refusal, or neither for a new append.
-// s may be nil.
-func (s *session) retryOf(sequence int64, count int32) (*AppendReply, error) {
-	if s == nil || sequence > s[0].Sequence {
-		return nil, nil
-	}
-	for _, a := range s {
-		if a.Sequence != sequence || a.Count != count {
-			continue
-		}
-		reply := &AppendReply{Base: a.Base, Count: a.Count, AppendTime: a.AppendTime}
-		for i := int32(0); a.Duplicates != nil && i < a.Count; i++ {
-			if a.Duplicates[i/8]&(1<<(i%8)) != 0 {
-				reply.Duplicates = append(reply.Duplicates, i)
-			}
-		}
-		return reply, nil
-	}
-	return nil, fault.New(fault.OutOfOrderSequence, "the session is at sequence %d, and %d records at sequence %d repeat none of its last %d appends",
-		s[0].Sequence, count, sequence, retriesMax)
-}
-
-func (s *session) accept(sequence int64, reply *AppendReply) {
-	a := answer{Sequence: sequence, Base: reply.Base, Count: reply.Count, AppendTime: reply.AppendTime}
-	if len(reply.Duplicates) > 0 {
-		a.Duplicates = make([]byte, (reply.Count+7)/8)
-		for _, i := range reply.Duplicates {
-			a.Duplicates[i/8] |= 1 << (i % 8)
-		}
-	}
-	copy(s[1:], s[:])
-	s[0] = a
-}
-
 // tickCommand brings the clock to a quiet partition, and the leader's producer expiry to any.
 type tickCommand struct {
 	ProducerExpiry time.Duration `cbor:"1,keyasint,omitempty"`
@@ -152,7 +112,7 @@ type tickCommand struct {
 
 func (p *Partition) applyTick(e *shard.Entry, cmd *tickCommand) (any, error) {
 	p.state.ProducerExpiry = cmd.ProducerExpiry
-	p.expireProducers(e.Clock)
+	p.expireProducers(e)
 	if cmd.IDCutoff != 0 && e.Rules >= shard.Rules2 {
 		p.ids.Expire(cmd.IDCutoff)
 	}
@@ -163,16 +123,18 @@ func (p *Partition) producerExpiry() time.Duration {
 	return cmp.Or(p.state.ProducerExpiry, DefaultProducerExpiry)
 }
 
-// expireProducers runs before each entry, so a table passes its limit by one at most.
-func (p *Partition) expireProducers(now shard.Time) {
-	if p.producersDue(now) {
-		p.producers.expire(now.Add(-p.producerExpiry()), now, ProducersMax, func(id int64) bool { return p.txns[id] != nil })
-		p.sessions.expire(now.Add(-SessionExpiry), now, SessionsMax, nil)
+// expireProducers runs before each entry. A producer with an open transaction stays.
+func (p *Partition) expireProducers(e *shard.Entry) {
+	producersMax, sessionsMax := math.MaxInt, math.MaxInt
+	if e.Rules < shard.Rules2 {
+		producersMax, sessionsMax = producersMaxRules1, sessionsMaxRules1
 	}
+	p.producers.expire(e.Clock.Add(-p.producerExpiry()), e.Clock, producersMax, func(id int64) bool { return p.txns[id] != nil })
+	p.sessions.expire(e.Clock.Add(-SessionExpiry), e.Clock, sessionsMax, nil)
 }
 
 func (p *Partition) producersDue(now shard.Time) bool {
-	return p.producers.due(now.Add(-p.producerExpiry()), ProducersMax) || p.sessions.due(now.Add(-SessionExpiry), SessionsMax)
+	return p.producers.due(now.Add(-p.producerExpiry()), math.MaxInt) || p.sessions.due(now.Add(-SessionExpiry), math.MaxInt)
 }
 
 // Producers returns the Kafka producers that the partition remembers.

@@ -64,6 +64,9 @@ func (p *Partition) Maintain(ctx context.Context) error {
 	if !v.leading {
 		return p.freeDisk(ctx)
 	}
+	if err := p.forgetLost(ctx); err != nil { // First, since it needs the records that retention deletes.
+		return err
+	}
 	var err error
 	if cutoff := p.idCutoff(v.Config); cutoff != 0 || p.expiryDue(v.Config) {
 		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: p.opts.ProducerExpiry, IDCutoff: cutoff})

@@ -69,6 +69,9 @@ func (p *Partition) SnapshotDelta(dir string, state, follower []byte) (*shard.De
 	if base.ConfigVersion != s.State.configVersion() {
 		base.IDHorizon = 0 // Deduplication may have been off in between, which forgets every ID.
 	}
+	if s.State.ForgotAt != 0 {
+		base.IDHorizon = 0 // The follower's runs may hold IDs that have been forgotten.
+	}
 
 	var note snapshotNote
 	var batches, runs []shard.Part
@@ -90,6 +93,7 @@ func (p *Partition) SnapshotMerge(dir string, state []byte, partsDir string, lea
 	if err = errors.Join(oursErr, err, shard.Unmarshal(encoded, &note)); err != nil {
 		return nil, err
 	}
+	s.Lost = joinSpans(append(s.Lost, ours.Lost...))
 	fs := p.env.FS
 	if err := fs.MkdirAll(dir); err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/cleaner"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/settings"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -267,5 +268,34 @@ func (p *pair) randomStep(random *rand.Rand) {
 		p.write(txn, records...)
 	default:
 		p.write(nil, records...)
+	}
+}
+
+func TestAFollowerThatMissedAForgottenIDForgetsItToo(t *testing.T) {
+	p := newPair(t, settings.Values{"dedup.window.ms": "1h"})
+	p.leader.entry.Rules = shard.Rules2
+	fill := func(prefix string) {
+		for i := range 1000 {
+			p.write(nil, record.Record{ID: fmt.Sprint(prefix, i), Value: []byte("v")})
+		}
+	}
+	fill("a")
+	p.down = true
+	lost := p.leader.command(batch.NoProducer, record.Record{ID: "a0", Value: []byte("v")})
+	p.leader.checkpoint("data/before")
+	forget := &forgetCommand{IDs: lost.ids.prints.Data}
+	for i := range uint64(500) { // Enough for a run that holds no commit time.
+		forget.IDs = idstore.Fingerprint{Hi: i << 54}.Append(forget.IDs)
+	}
+	p.do(forgetEntry, forget)
+	p.leader.checkpoint("data/after")
+	fill("b")
+	if _, _, err := p.catchUp(nil); err != nil {
+		t.Fatal(err)
+	}
+	before := p.leader.Ends().High
+	p.do(appendEntry, lost)
+	if p.checkEqual(); p.follower.Ends().High != before+1 {
+		t.Fatal("the forgotten ID was not stored")
 	}
 }

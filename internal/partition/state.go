@@ -39,6 +39,8 @@ type state struct {
 	Writer writer     `cbor:"11,keyasint,omitzero"`
 	// ProducerExpiry is zero for the default.
 	ProducerExpiry time.Duration `cbor:"12,keyasint,omitempty"`
+	// ForgotAt is when IDs were last forgotten early, until they would have expired anyway.
+	ForgotAt shard.Time `cbor:"13,keyasint,omitempty"`
 }
 
 // settle works out the ends that follow from the others.
@@ -59,6 +61,8 @@ type saved struct {
 	Txns      []openTxn               `cbor:"4,keyasint,omitempty"` // by first offset, then producer
 	Log       []byte                  `cbor:"5,keyasint,omitempty"`
 	IDs       []byte                  `cbor:"6,keyasint,omitempty"`
+	// Lost are the offsets that a repair cut out of this replica, until they have been forgotten.
+	Lost []Span `cbor:"7,keyasint,omitempty"`
 }
 
 func (s *saved) encode() ([]byte, error) {
@@ -84,7 +88,7 @@ func decodeSaved(data []byte) (*saved, error) {
 func (p *Partition) capture() *saved {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := &saved{State: p.state, Producers: slices.Collect(p.producers.all()), Sessions: slices.Collect(p.sessions.all())}
+	s := &saved{State: p.state, Producers: slices.Collect(p.producers.all()), Sessions: slices.Collect(p.sessions.all()), Lost: p.lost}
 	for _, txn := range p.txns {
 		s.Txns = append(s.Txns, *txn)
 	}
@@ -141,7 +145,8 @@ func (p *Partition) Restore(data []byte) error {
 func (p *Partition) adopt(s *saved) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.state = s.State
+	p.state, p.lost = s.State, s.Lost
+	p.hasLost.Store(len(s.Lost) > 0)
 	p.producers.load(s.Producers)
 	p.sessions.load(s.Sessions)
 	p.txns, p.writing, p.locks = nil, nil, nil

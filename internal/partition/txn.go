@@ -11,7 +11,7 @@ import (
 )
 
 // OpenTxnsMax is how many transactions may be open in a partition. A begin past it is refused.
-const OpenTxnsMax = ProducersMax / 2
+const OpenTxnsMax = 10_000
 
 // openTxn is a transaction between its begin and its marker.
 type openTxn struct {
@@ -45,6 +45,9 @@ func (p *Partition) applyBegin(e *shard.Entry, req *Txn) (any, error) {
 		return fault.New(fault.LimitReached, "%s has %d open transactions, which is the limit", p, OpenTxnsMax), nil
 	}
 	if refusal := pr.checkEpoch(req.ProducerID, req.Epoch); refusal != nil {
+		return refusal, nil
+	}
+	if refusal := p.checkRoomForProducer(e, pr); refusal != nil {
 		return refusal, nil
 	}
 	p.useProducer(req.ProducerID, req.Epoch, e.Clock)

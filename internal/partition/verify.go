@@ -2,7 +2,6 @@ package partition
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/inspect"
@@ -25,9 +24,13 @@ func Verify(in *inspect.Inspector, dir string, data []byte) (repaired []byte, er
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(in.Findings[before:], func(f *inspect.Finding) bool { return f.Offsets != nil }) {
-		s.State.Compacted = true // Any offset may be a gap from now on.
+	for _, f := range in.Findings[before:] {
+		if f.Offsets != nil {
+			s.State.Compacted = true // Any offset may be a gap from now on.
+			s.Lost = append(s.Lost, Span(*f.Offsets))
+		}
 	}
+	s.Lost = joinSpans(s.Lost)
 	ids, err := idstore.Verify(in, dir, s.IDs)
 	if err != nil || log == nil && ids == nil {
 		return nil, err

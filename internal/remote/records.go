@@ -19,6 +19,8 @@ const (
 	attemptTimeout  = 10 * time.Second
 	slowLinkBytes   = 64 << 10
 	idleSessionsMax = 256
+	// resendFor is how long an append may be sent again. A partition forgets a session after an hour.
+	resendFor = 30 * time.Minute
 )
 
 // Token returns a random number that is not zero.
@@ -50,17 +52,26 @@ func (c *Conn) Append(ctx context.Context, req *oncelogv1.AppendRequest, records
 	}()
 
 	var res *oncelogv1.AppendResponse
-	err := c.Retry(ctx, func() (err error) {
-		res, err = c.appendOnce(ctx, req, attemptTimeout+time.Duration(size/slowLinkBytes)*time.Second)
+	var err error
+	began := time.Now().Round(0) // The system clock also counts the time that a machine sleeps.
+	for backoff := new(Backoff); ; {
+		if res, err = c.appendOnce(ctx, req, attemptTimeout+time.Duration(size/slowLinkBytes)*time.Second); err == nil {
+			break
+		}
+		if err := backoff.Wait(ctx, c, err); err != nil {
+			return nil, err
+		}
+		if time.Since(began) > resendFor {
+			return nil, err
+		}
 		if req.Partition == nil {
 			req.ExpectedPartitions = partitions
 		}
-		return err
-	})
-	if err == nil && (len(res.Offsets) != len(records) || len(res.Partitions) != len(records)) {
+	}
+	if len(res.Offsets) != len(records) || len(res.Partitions) != len(records) {
 		return nil, fault.New(fault.Internal, "the server answered for %d records, not %d", len(res.Offsets), len(records))
 	}
-	return res, err
+	return res, nil
 }
 
 func (c *Conn) appendOnce(ctx context.Context, req *oncelogv1.AppendRequest, timeout time.Duration) (*oncelogv1.AppendResponse, error) {
