@@ -8,6 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/oncelog/oncelog/internal/acl"
 )
 
 // scrapesMax bounds the scrapes under way. One more gets a 503.
@@ -40,13 +42,26 @@ func newMetrics(s *Server) *metrics {
 		kafkaSeconds: seconds("oncelog_kafka_request_seconds", "Time from reading a Kafka request to its reply, waiting included.", "request"),
 		httpSeconds:  seconds("oncelog_http_request_seconds", "Time to answer an HTTP or gRPC request, streaming included.", "route"),
 	}
-	m.registry.MustRegister(m, m.kafkaSeconds, m.httpSeconds,
+	m.registry.MustRegister(m.kafkaSeconds, m.httpSeconds,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
+// handler gathers for each caller, since what a scrape may name depends on who asks.
 func (m *metrics) handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: scrapesMax, ErrorHandling: promhttp.ContinueOnError})
+	scrapes := make(chan struct{}, scrapesMax)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case scrapes <- struct{}{}:
+			defer func() { <-scrapes }()
+		default:
+			http.Error(w, "too many scrapes are under way", http.StatusServiceUnavailable)
+			return
+		}
+		own := prometheus.NewRegistry()
+		own.MustRegister(sourced{m.server, func(topic string) bool { return m.server.broker.MayDescribe(r.Context(), acl.Topic(topic)) }})
+		promhttp.HandlerFor(prometheus.Gatherers{m.registry, own}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
+	})
 }
 
 func (m *metrics) observeKafka(request string, took time.Duration) {
@@ -68,22 +83,29 @@ func (m *metrics) observeHTTP(mux *http.ServeMux) http.Handler {
 	})
 }
 
+// sourced collects from the sources for one caller.
+type sourced struct {
+	server *Server
+	maySee func(topic string) bool
+}
+
 // Describe names nothing, since which series exist depends on the topics.
-func (*metrics) Describe(chan<- *prometheus.Desc) {}
+func (sourced) Describe(chan<- *prometheus.Desc) {}
 
 // Collect runs every source.
-func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	sc := &scrape{out: out, descs: map[string]*prometheus.Desc{}}
+func (c sourced) Collect(out chan<- prometheus.Metric) {
+	sc := &scrape{out: out, maySee: c.maySee, descs: map[string]*prometheus.Desc{}}
 	for _, source := range sources {
-		source(m.server, sc)
+		source(c.server, sc)
 	}
 }
 
 // scrape gathers samples. Names get the prefix oncelog_, and labels are given as a name
 // and then a value.
 type scrape struct {
-	out   chan<- prometheus.Metric
-	descs map[string]*prometheus.Desc
+	out    chan<- prometheus.Metric
+	descs  map[string]*prometheus.Desc
+	maySee func(topic string) bool
 }
 
 func (sc *scrape) gauge(name, help string, value float64, labels ...string) {
@@ -97,6 +119,9 @@ func (sc *scrape) counter(name, help string, value float64, labels ...string) {
 func (sc *scrape) sample(kind prometheus.ValueType, name, help string, value float64, labels []string) {
 	var names, values []string
 	for i := 0; i < len(labels); i += 2 {
+		if labels[i] == "topic" && !sc.maySee(labels[i+1]) {
+			return
+		}
 		names, values = append(names, labels[i]), append(values, labels[i+1])
 	}
 	desc := sc.descs[name]

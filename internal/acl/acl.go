@@ -59,8 +59,10 @@ func IDSet(name string) Resource { return Resource{TypeIDSet, name} }
 type Principal struct {
 	User string
 	Host string
-	// Serial is the user's at the login. It differs once the name has been deleted and added again.
-	Serial uint64
+	// Stamp is the user's at the login, which lasts only while the user still has it.
+	Stamp string
+	// Session ends when a browser's session does. It is nil for other logins.
+	Session context.Context
 }
 
 type principalKey struct{}

@@ -33,6 +33,11 @@ func gateOf(users map[string]*User) *Gate {
 	return NewGate(func(name string) *User { return users[name] }, slog.New(slog.DiscardHandler))
 }
 
+func userOf(g *Gate, token string) *User {
+	u, _ := g.Session(token)
+	return u
+}
+
 func TestKeysMatchRFC7677(t *testing.T) {
 	salt, _ := base64.StdEncoding.DecodeString("W22ZaJ0SNY7soEsUEjb6gQ==")
 	c, err := SHA256.derive("pencil", salt, 4096)
@@ -65,7 +70,7 @@ func TestOnlyTheCurrentPasswordWorks(t *testing.T) {
 		users["ann"] = quickUser(t, "ann", "two", SHA256)
 		try("ann", "one", errWrong)
 		try("ann", "two", nil)
-		if g.Session(token) != nil {
+		if userOf(g, token) != nil {
 			t.Error("a session outlived its password")
 		}
 		delete(users, "ann")
@@ -116,10 +121,11 @@ func TestSessionsEnd(t *testing.T) {
 			tokens = append(tokens, g.OpenSession(ann))
 			time.Sleep(time.Second)
 		}
-		if g.Session(tokens[0]) != nil || g.Session(tokens[1]) != ann || g.Session("") != nil {
+		if userOf(g, tokens[0]) != nil || userOf(g, tokens[1]) != ann || userOf(g, "") != nil {
 			t.Error("only the oldest session should have ended")
 		}
-		if time.Sleep(SessionLife); g.Session(tokens[userSessionsMax]) != nil {
+		_, life := g.Session(tokens[userSessionsMax])
+		if time.Sleep(SessionLife); userOf(g, tokens[userSessionsMax]) != nil || life.Err() == nil {
 			t.Error("a session outlived its time")
 		}
 	})
@@ -163,7 +169,7 @@ func TestSeedFile(t *testing.T) {
 	if err != nil || !bytes.Equal(stored, written) {
 		t.Fatalf("the fixture differs from what is written now: %v", err)
 	}
-	if users, err := readSeedOf(t, stored); err != nil || len(users) != 2 || users[1].stamp() != quickUser(t, "ann", "new", SHA256).stamp() {
+	if users, err := readSeedOf(t, stored); err != nil || len(users) != 2 || users[1].Stamp() != quickUser(t, "ann", "new", SHA256).Stamp() {
 		t.Fatalf("the users are %v, %v", users, err)
 	}
 	for i := range stored {

@@ -144,7 +144,7 @@ func (g *Gate) checkPassword(ctx context.Context, host, name, password string, u
 	if len(g.proofs) >= trackedMax {
 		clear(g.proofs)
 	}
-	g.proofs[name] = proof{u.stamp(), mac}
+	g.proofs[name] = proof{u.Stamp(), mac}
 	return nil
 }
 
@@ -155,7 +155,7 @@ func (g *Gate) checkProof(host, name string, mac []byte, u *User) (decided bool,
 	switch known, ok := g.proofs[name]; {
 	case g.barred(host, name):
 		return true, errTooMany
-	case !ok || u == nil || known.stamp != u.stamp():
+	case !ok || !u.HasStamp(known.stamp):
 		return false, nil
 	case hmac.Equal(known.mac, mac):
 		return true, nil

@@ -24,11 +24,12 @@ var base64Of = base64.StdEncoding.EncodeToString
 type Scram struct {
 	// User is whom the client claims to be.
 	User string
-	// Serial is that user's.
-	Serial uint64
+	// Stamp is that user's, as the exchange began.
+	Stamp string
 	// Challenge answers the client's first token.
 	Challenge string
 
+	gate                *Gate
 	mechanism           Mechanism
 	credential          Credential
 	header, firstBare   string
@@ -50,9 +51,9 @@ func (g *Gate) BeginScram(m Mechanism, token string) (*Scram, error) {
 	case fields[1] != "" && fields[1] != "a="+user:
 		return nil, ErrActingUser
 	}
-	s := &Scram{User: user, mechanism: m, clientNonce: nonce, nonces: nonce + rand.Text()}
-	if u := g.find(user); u != nil { // First, so that an old password is never paired with a new serial.
-		s.Serial = u.Serial
+	s := &Scram{User: user, gate: g, mechanism: m, clientNonce: nonce, nonces: nonce + rand.Text()}
+	if u := g.find(user); u != nil { // First, so that an old password is never paired with a new stamp.
+		s.Stamp = u.Stamp()
 	}
 	s.credential = g.credential(user, m)
 	s.header = fields[0] + "," + fields[1] + ","
@@ -61,7 +62,7 @@ func (g *Gate) BeginScram(m Mechanism, token string) (*Scram, error) {
 	return s, nil
 }
 
-// Finish takes the client's last token, and says whether it proves the password. The answer
+// Finish takes the client's last token, and says whether it proves the current password. The answer
 // must not be sent before Gate.Attempt has accepted the login.
 func (s *Scram) Finish(token string) (answer string, right bool) {
 	signed, encoded, _ := strings.Cut(token, ",p=")
@@ -78,7 +79,7 @@ func (s *Scram) Finish(token string) (answer string, right bool) {
 	subtle.XORBytes(proof, proof, s.mechanism.mac(s.credential.StoredKey, transcript))
 	stored := s.mechanism.Hash()
 	stored.Write(proof)
-	if !hmac.Equal(stored.Sum(nil), s.credential.StoredKey) {
+	if !hmac.Equal(stored.Sum(nil), s.credential.StoredKey) || !s.gate.find(s.User).HasStamp(s.Stamp) {
 		return "", false
 	}
 	return "v=" + base64Of(s.mechanism.mac(s.credential.ServerKey, transcript)), true

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"time"
@@ -19,6 +20,8 @@ type sessionKey [sha256.Size]byte
 type session struct {
 	user, stamp string
 	expires     time.Time
+	life        context.Context
+	end         context.CancelFunc
 }
 
 // OpenSession returns a token that stands for a user who has just logged in. It is known only
@@ -30,7 +33,7 @@ func (g *Gate) OpenSession(u *User) string {
 	var oldest sessionKey
 	for key, s := range g.sessions {
 		if s.expires.Before(now) {
-			delete(g.sessions, key)
+			g.endSession(key)
 		} else if s.user == u.Name {
 			if held++; held == 1 || s.expires.Before(g.sessions[oldest].expires) {
 				oldest = key
@@ -38,27 +41,37 @@ func (g *Gate) OpenSession(u *User) string {
 		}
 	}
 	if held >= userSessionsMax {
-		delete(g.sessions, oldest)
+		g.endSession(oldest)
 	}
 	token := rand.Text()
-	g.sessions[sha256.Sum256([]byte(token))] = session{u.Name, u.stamp(), now.Add(SessionLife)}
+	s := session{user: u.Name, stamp: u.Stamp(), expires: now.Add(SessionLife)}
+	s.life, s.end = context.WithDeadline(context.Background(), s.expires)
+	g.sessions[sha256.Sum256([]byte(token))] = s
 	return token
 }
 
-// Session returns the user that a token stands for, or nil.
-func (g *Gate) Session(token string) *User {
+// Session returns the user that a token stands for, or nil, and a
+// context that ends when the session is closed or expires.
+func (g *Gate) Session(token string) (*User, context.Context) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s := g.sessions[sha256.Sum256([]byte(token))]
-	if u := g.find(s.user); u != nil && u.stamp() == s.stamp && time.Now().Before(s.expires) {
-		return u
+	if u := g.find(s.user); u.HasStamp(s.stamp) && time.Now().Before(s.expires) {
+		return u, s.life
 	}
-	return nil
+	return nil, nil
 }
 
 // CloseSession ends a session, if there is one.
 func (g *Gate) CloseSession(token string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	delete(g.sessions, sha256.Sum256([]byte(token)))
+	g.endSession(sha256.Sum256([]byte(token)))
+}
+
+func (g *Gate) endSession(key sessionKey) {
+	if s, ok := g.sessions[key]; ok {
+		s.end()
+		delete(g.sessions, key)
+	}
 }

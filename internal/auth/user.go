@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
+	"encoding/binary"
 	"hash"
 	"strings"
 
@@ -106,6 +107,10 @@ type User struct {
 	Credentials map[Mechanism]Credential `cbor:"3,keyasint"`
 	// Serial tells the user from deleted ones of the same name. The metadata sets it.
 	Serial uint64 `cbor:"4,keyasint,omitempty"`
+	// Newest is the mechanism whose credential was last set alone, at NewestMs in Unix
+	// milliseconds. Both are zero if the credentials were set together.
+	Newest   Mechanism `cbor:"5,keyasint,omitempty"`
+	NewestMs int64     `cbor:"6,keyasint,omitempty"`
 }
 
 // CheckName refuses a name that one of the ways of logging in could not carry as it is.
@@ -140,15 +145,28 @@ func NewUser(name, password string, admin bool) (*User, error) {
 	return u, nil
 }
 
-// stamp changes whenever one of u's passwords does.
-func (u *User) stamp() string {
-	return string(u.Credentials[SHA256].StoredKey) + string(u.Credentials[SHA512].StoredKey)
+// stampBytesMax is room for a serial and both stored keys.
+const stampBytesMax = 8 + sha256.Size + sha512.Size
+
+func (u *User) appendStamp(dst []byte) []byte {
+	dst = binary.BigEndian.AppendUint64(dst, u.Serial)
+	return append(append(dst, u.Credentials[SHA256].StoredKey...), u.Credentials[SHA512].StoredKey...)
 }
 
-// plain returns the credential that checks a password sent as it is.
+// Stamp changes whenever one of u's credentials does, and when its name is deleted and added again.
+func (u *User) Stamp() string { return string(u.appendStamp(nil)) }
+
+// HasStamp reports whether a login made under stamp still holds. u may be nil. It does not allocate.
+func (u *User) HasStamp(stamp string) bool {
+	return u != nil && string(u.appendStamp(make([]byte, 0, stampBytesMax))) == stamp
+}
+
+// plain returns the credential that checks a password sent as it is: the newest.
 func (u *User) plain() (Mechanism, Credential) {
-	if c, ok := u.Credentials[SHA256]; ok {
-		return SHA256, c
+	for _, m := range []Mechanism{u.Newest, SHA256} {
+		if c, ok := u.Credentials[m]; ok {
+			return m, c
+		}
 	}
 	return SHA512, u.Credentials[SHA512]
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // accessView returns fresh metadata to a caller with a right on the cluster. As in
@@ -39,7 +40,7 @@ func (b *Broker) PutUser(ctx context.Context, name, password string, admin *bool
 		admin = new(old != nil && old.Admin)
 	}
 	if u, err = auth.NewUser(name, password, *admin); err == nil {
-		_, err = command(ctx, b, meta.PutUser, u)
+		err = changeAccess(ctx, b, meta.PutUser, u)
 	}
 	return u, old != nil, err
 }
@@ -55,11 +56,15 @@ func (b *Broker) AlterCredentials(ctx context.Context, req *meta.CredentialsRequ
 			return fault.New(fault.NotFound, "user %.140q has no %s credential to delete", req.Name, m)
 		}
 	}
-	_, err = command(ctx, b, meta.AlterCredentials, req)
-	return err
+	if u := v.Users[req.Name]; u != nil && b.router.Rules() < shard.Rules2 {
+		// Replicas on the first rules keep every credential that is not named, and with it the old password.
+		// They record no time, so any credential counts as recent.
+		req = &meta.CredentialsRequest{Name: req.Name, Set: req.Set, Delete: append(req.Outdates(u, true), req.Delete...)}
+	}
+	return changeAccess(ctx, b, meta.AlterCredentials, req)
 }
 
-// DeleteUser deletes a user, and returns the ACLs that went with it. Its open connections lose every right.
+// DeleteUser deletes a user, and returns the ACLs that went with it. Its connections and streams end.
 func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.Rules, error) {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
@@ -68,7 +73,11 @@ func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.
 	if v.Users[name] == nil {
 		return nil, fault.New(fault.NotFound, "there is no user %.140q", name)
 	}
-	_, err = change(acl.Trusted(ctx), b, meta.DeleteUser, &name, dryRun)
+	if dryRun {
+		_, err = meta.DeleteUser.Try(v, &name)
+	} else {
+		err = changeAccess(ctx, b, meta.DeleteUser, &name)
+	}
 	return v.Rules.Select(func(r acl.Rule) bool { return r.User == name }), err
 }
 
@@ -93,7 +102,7 @@ func (b *Broker) AddRules(ctx context.Context, rules []acl.Rule) (err error) {
 		}
 	}
 	if len(rules) > 0 {
-		_, err = command(ctx, b, meta.AddRules, &canonical)
+		err = changeAccess(ctx, b, meta.AddRules, &canonical)
 	}
 	return err
 }
@@ -106,7 +115,7 @@ func (b *Broker) RemoveRules(ctx context.Context, match func(acl.Rule) bool, dry
 	}
 	rules := v.Rules.Select(match)
 	if len(rules) > 0 && !dryRun {
-		_, err = command(ctx, b, meta.RemoveRules, new([]acl.Rule(rules)))
+		err = changeAccess(ctx, b, meta.RemoveRules, new([]acl.Rule(rules)))
 	}
 	return rules, err
 }

@@ -11,6 +11,20 @@ import (
 // ErrNoLogin refuses a caller who has not logged in.
 var ErrNoLogin error = fault.New(fault.Unauthenticated, "this server needs a login: give a user and password (--user and --password-file, or HTTP Basic)")
 
+var errLoginEnded = fault.New(fault.Unauthenticated, "this login has ended: its session was closed, its password changed or its user deleted")
+
+// CheckLogin refuses a caller whose login does not hold, whatever its rights.
+func (b *Broker) CheckLogin(ctx context.Context) error {
+	_, _, err := b.caller(ctx)
+	return err
+}
+
+// MayDescribe reports whether a listing may name a resource to the caller.
+func (b *Broker) MayDescribe(ctx context.Context, on acl.Resource) bool {
+	p, rules, err := b.caller(ctx)
+	return err == nil && (p == nil || rules.Allow(p, acl.Describe, on))
+}
+
 // Authorize refuses an operation that the caller in ctx has no right to. It is the only
 // place where rights are checked, for every protocol. What no ACL allows is denied.
 func (b *Broker) Authorize(ctx context.Context, op acl.Operation, on acl.Resource) error {
@@ -40,8 +54,8 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.Rules, error) 
 	switch u := v.Users[p.User]; {
 	case p.User == "":
 		return nil, nil, ErrNoLogin
-	case u == nil || u.Serial != p.Serial:
-		return p, nil, nil // Deleted since it logged in, so not even the rules for everyone apply.
+	case !u.HasStamp(p.Stamp) || p.Session != nil && p.Session.Err() != nil:
+		return nil, nil, errLoginEnded
 	case u.Admin:
 		return nil, nil, nil
 	}

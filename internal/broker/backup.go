@@ -34,6 +34,8 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 	}()
 	ctx, cancel := b.whileOpen(ctx)
 	defer cancel()
+	ctx, stop := b.WhileAllowed(ctx, acl.Alter, acl.Cluster)
+	defer stop()
 
 	m := &backup.Manifest{Taken: b.now().UTC(), ClusterID: b.ClusterID(), NodeID: int32(b.NodeID()), Member: b.Clustered()}
 	linkDir := filepath.Join(b.cfg.Dir, backupLinkDir)

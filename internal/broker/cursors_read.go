@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -46,6 +47,10 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 	if req.MaxRecords < 0 {
 		return nil, fault.New(fault.InvalidRequest, "cannot read %d records", req.MaxRecords)
 	}
+	ctx, stopTopic := b.WhileAllowed(ctx, acl.Read, acl.Topic(c.Partition.Topic))
+	defer stopTopic()
+	ctx, stopGroup := b.WhileAllowed(ctx, acl.Read, acl.Group(c.Name))
+	defer stopGroup()
 	deadline := time.Now().Add(min(req.Wait, cursor.WaitMax))
 	hold := budget.HoldFor(ctx)
 	for asked, epoch := req.From, uint64(0); ; {
@@ -55,7 +60,7 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 			return err
 		})
 		if err != nil {
-			return nil, err
+			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 		sought := req.From != asked && batch.Epoch != epoch
 		if epoch = batch.Epoch; sought { // What the earlier rounds passed over may be unacknowledged again.
@@ -77,7 +82,7 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 		// This only waits. The next round reads, since the cursor may change hands meanwhile.
 		arrival := &partition.ReadRequest{From: req.From, To: -1, MaxRecords: 1, Uncommitted: req.Uncommitted, Wait: wait, SkipDeleted: true}
 		if _, err := ask(ctx, b, acl.Read, c.Partition, partition.Read, arrival); err != nil {
-			return nil, err
+			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
 }

@@ -140,8 +140,16 @@ func (b *Broker) DescribeGroup(ctx context.Context, name string) (*group.Descrip
 	if err != nil {
 		return nil, err
 	}
-	d.Positions = b.visible(ctx, d.Positions)
+	b.hideTopics(ctx, d)
 	return d, nil
+}
+
+// hideTopics takes the topics that the caller may not describe out of a group's positions and members.
+func (b *Broker) hideTopics(ctx context.Context, d *group.Description) {
+	d.Positions = b.visible(ctx, d.Positions)
+	if p, _, err := b.caller(ctx); p != nil || err != nil {
+		d.KeepTopics(func(topic string) bool { return b.MayDescribe(ctx, acl.Topic(topic)) })
+	}
 }
 
 // GroupQuery says which groups to list, and how fully.
@@ -170,7 +178,7 @@ func (b *Broker) Groups(ctx context.Context, q GroupQuery) ([]group.Description,
 		return !seesAll && b.Authorize(ctx, acl.Describe, acl.Group(d.Name)) != nil
 	})
 	for i := range groups {
-		groups[i].Positions = b.visible(ctx, groups[i].Positions)
+		b.hideTopics(ctx, &groups[i])
 	}
 	slices.SortFunc(groups, func(a, b group.Description) int { return cmp.Compare(a.Name, b.Name) })
 	return groups, nil

@@ -25,6 +25,8 @@ type parts struct {
 	backingUp atomic.Bool
 	txnGate   txnGate
 	patrol    patrol
+
+	accessWatches accessWatches
 }
 
 // assemble makes the shared parts, and returns the factory for each kind of shard.
@@ -70,6 +72,9 @@ func (b *Broker) startWork() {
 	b.every(keysRetireEvery, "retiring fingerprint keys", b.tendKeys)
 	b.startCompaction()
 	b.startFileWork()
+	if b.cfg.Auth {
+		b.workers.Go(b.followAccess)
+	}
 	if caller, ok := b.driver.(shard.NodeCaller); ok {
 		caller.HandleNode(b.serveNode)
 	}

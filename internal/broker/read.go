@@ -23,7 +23,7 @@ const (
 	spanBytesMax = 256 << 10
 
 	mergedRecordsMax = 1024
-	// followWait is how long one wait at the end lasts. Rights are checked again after each.
+	// followWait is how long one wait at the end lasts.
 	followWait = 30 * time.Second
 	// leaderPatience is how long a read-only node that lags waits for the leader before it uses its own copy.
 	leaderPatience = 2 * time.Second
@@ -35,8 +35,17 @@ const (
 // thing yielded. A Reader is read once. Its buffers are charged to the account of ctx, if that has one.
 func (r *Reader) Batches(ctx context.Context) iter.Seq2[[]record.Record, error] {
 	return func(yield func([]record.Record, error) bool) {
+		topic := acl.Topic(r.topic.Name)
+		ctx, stop := r.b.WhileAllowed(ctx, acl.Read, topic)
+		defer stop()
 		wanted := true
 		emit := func(records []record.Record) bool {
+			// The right may have been lost since these were asked for.
+			if err := r.b.Authorize(ctx, acl.Read, topic); err != nil {
+				wanted = false
+				yield(nil, err)
+				return false
+			}
 			wanted = len(records) == 0 || yield(records, nil)
 			return wanted
 		}
@@ -45,7 +54,7 @@ func (r *Reader) Batches(ctx context.Context) iter.Seq2[[]record.Record, error] 
 			err = r.follow(ctx, emit)
 		}
 		if err != nil && wanted {
-			yield(nil, err)
+			yield(nil, cmp.Or(r.b.Authorize(ctx, acl.Read, topic), err))
 		}
 	}
 }

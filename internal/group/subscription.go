@@ -2,6 +2,7 @@ package group
 
 import (
 	"encoding/binary"
+	"maps"
 	"slices"
 )
 
@@ -71,6 +72,43 @@ func (d *Description) Assigned(m *MemberInfo) map[string][]int32 {
 		return nil
 	}
 	return assigned
+}
+
+// KeepTopics rewrites each consumer's subscription and assignment to name only the topics that
+// keep accepts. They become version 0 with no user data, where assignors list topics too.
+func (d *Description) KeepTopics(keep func(topic string) bool) {
+	if d.ProtocolType != consumerProtocol {
+		return
+	}
+	for i := range d.Members {
+		m := &d.Members[i]
+		if len(m.Metadata) > 0 {
+			topics, _ := subscribedTopics(m.Metadata)
+			m.Metadata = encodeTopics(topics, keep, nil)
+		}
+		if len(m.Assignment) > 0 {
+			assigned := d.Assigned(m)
+			m.Assignment = encodeTopics(slices.Sorted(maps.Keys(assigned)), keep, assigned)
+		}
+	}
+}
+
+// encodeTopics writes a subscription, or with partitions an assignment, of the topics that keep accepts.
+func encodeTopics(topics []string, keep func(string) bool, partitions map[string][]int32) []byte {
+	const null = 1<<32 - 1
+	topics = slices.DeleteFunc(topics, func(topic string) bool { return !keep(topic) })
+	be := binary.BigEndian
+	out := be.AppendUint32(be.AppendUint16(nil, 0), uint32(len(topics)))
+	for _, topic := range topics {
+		out = append(be.AppendUint16(out, uint16(len(topic))), topic...)
+		if partitions != nil {
+			out = be.AppendUint32(out, uint32(len(partitions[topic])))
+			for _, index := range partitions[topic] {
+				out = be.AppendUint32(out, uint32(index))
+			}
+		}
+	}
+	return be.AppendUint32(out, null)
 }
 
 // topicsOf returns what a consumer subscribes to, or nil if that is not known.

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -78,6 +79,9 @@ func serveFetch(c *conn, h header, body []byte) error {
 		f.resolve()
 		f.poll()
 	}
+	if c.server.broker.CheckLogin(c.ctx) != nil {
+		return errDone // A client takes a refusal for final, but connects again with the password that it has.
+	}
 
 	buf := getBuffer(64 + 64*len(f.req.Topics) + 48*len(f.partitions))
 	defer buf.release()
@@ -153,6 +157,8 @@ func (f *fetch) poll() {
 		check = ticker.C
 	}
 
+	allowed, stop := f.whileAllowed()
+	defer stop()
 	for last := false; ; moved = false {
 		if !moved {
 			f.dropSpans() // A parked request pins no file and no memory.
@@ -162,7 +168,7 @@ func (f *fetch) poll() {
 				last = f.conn.in.inTheWay()
 			case <-f.timer.C:
 				last = true
-			case <-f.conn.ctx.Done():
+			case <-allowed.Done():
 				last = true
 			}
 		}
@@ -174,6 +180,20 @@ func (f *fetch) poll() {
 			time.Sleep(fetchGather)
 		}
 	}
+}
+
+// whileAllowed returns a context that ends with the connection's, or with the right to read one of the topics.
+func (f *fetch) whileAllowed() (context.Context, context.CancelFunc) {
+	b := f.conn.server.broker
+	var topics []acl.Resource
+	if b.Gate() != nil {
+		for i, p := range f.partitions {
+			if i == 0 || p.topic != f.partitions[i-1].topic {
+				topics = append(topics, acl.Topic(p.topic.Name))
+			}
+		}
+	}
+	return b.WhileAllowed(f.conn.ctx, acl.Read, topics...)
 }
 
 // read fills in every partition's result. enough says that waiting would not help the client.

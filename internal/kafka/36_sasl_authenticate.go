@@ -26,9 +26,10 @@ func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest, resp *kmsg.SAS
 	}
 }
 
-func (c *conn) logInAs(user string, serial uint64) {
+func (c *conn) logInAs(user, stamp string) {
 	c.exchange, c.rawToken = nil, nil
-	c.logIn(acl.WithPrincipal(c.ctx, &acl.Principal{User: user, Host: c.clientHost(), Serial: serial}))
+	c.logIn(acl.WithPrincipal(c.ctx, &acl.Principal{User: user, Host: c.clientHost(), Stamp: stamp}))
+	c.closeWithLogin()
 }
 
 // plainExchange takes RFC 4616's one token: an identity to act as, a user and a password.
@@ -42,7 +43,7 @@ func (c *conn) plainExchange(token []byte) ([]byte, error) {
 	}
 	u, err := c.server.broker.Gate().Password(c.ctx, c.clientHost(), fields[1], fields[2])
 	if err == nil {
-		c.logInAs(u.Name, u.Serial)
+		c.logInAs(u.Name, u.Stamp())
 	}
 	return nil, err
 }
@@ -62,7 +63,7 @@ func (c *conn) scramExchange(m auth.Mechanism) func([]byte) ([]byte, error) {
 		if err := gate.Attempt(c.ctx, c.clientHost(), talk.User, right); err != nil {
 			return nil, err
 		}
-		c.logInAs(talk.User, talk.Serial)
+		c.logInAs(talk.User, talk.Stamp)
 		return []byte(answer), nil
 	}
 }

@@ -33,7 +33,7 @@ func listReassignments(c *call, req *kmsg.ListPartitionReassignmentsRequest, res
 	}
 	for _, asked := range topics {
 		t, out := view.Topics[asked.Topic], kmsg.ListPartitionReassignmentsResponseTopic{Topic: asked.Topic}
-		if t == nil {
+		if t == nil || !c.broker.MayDescribe(c.ctx, acl.Topic(t.Name)) {
 			continue
 		}
 		for _, index := range asked.Partitions {

@@ -23,6 +23,7 @@ type credentialChanges struct {
 }
 
 func alterCredentials(c *call, req *kmsg.AlterUserSCRAMCredentialsRequest, resp *kmsg.AlterUserSCRAMCredentialsResponse) {
+	defer c.conn.spare()()
 	denied := c.broker.Authorize(c.ctx, acl.Alter, acl.Cluster)
 	var all []*credentialChanges
 	byName := map[string]*credentialChanges{}
@@ -55,7 +56,8 @@ func alterCredentials(c *call, req *kmsg.AlterUserSCRAMCredentialsRequest, resp 
 	for _, changes := range all {
 		err := changes.refusal
 		if err == nil {
-			err = c.broker.AlterCredentials(c.ctx, &changes.CredentialsRequest)
+			// The right was checked above, and an earlier change may have ended the caller's own login.
+			err = c.broker.AlterCredentials(acl.Trusted(c.ctx), &changes.CredentialsRequest)
 		}
 		resp.Results = append(resp.Results,
 			kmsg.AlterUserSCRAMCredentialsResponseResult{User: changes.Name, ErrorCode: adminCode(err), ErrorMessage: errorMessage(err)})

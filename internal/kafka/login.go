@@ -4,12 +4,17 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"sync/atomic"
+
+	"github.com/oncelog/oncelog/internal/acl"
 )
 
 // login is where a connection stands with authentication. SASL handlers drive it.
 type login struct {
 	loggedIn  bool
 	hangingUp bool
+	// spared keeps the connection open for one reply, though its login may end meanwhile.
+	spared atomic.Bool
 	// exchange takes the next token of the mechanism that SaslHandshake chose, and returns the answer.
 	exchange func(token []byte) ([]byte, error)
 	// rawToken, while set, is given each frame as a bare SASL token, and returns the token
@@ -21,6 +26,29 @@ type login struct {
 // and carries the principal.
 func (c *conn) logIn(ctx context.Context) {
 	c.ctx, c.loggedIn = ctx, true
+}
+
+// closeWithLogin cuts the connection when its user is deleted or given a new password.
+func (c *conn) closeWithLogin() {
+	ctx, stop := c.server.broker.WhileAllowed(c.ctx, acl.All)
+	context.AfterFunc(ctx, func() {
+		stop()
+		if c.server.broker.CheckLogin(ctx) != nil && !c.spared.Load() {
+			c.abort()
+		}
+	})
+}
+
+// spare lets a request that may end its own login be answered. Call the result before the reply.
+func (c *conn) spare() (done func()) {
+	c.spared.Store(true)
+	ended := func() bool { return c.server.broker.CheckLogin(c.ctx) != nil }
+	return func() {
+		c.spared.Store(ended())
+		if ended() { // It is asked again, since it may have ended just before the store.
+			c.hangUp()
+		}
+	}
 }
 
 // hangUp closes the connection after the reply to the current request.

@@ -3,10 +3,12 @@ package meta
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/auth"
 	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // The commands on users and ACLs. Each is safe to send again.
@@ -66,6 +68,39 @@ type CredentialsRequest struct {
 	Delete []auth.Mechanism                   `cbor:"3,keyasint,omitempty"`
 }
 
+// secondStepWithin is how long after one mechanism's credential was set the other's is taken to be of the same password.
+const secondStepWithin = 10 * time.Minute
+
+// Outdates returns those of u's credentials that the request does not set, and that stand for an old password.
+//
+// Kafka's clients send a password salted, so two credentials cannot be compared. A request is
+// therefore a new password, unless it adds the mechanism that u lacks and the other
+// is recent. That is how Kafka's tools set one password for both.
+func (req *CredentialsRequest) Outdates(u *auth.User, recent bool) (old []auth.Mechanism) {
+	replaces := false
+	for _, m := range auth.Mechanisms {
+		_, held := u.Credentials[m]
+		_, set := req.Set[m]
+		if replaces = replaces || held && set; held && !set {
+			old = append(old, m)
+		}
+	}
+	if req.repeats(u) || recent && !replaces {
+		return nil
+	}
+	return old
+}
+
+// repeats reports whether u already has every credential that the request sets.
+func (req *CredentialsRequest) repeats(u *auth.User) bool {
+	for m, c := range req.Set {
+		if !slices.Equal(c.StoredKey, u.Credentials[m].StoredKey) {
+			return false
+		}
+	}
+	return true
+}
+
 func alterCredentials(e *edit, req *CredentialsRequest) error {
 	if err := auth.CheckName(req.Name); err != nil {
 		return err
@@ -75,6 +110,16 @@ func alterCredentials(e *edit, req *CredentialsRequest) error {
 		u = *old
 	}
 	u.Credentials = cloneMap(u.Credentials)
+	if e.rules >= shard.Rules2 && !req.repeats(&u) {
+		recent := e.now.Sub(time.UnixMilli(u.NewestMs)).Abs() <= secondStepWithin
+		for _, m := range req.Outdates(&u, recent) {
+			delete(u.Credentials, m)
+		}
+		u.Newest, u.NewestMs = 0, 0
+		if len(req.Set) == 1 {
+			u.Newest, u.NewestMs = slices.Collect(maps.Keys(req.Set))[0], e.now.UnixMilli()
+		}
+	}
 	maps.Copy(u.Credentials, req.Set)
 	for _, m := range req.Delete {
 		delete(u.Credentials, m)

@@ -42,12 +42,12 @@ func Identify(b *broker.Broker, r *http.Request) (*acl.Principal, error) {
 			return caller, err
 		}
 	} else if cookie, err := r.Cookie(cookieName(b)); err == nil && (r.Method == http.MethodGet || r.Header.Get(ConsoleHeader) != "") {
-		u = b.Gate().Session(cookie.Value)
+		u, caller.Session = b.Gate().Session(cookie.Value)
 	}
 	if u == nil {
 		return caller, broker.ErrNoLogin
 	}
-	caller.User, caller.Serial = u.Name, u.Serial
+	caller.User, caller.Stamp = u.Name, u.Stamp()
 	return caller, nil
 }
 
@@ -82,16 +82,25 @@ func logIn(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	closeSession(b, r) // The browser is about to lose the cookie by which it could.
 	setSession(b, w, r, b.Gate().OpenSession(u), int(auth.SessionLife.Seconds()))
 	return writeJSON(w, loginState{Auth: true, User: u.Name})
 }
 
 func logOut(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
-	if cookie, err := r.Cookie(cookieName(b)); err == nil && b.Gate() != nil {
-		b.Gate().CloseSession(cookie.Value)
+	if b.Gate() != nil && closeSession(b, r) {
 		setSession(b, w, r, "", -1)
 	}
 	return writeJSON(w, loginState{Auth: b.Gate() != nil})
+}
+
+// closeSession ends the session that a request names, and reports whether it names one.
+func closeSession(b *broker.Broker, r *http.Request) bool {
+	cookie, err := r.Cookie(cookieName(b))
+	if err == nil {
+		b.Gate().CloseSession(cookie.Value)
+	}
+	return err == nil
 }
 
 func setSession(b *broker.Broker, w http.ResponseWriter, r *http.Request, token string, seconds int) {

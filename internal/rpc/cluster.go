@@ -40,7 +40,7 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 		}
 		if req.AllShards || sh.Target != nil || len(sh.InSync) < len(sh.Replicas) {
 			res.Shards = append(res.Shards, &oncelogv1.ClusterShard{
-				Id: uint64(sh.Spec.ID), Name: sh.String(), Leader: int32(sh.Node), Term: sh.Term,
+				Id: uint64(sh.Spec.ID), Name: s.shardName(ctx, sh.Placement), Leader: int32(sh.Node), Term: sh.Term,
 				Replicas: nodeNumbers(sh.Replicas), InSync: nodeNumbers(sh.InSync), Target: nodeNumbers(sh.Target),
 			})
 		}
@@ -52,6 +52,14 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 		})
 	}
 	return res, nil
+}
+
+// shardName does not name a topic or ID set that the caller may not describe. Its shard is still listed, since it may need attention.
+func (s clusterService) shardName(ctx context.Context, p *meta.Placement) string {
+	if (consoleService{s.b}).maySee(ctx, p.Spec) {
+		return p.String()
+	}
+	return "(hidden)"
 }
 
 func (s clusterService) MoveShard(ctx context.Context, req *oncelogv1.MoveShardRequest) (*oncelogv1.MoveShardResponse, error) {
