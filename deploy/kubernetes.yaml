@@ -85,7 +85,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
             - {name: DOMAIN, value: oncelog-nodes.$(NAMESPACE).svc}
             - {name: ONCELOG_ADVERTISE, value: oncelog-$(ONCELOG_NODE_ID).$(DOMAIN)}
-            - {name: ONCELOG_PEER, value: "$(ONCELOG_ADVERTISE):9093"}
+            - {name: ONCELOG_PEER, value: "0.0.0.0:9093"} # A pod's own name may not resolve yet.
+            # The names that HTTP answers to, beside the advertised one. Add those of an Ingress.
+            - {name: SERVICE_HOSTS, value: "oncelog oncelog.$(NAMESPACE) oncelog.$(NAMESPACE).svc oncelog.$(NAMESPACE).svc.cluster.local"}
+            - {name: ONCELOG_ALLOW_HOST, value: "$(SERVICE_HOSTS) oncelog-$(ONCELOG_NODE_ID).oncelog-nodes $(ONCELOG_ADVERTISE).cluster.local"}
             - {name: ONCELOG_CLUSTER, value: "1=oncelog-1.$(DOMAIN):9093,2=oncelog-2.$(DOMAIN):9093,3=oncelog-3.$(DOMAIN):9093"}
             - {name: ONCELOG_DATA, value: /data/oncelog} # The volume's root has lost+found.
             - {name: ONCELOG_INSECURE, value: "true"}

@@ -31,6 +31,9 @@ type Config struct {
 	Auth bool
 	// Insecure allows listening beyond loopback without Auth.
 	Insecure bool
+	// AllowedHosts are more names that HTTP answers to without Auth. It always answers
+	// to localhost, IP addresses, and the names in this node's own addresses.
+	AllowedHosts []string
 
 	// Peer is the address for other nodes. Setting it makes this node a member of a cluster.
 	Peer string

@@ -1,9 +1,7 @@
 package server
 
 import (
-	"net"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -49,25 +47,6 @@ func (s *Server) guard(mux *http.ServeMux, next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-// checkHost defeats DNS rebinding, in which a page's own name is pointed at loopback so that the
-// browser takes this server for the page's origin. A server that needs a login is safe without it.
-func (s *Server) checkHost(hostPort string) error {
-	if s.cfg.Auth || s.cfg.Insecure {
-		return nil
-	}
-	host, _ := splitAdvertised(hostPort)
-	host = strings.TrimSuffix(strings.ToLower(host), ".")
-	if _, err := netip.ParseAddr(host); err == nil || host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") {
-		return nil
-	}
-	listening, _, _ := net.SplitHostPort(s.cfg.HTTP)
-	if advertised, _ := splitAdvertised(s.cfg.Advertise); strings.EqualFold(host, advertised) || strings.EqualFold(host, listening) {
-		return nil
-	}
-	return fault.New(fault.ClusterDenied, "this server has no login, so it answers only to localhost and IP addresses, not to %.260q; "+
-		"to reach it by that name, start it with --advertise NAME, --auth or --insecure", host)
 }
 
 var rpcErrors = connect.NewErrorWriter()

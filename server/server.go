@@ -36,6 +36,7 @@ type Server struct {
 	http           *http.Server
 	httpSocket     net.Listener
 	httpLimits     *httpLimits
+	hosts          map[string]bool // what HTTP answers to without a login
 	// endRequests cancels the HTTP requests that would otherwise wait for ever.
 	endRequests context.CancelCauseFunc
 
@@ -65,6 +66,9 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 		s.log = slog.New(slog.DiscardHandler)
 	}
 	if s.kafkaListeners, err = planListeners(cfg, &parsed); err != nil {
+		return nil, err
+	}
+	if s.hosts, err = knownHosts(cfg, s.kafkaListeners); err != nil {
 		return nil, err
 	}
 	if err := s.secure(); err != nil {

@@ -35,7 +35,7 @@ func (c *cursorConsumer) execute(ctx context.Context, r *record.Record) error {
 		input = append(recordjson.Append(nil, r), '\n')
 	}
 	cmd := exec.CommandContext(ctx, shell, flag, c.exec) //nolint:gosec // The user's own command.
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), c.app.stdout, c.app.stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), unguarded(c.app.stdout), unguarded(c.app.stderr)
 	cmd.Env = recordEnvironment(c.topic, r)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, execGrace
 	err := cmd.Run()

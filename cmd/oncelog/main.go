@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/oncelog/oncelog/internal/datadir"
 )
 
 const (
@@ -61,13 +63,18 @@ var errSilent = errors.New("failed")
 // run executes one command line and returns the exit status.
 func run(ctx context.Context, a *app, args []string) int {
 	defer a.connection.close()
+	a.stdout, a.stderr = guarded(a.stdout), guarded(a.stderr)
 	root := newRoot(a)
 	started := false // Whatever cobra refuses before a command starts is wrong usage.
 	walk(root, func(cmd *cobra.Command) {
 		work := cmd.RunE
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			started = true
-			return work(cmd, args)
+			err := work(cmd, args)
+			if failed := handBack(cmd); failed != nil {
+				return errors.Join(err, failed)
+			}
+			return err
 		}
 	})
 	root.SetArgs(append([]string{}, args...)) // never nil, which cobra takes for os.Args
@@ -86,6 +93,16 @@ func run(ctx context.Context, a *app, args []string) int {
 		fmt.Fprintf(a.stderr, "oncelog: %v\n", err)
 	}
 	return exitFailure
+}
+
+// handBack follows a command that worked on a stopped server's directory. Run
+// with sudo, it would otherwise leave files there that the server cannot open.
+func handBack(cmd *cobra.Command) error {
+	data := cmd.Flags().Lookup("data")
+	if data == nil || data.Value.String() == "" || cmd.Name() == "serve" || cmd.Name() == "dev" {
+		return nil
+	}
+	return datadir.HandBack(data.Value.String())
 }
 
 func newRoot(a *app) *cobra.Command {

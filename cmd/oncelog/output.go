@@ -12,7 +12,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -89,8 +88,8 @@ func (a *app) progress(what string, total int64) *progressbar.ProgressBar {
 	}
 	return progressbar.NewOptions64(total,
 		progressbar.OptionSetVisibility(isTerminal(a.stderr)),
-		progressbar.OptionSetWriter(a.stderr),
-		progressbar.OptionSetDescription(what),
+		progressbar.OptionSetWriter(unguarded(a.stderr)),
+		progressbar.OptionSetDescription(printable(what)),
 		progressbar.OptionShowBytes(true),
 		progressbar.OptionUseIECUnits(true),
 		progressbar.OptionShowCount(),
@@ -98,11 +97,6 @@ func (a *app) progress(what string, total int64) *progressbar.ProgressBar {
 		progressbar.OptionSetSpinnerChangeInterval(0),
 		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionClearOnFinish())
-}
-
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 func isFile(stream any) bool {

@@ -62,6 +62,7 @@ the default for all topics. A flag wins over its variable, and --set over --conf
 	flags.StringVar(&o.TLSPeerCAFile, "tls-peer-ca", "", "take as nodes those with a certificate from the authority in `FILE`")
 	flags.BoolVar(&o.Auth, "auth", false, "make clients log in, and deny what no ACL allows")
 	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without --auth")
+	flags.StringSliceVar(&o.AllowedHosts, "allow-host", nil, "without --auth, also answer HTTP requests for the host `NAME`; may be repeated")
 	flags.Int32Var(&o.NodeID, "node-id", 0, "this node's number `N` in a cluster")
 	flags.StringVar(&o.Peer, "peer", "", "listen for other nodes on `HOST:PORT`")
 	flags.StringVar(&o.cluster, "cluster", "", "the first members of a new cluster, as `1=HOST:PORT,2=...`")

@@ -33,7 +33,10 @@ func newTree(fsys vfs.FS, root string) (*tree, error) {
 	if names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == datadir.LockFile }); len(names) > 0 {
 		return nil, fault.New(fault.AlreadyExists, "%s is not empty: it holds %q; give a new or empty directory", root, names[0])
 	}
-	return &tree{fs: fsys, root: filepath.Clean(root), dirs: map[string]bool{}}, vfs.MkdirAllSynced(fsys, root)
+	if err := vfs.MkdirAllSynced(fsys, root); err != nil {
+		return nil, err
+	}
+	return &tree{fs: fsys, root: filepath.Clean(root), dirs: map[string]bool{}}, datadir.MakePrivate(fsys, root)
 }
 
 // append adds data to the file of a name, which it creates unless it was the last one written.

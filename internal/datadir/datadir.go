@@ -47,7 +47,7 @@ func NewClusterID() string {
 	}
 }
 
-// Lock creates dir if need be, and keeps every other process out of it until the lock is closed.
+// Lock creates dir if need be, makes it private, and keeps every other process out of it until the lock is closed.
 func Lock(fsys vfs.FS, dir string) (io.Closer, error) {
 	if err := vfs.MkdirAllSynced(fsys, dir); err != nil {
 		return nil, fmt.Errorf("create the data directory %s: %w", dir, err)
@@ -58,6 +58,9 @@ func Lock(fsys vfs.FS, dir string) (io.Closer, error) {
 		return nil, fault.New(fault.DirectoryLocked, "the data directory %s is in use by another oncelog; stop that one, or choose another directory", dir)
 	case err != nil:
 		return nil, fmt.Errorf("lock the data directory %s: %w", dir, err)
+	}
+	if err := MakePrivate(fsys, dir); err != nil {
+		return nil, errors.Join(fmt.Errorf("make the data directory %s private: %w", dir, err), lock.Close())
 	}
 	// The last process may have died after naming the identity file and before syncing that.
 	if err := fsys.SyncDir(dir); err != nil {

@@ -46,10 +46,10 @@ func NewWriter(dir, topic string) (*Writer, error) {
 		return nil, fmt.Errorf("the topic %q cannot be a directory's name", topic)
 	}
 	w := &Writer{dir: filepath.Join(dir, topic), partitions: map[string]*output{}, fileBytes: fileBytes}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	err := os.Mkdir(w.dir, 0o755)
+	err := os.Mkdir(w.dir, 0o700)
 	if errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("%s exists already: export to a new directory", w.dir)
 	}
@@ -103,7 +103,7 @@ func (w *Writer) partition(name string, first int64) (*output, error) {
 	}
 	out := &output{dir: filepath.Join(w.dir, name), first: first}
 	// This also refuses two keys that the file system takes for the same name.
-	if err := os.Mkdir(out.dir, 0o755); err != nil {
+	if err := os.Mkdir(out.dir, 0o700); err != nil {
 		return nil, err
 	}
 	w.partitions[name] = out
@@ -130,7 +130,7 @@ func (o *output) flush(sync bool) error {
 	if len(o.buffer) == 0 && !sync {
 		return nil
 	}
-	file, err := os.OpenFile(filepath.Join(o.dir, fmt.Sprintf("%020d%s", o.first, extension)), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	file, err := os.OpenFile(filepath.Join(o.dir, fmt.Sprintf("%020d%s", o.first, extension)), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}

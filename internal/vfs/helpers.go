@@ -127,7 +127,8 @@ func CopyFile(dst FS, to string, src FS, from string, size int64) error {
 }
 
 // MkdirAllSynced creates dir and any missing parents, and makes their names durable.
-// It syncs dir's parent even if dir exists, since whoever made it may not have.
+// It syncs dir's parent even if dir exists, since whoever made it may not have, unless
+// the parent cannot be read, as one of mode 0711 cannot by other users.
 func MkdirAllSynced(fsys FS, dir string) error {
 	dir = filepath.Clean(dir)
 	parent := filepath.Dir(dir)
@@ -139,12 +140,18 @@ func MkdirAllSynced(fsys FS, dir string) error {
 		err = MkdirAllSynced(fsys, parent)
 	}
 	if err == nil {
+		exists, err = Exists(fsys, dir)
+	}
+	if err == nil {
 		err = fsys.MkdirAll(dir)
 	}
 	if err != nil {
 		return err
 	}
-	return fsys.SyncDir(parent)
+	if err = fsys.SyncDir(parent); exists && errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
 }
 
 // Walk calls visit for each file below dir, in order of name.

@@ -9,8 +9,8 @@ import (
 
 // Records may be private, so other users of the machine cannot read them.
 const (
-	fileMode = 0o640
-	dirMode  = 0o750
+	fileMode = 0o600
+	dirMode  = 0o700
 )
 
 // OS returns the operating system's file system.

@@ -24,6 +24,8 @@ type FS interface {
 	Remove(path string) error
 	RemoveAll(path string) error
 	SyncDir(dir string) error
+	// MakePrivate leaves a file or directory to its owner alone, if this process may change its mode.
+	MakePrivate(path string) error
 	// Lock takes an exclusive lock that ends with Close or with the process.
 	Lock(path string) (io.Closer, error)
 	// Space describes the file system that holds path.
