@@ -5,8 +5,12 @@ import (
 	"time"
 )
 
-// spansMax bounds a history. Dropping a span makes what was stored in it seem younger.
-const spansMax = 256
+const (
+	// spansMax bounds a history. Dropping a span makes what was stored in it seem younger.
+	spansMax = 256
+	// doubtFor is how long a far jump counts for nothing, even if later runs bear it out.
+	doubtFor = 12 * time.Hour
+)
 
 // span is a time in which the system clock did not jump. All are nanoseconds.
 type span struct {
@@ -105,20 +109,31 @@ func (h *history) locate(wall int64) (i int, steady int64) {
 	return n, h.Steady
 }
 
-// downtime returns how long the node has been down since span i, whichever one span is wrong.
-func (h *history) downtime(i int) int64 {
+// certainSkew returns the skew without the jumps that are still in doubt.
+func (h *history) certainSkew() int64 {
 	n := len(h.Spans) - 1
-	return max(min(h.skew(n), h.skew(n-1))-max(h.skew(i-1), h.skew(i), h.skew(i+1)), 0)
+	skew := min(h.skew(n), h.skew(n-1))
+	for i := n; i > 0 && h.wall()-h.Spans[i].From < int64(doubtFor); i-- {
+		if h.skew(i)-h.skew(i-1) > int64(farJump) {
+			skew = min(skew, h.skew(i-1))
+		}
+	}
+	return skew
+}
+
+// downtime returns how long the node has been down since span i, even if its clock was behind then.
+func (h *history) downtime(i int, certainSkew int64) int64 {
+	return max(certainSkew-max(h.skew(i-1), h.skew(i), h.skew(i+1)), 0)
 }
 
 // cutoff returns the latest steady time such that all until then is at least age old.
 func (h *history) cutoff(age time.Duration) int64 {
-	cutoff := h.Steady - int64(age)
+	cutoff, skew := h.Steady-int64(age), h.certainSkew()
 	for i, s := range h.Spans[:len(h.Spans)-1] {
 		// The next span may begin at the moment that this one ends, and IDs' times are in milliseconds.
 		next := h.Spans[i+1]
 		end := min(s.To-s.Skew+int64(Tolerance/2), next.From-next.Skew-int64(time.Millisecond))
-		limit := h.Steady - int64(age) + h.downtime(i)
+		limit := h.Steady - int64(age) + h.downtime(i, skew)
 		if limit >= s.From-s.Skew || i == 0 {
 			cutoff = max(cutoff, min(end, limit))
 		}

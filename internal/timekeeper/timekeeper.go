@@ -267,7 +267,7 @@ func (k *Timekeeper) Age(stamped, stored int64) time.Duration {
 		i, steady := h.locate(wall)
 		age := time.Duration(max(h.Steady-steady, 0))
 		if !k.cfg.Member || k.verdict.agreed {
-			age += time.Duration(h.downtime(i))
+			age += time.Duration(h.downtime(i, h.certainSkew()))
 		}
 		return i, age
 	}

@@ -61,6 +61,26 @@ func TestNothingSeemsOlderThanItIsWhileWrongRunsAreApart(t *testing.T) {
 	}
 }
 
+func TestRestartsDoNotBearOutAFarJumpAtOnce(t *testing.T) {
+	cfg, clock := newConfig(false)
+	k, stored := start(cfg), clock.Now().UnixNano()
+	restart := func(after, want time.Duration) {
+		t.Helper()
+		if err := k.Close(); err != nil {
+			t.Fatal(err)
+		}
+		clock.Step(after)
+		if k = start(cfg); k.Age(stored, stored).Truncate(day) != want {
+			t.Fatalf("after a stop of %v the age is %v, want %v", after, k.Age(stored, stored), want)
+		}
+	}
+	restart(day, 0)
+	restart(8*day, 0)
+	restart(10*time.Minute, 0)
+	restart(10*time.Minute, 0)
+	restart(doubtFor, 8*day)
+}
+
 func TestWithoutAHistoryTheEntriesSayWhenTheNodeLastRan(t *testing.T) {
 	for _, damaged := range []bool{false, true} {
 		cfg, clock := newConfig(false)
@@ -131,7 +151,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		h.restart(wall)
-		if i, _ := h.locate(wall); h.downtime(i) < 0 || len(h.Spans) > spansMax {
+		if i, _ := h.locate(wall); h.downtime(i, h.certainSkew()) < 0 || len(h.Spans) > spansMax {
 			t.Fatalf("%+v", h)
 		}
 		h.cutoff(time.Hour)
