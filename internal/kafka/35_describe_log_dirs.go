@@ -39,7 +39,7 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest, resp *kmsg.Descr
 	local := c.broker.LocalPartitions()
 	slices.SortStableFunc(local, func(a, b broker.LocalPartition) int { return cmp.Compare(a.Topic, b.Topic) })
 	for _, p := range local {
-		if req.Topics != nil && !wanted[broker.Partition{Topic: p.Topic, Index: p.Index}] {
+		if req.Topics != nil && !wanted[broker.Partition{Topic: p.Topic, Index: p.Index}] || !c.broker.MayDescribe(c.ctx, acl.Topic(p.Topic)) {
 			continue
 		}
 		if n := len(dir.Topics); n == 0 || dir.Topics[n-1].Topic != p.Topic {
