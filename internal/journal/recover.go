@@ -72,10 +72,7 @@ func survey(fsys vfs.FS, dir string) (*findings, error) {
 			s.free = append(s.free, f)
 		}
 	}
-	if err := s.checkTail(barren); err != nil {
-		return s, err
-	}
-	return s, s.checkEnd(dir)
+	return s, s.checkTail(barren)
 }
 
 func listFiles(fsys vfs.FS, dir string) (files []*file, err error) {
@@ -127,11 +124,11 @@ func (s *findings) read(file *file, r *reader, barren []*file) (err error) {
 
 // checkTail decides whether the stream ends where the readable frames do.
 func (s *findings) checkTail(barren []*file) error {
-	if s.checkpoints.covered > s.end {
-		return s.lost(barren)
-	}
 	f, err := s.voucher(barren)
-	if f != nil {
+	if f == nil && err == nil {
+		err = s.checkEnd()
+	}
+	if f != nil || err == nil && s.checkpoints.covered > s.end {
 		return s.lost(barren)
 	}
 	return err
@@ -161,7 +158,7 @@ func (s *findings) voucher(barren []*file) (*file, error) {
 
 // lost names the likeliest place of the frame that should follow the readable ones.
 func (s *findings) lost(barren []*file) error {
-	cause := fmt.Errorf("%w (journal position %d)", errUnreadable, s.end)
+	cause := fmt.Errorf("%w at journal position %d, as when this or an earlier journal file was overwritten, cut short or deleted", errUnreadable, s.end)
 	f, _ := s.voucher(barren)
 	switch {
 	case f != nil:

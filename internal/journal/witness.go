@@ -64,8 +64,8 @@ func (p progress) checkCheckpoints(l *checkpointLog) error {
 }
 
 // checkEnd reports a stream that ends before it once did.
-func (s *findings) checkEnd(dir string) error {
-	p := s.witnessed
+func (s *findings) checkEnd() error {
+	p, dir := s.witnessed, filepath.Dir(s.checkpoints.path)
 	if p.end <= s.end {
 		return nil
 	}
