@@ -80,6 +80,13 @@ func TestAFlagLeftOutForgetsNothing(t *testing.T) {
 		t.Fatalf("%d orders were stored again", stored)
 	}
 
+	backup, restored := filepath.Join(t.TempDir(), "backup"), newMember(t, server.Config{})
+	check(m.Store().Backup(ctx, backup))
+	check(oncelog.Restore(ctx, backup, restored.dir))
+	if stored := restored.start().sendOrders(0, 10); stored != 0 {
+		t.Fatalf("%d orders were stored again after a restore", stored)
+	}
+
 	check(m.alterDefaults("", "dedup.window.ms"))
 	logged("setting=dedup.window.ms from=604800000 to=0")
 	m.stop()

@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -90,10 +90,13 @@ func (o *serveOptions) complete(a *app) (err error) {
 	if o.Logger, err = a.logger(o.logLevel, o.logFormat); err != nil {
 		return err
 	}
-	given, err := parseSettings(o.set)
-	if err != nil {
+	inherited := len(strings.Fields(a.getenv("ONCELOG_SET"))) // These come first in o.set.
+	variable, variableErr := parseSettings(o.set[:inherited])
+	flags, err := parseSettings(o.set[inherited:])
+	if err = cmp.Or(variableErr, err); err != nil {
 		return err
 	}
+	given := settings.Overlay(variable, flags)
 	if _, err := settings.ParseBroker(given); err != nil && o.configFile == "" {
 		return usagef("--set: %w", err)
 	}
@@ -107,7 +110,7 @@ func (o *serveOptions) complete(a *app) (err error) {
 			return fmt.Errorf("%s: %w", o.configFile, err)
 		}
 	}
-	maps.Copy(o.Settings, given)
+	o.Settings = settings.Overlay(o.Settings, given)
 	return nil
 }
 

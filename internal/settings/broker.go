@@ -184,6 +184,27 @@ func TopicName(brokerName string) (string, bool) {
 	return "", false
 }
 
+// Overlay returns node settings in which those of over replace those of base, also where
+// the two have different names for one topic default.
+func Overlay(base, over Values) Values {
+	target := func(name string) string {
+		for _, unit := range coarse {
+			if name == unit.name {
+				return unit.topicName
+			}
+		}
+		topicName, _ := TopicName(name)
+		return cmp.Or(topicName, name)
+	}
+	all := Values{}
+	maps.Copy(all, base)
+	for name := range over {
+		maps.DeleteFunc(all, func(other, _ string) bool { return target(other) == target(name) })
+	}
+	maps.Copy(all, over)
+	return all
+}
+
 // ParseBroker reads a node's settings. A topic setting, under its own name or Kafka's
 // name for the broker's, becomes the default for all topics.
 func ParseBroker(values Values) (Broker, error) {
