@@ -58,7 +58,7 @@ type IDResult struct {
 	// Status has one entry for each ID, in order.
 	Status []IDStatus
 	// Retaken lists the indexes that Lock took after an earlier lock had timed out,
-	// within the last 24 hours. Their work may have been done already.
+	// within the last 24 hours. Their work may have been done already. Renewals list them again.
 	Retaken []int
 	// Unlocked lists the indexes that Commit recorded without holding their lock.
 	// Their work may have been done twice.

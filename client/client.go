@@ -28,7 +28,7 @@ func WithLogin(user, password string) Option {
 func WithTLS(config *tls.Config) Option { return func(o *options) { o.TLS = config } }
 
 // WithRetryFor sets how long a call keeps trying after its first failure. The default is
-// 30 seconds. It is like Kafka's delivery.timeout.ms.
+// 30 seconds. An append tries for 30 minutes at most. It is like Kafka's delivery.timeout.ms.
 func WithRetryFor(d time.Duration) Option { return func(o *options) { o.RetryFor = d } }
 
 // WithWriterLease sets how long an exclusive writer goes on fencing others after its process

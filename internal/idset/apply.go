@@ -1,6 +1,8 @@
 package idset
 
 import (
+	"slices"
+
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -67,7 +69,7 @@ func (m *Machine) change(e *shard.Entry, req *Request) (*Reply, error) {
 	}
 	switch req.Op {
 	case Lock:
-		m.lock(e.Index, req, verdicts, reply)
+		m.lock(e, req, verdicts, reply)
 	case Rollback:
 		m.rollback(req, verdicts, reply)
 	default:
@@ -84,13 +86,13 @@ func (r *Request) holds(g *grant) bool {
 	return g.Owner == r.Owner && (r.Owner != Owner{} || r.Ownerless)
 }
 
-func (m *Machine) lock(index uint64, req *Request, verdicts []idstore.Verdict, reply *Reply) {
+func (m *Machine) lock(e *shard.Entry, req *Request, verdicts []idstore.Verdict, reply *Reply) {
 	// Timed-out locks only come from live ones, so trimming them here bounds them.
 	for m.locks.lapsed.locks > req.LocksMax {
 		m.locks.forgetOldestLapsed()
 	}
 	fresh := &grant{
-		Index: index, Owner: req.Owner, Deadline: m.now.Add(req.Timeout), Generation: req.IDs.Generation,
+		Index: e.Index, Owner: req.Owner, Deadline: m.now.Add(req.Timeout), Generation: req.IDs.Generation,
 		IDs: make([]byte, 0, len(verdicts)*idstore.FingerprintBytes),
 	}
 	m.locks.open(fresh)
@@ -111,12 +113,20 @@ func (m *Machine) lock(index uint64, req *Request, verdicts []idstore.Verdict, r
 		case !live && g != nil:
 			reply.Flagged = append(reply.Flagged, i)
 			m.counts.Retaken++
+		case live && g.retook(f): // This may be a retry, whose first answer was lost.
+			reply.Flagged = append(reply.Flagged, i)
 		}
 		if g != nil {
 			m.locks.release(g, f)
 		}
 		m.locks.take(fresh, req.IDs.At(i, 0))
 		reply.Statuses[i] = Locked
+	}
+	if e.Rules >= shard.Rules2 && !req.Ownerless {
+		for _, i := range reply.Flagged {
+			fresh.Retaken = append(fresh.Retaken, req.IDs.At(i, 0))
+		}
+		slices.SortFunc(fresh.Retaken, idstore.Fingerprint.Compare)
 	}
 }
 

@@ -18,10 +18,17 @@ type grant struct {
 	Generation idstore.Generation `cbor:"4,keyasint"`
 	// IDs holds encoded fingerprints, some perhaps since released. It is replaced, never changed.
 	IDs []byte `cbor:"5,keyasint"`
+	// Retaken are those of IDs whose earlier lock had timed out, in order. It is never changed.
+	Retaken []idstore.Fingerprint `cbor:"6,keyasint,omitempty"`
 
 	held  int // how many of IDs are still this grant's
 	queue *queue
 	place int // in queue
+}
+
+func (g *grant) retook(f idstore.Fingerprint) bool {
+	_, found := slices.BinarySearchFunc(g.Retaken, f, idstore.Fingerprint.Compare)
+	return found
 }
 
 func compareGrants(a, b *grant) int {
@@ -106,6 +113,7 @@ func (t *lockTable) tidy() {
 			heap.Remove(g.queue, g.place)
 		} else if g.held > 0 && g.held*idstore.FingerprintBytes < cap(g.IDs)/2 {
 			g.IDs = t.heldBy(g)
+			g.Retaken = t.retakenBy(g)
 		}
 	}
 	clear(t.thinned)
@@ -119,6 +127,16 @@ func (t *lockTable) heldBy(g *grant) []byte {
 	for id := range slices.Chunk(g.IDs, idstore.FingerprintBytes) {
 		if t.byID.get(idstore.ReadFingerprint(id)) == g {
 			held = append(held, id...)
+		}
+	}
+	return held
+}
+
+// retakenBy returns the part of g.Retaken that g still holds, as a new slice.
+func (t *lockTable) retakenBy(g *grant) (held []idstore.Fingerprint) {
+	for _, f := range g.Retaken {
+		if t.byID.get(f) == g {
+			held = append(held, f)
 		}
 	}
 	return held
@@ -153,7 +171,7 @@ func (t *lockTable) snapshot() []*grant {
 	for i, g := range grants {
 		copied := *g
 		if g.held*idstore.FingerprintBytes < len(g.IDs) {
-			copied.IDs = t.heldBy(g)
+			copied.IDs, copied.Retaken = t.heldBy(g), t.retakenBy(g)
 		}
 		grants[i] = &copied
 	}

@@ -77,7 +77,10 @@ func TestRenewalRetakenAndUnlocked(t *testing.T) {
 	s.want("[2 3]", Lock, "first", "a", "a")
 	s.Clock.Advance(time.Second)
 	s.Restart()
-	s.want("[3 2 2] [1]", Lock, "second", "a", "b", "new")
+	for range 3 { // An answer may be lost.
+		s.want("[3 2 2] [1]", Lock, "second", "a", "b", "new")
+		s.Restart()
+	}
 	s.want("[4 4 4] [1 2]", Commit, "first", "a", "b", "c")
 	s.want("[4]", Commit, "second", "b")
 	if got, want := s.stats().Counts, (Counts{Committed: 3, Retaken: 1, Unlocked: 2}); got != want {

@@ -21,6 +21,7 @@ type plain struct {
 	committed bool
 	owner     string // of its lock; empty if it has none
 	lapsed    bool
+	retaken   bool
 }
 
 func (p plain) step(op Op, owner string) (next plain, status Status, flagged bool) {
@@ -36,7 +37,8 @@ func (p plain) step(op Op, owner string) (next plain, status Status, flagged boo
 	case p.committed:
 		return p, Exists, false
 	case op == Lock:
-		return plain{owner: owner}, Locked, p.lapsed
+		retaken := p.lapsed || p.retaken
+		return plain{owner: owner, retaken: retaken}, Locked, retaken
 	case !mine:
 		return p, Open, false
 	case op == Rollback:

@@ -1,6 +1,7 @@
 package idstore
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
@@ -54,6 +55,11 @@ func (f Fingerprint) Append(dst []byte) []byte {
 
 // Less orders fingerprints as runs do.
 func (f Fingerprint) Less(g Fingerprint) bool { return f.Hi < g.Hi || f.Hi == g.Hi && f.Lo < g.Lo }
+
+// Compare orders fingerprints as Less does.
+func (f Fingerprint) Compare(g Fingerprint) int {
+	return cmp.Or(cmp.Compare(f.Hi, g.Hi), cmp.Compare(f.Lo, g.Lo))
+}
 
 // Hasher fingerprints the IDs of one namespace with SipHash-2-4-128. It is a small
 // immutable value, safe for concurrent use.

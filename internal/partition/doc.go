@@ -12,7 +12,8 @@
 //   - Start <= Stable <= High <= Next and Deleted <= Start, and none of them falls.
 //   - High and Stable are each one past a stored record or marker, or Start. So no reader
 //     sees a log that ends in a gap, and no stored batch is empty.
-//   - An ID is remembered, or locked, by the entry that stores its record.
+//   - An ID is remembered, or locked, by the entry that stores its record. It is forgotten
+//     before its time only by an entry, when a repair has cut the record out (lost.go).
 //   - A transaction's records are accepted only between its begin and its marker.
 //   - Retention deletes nothing at or past Stable, and nothing on the word of a cursor
 //     position that was read before the latest Hold or Configure.
@@ -21,7 +22,7 @@
 //
 // # Locks
 //
-// The order is retaining, stamping, mu, viewMu. The first two are held while proposing, so
-// nothing that the driver calls takes them. Readers take only viewMu, and see the log as
-// of the last Flush.
+// The order is forgetting, retaining, stamping, mu, viewMu. The first three are held while
+// proposing, so nothing that the driver calls takes them. Readers take only viewMu, and see
+// the log as of the last Flush.
 package partition

@@ -3,6 +3,7 @@ package partition
 import (
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/idstore"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -18,9 +19,14 @@ type forgetCommand struct {
 	IDs []byte `cbor:"1,keyasint,omitempty"`
 	// Lost are offsets whose records are gone. A retry of an append that used any is stored again.
 	Lost []Span `cbor:"2,keyasint,omitempty"`
+	// Term, if set, voids the command under any other leader, which may have stored the IDs again.
+	Term uint64 `cbor:"3,keyasint,omitempty"`
 }
 
 func (p *Partition) applyForget(e *shard.Entry, cmd *forgetCommand) (any, error) {
+	if cmd.Term != 0 && cmd.Term != e.Term {
+		return fault.New(fault.NotLeader, "the leader of %s has changed; try again", p), nil
+	}
 	locked := len(p.locks)
 	for b := cmd.IDs; len(b) >= idstore.FingerprintBytes; b = b[idstore.FingerprintBytes:] {
 		id := idstore.ReadFingerprint(b)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -65,12 +66,14 @@ func (p *Partition) forgetLost(ctx context.Context) error {
 	}
 	// A long log may take longer than any one caller waits. Closing the partition ends the work.
 	ctx = context.WithoutCancel(ctx)
+	v := p.show()
 	forget := func(cmd *forgetCommand) error {
+		cmd.Term = uint64(v.term)
 		_, err := forgetEntry.Call(ctx, p.env.Router, p.env.Spec.ID, cmd)
 		return err
 	}
 	forgotten := 0
-	if v := p.show(); v.Config != nil && v.Config.dedups() {
+	if v.Config != nil && v.Config.dedups() {
 		search := lossSearch{p: p, view: v, hasher: v.Config.idHasher()}
 		err := search.run(lost, func(ids []byte) error {
 			forgotten += len(ids) / idstore.FingerprintBytes
@@ -172,12 +175,7 @@ func (s *lossSearch) unexplained(periods []period, chosen func(idstore.Fingerpri
 		}
 		return err
 	})
-	left := make([]idstore.Fingerprint, 0, len(suspects))
-	for id := range suspects {
-		left = append(left, id)
-	}
-	slices.SortFunc(left, func(a, b idstore.Fingerprint) int { return cmp.Or(cmp.Compare(a.Hi, b.Hi), cmp.Compare(a.Lo, b.Lo)) })
-	for _, id := range left {
+	for _, id := range slices.SortedFunc(maps.Keys(suspects), idstore.Fingerprint.Compare) {
 		ids = id.Append(ids)
 	}
 	return ids, err

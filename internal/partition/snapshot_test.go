@@ -287,6 +287,9 @@ func TestAFollowerThatMissedAForgottenIDForgetsItToo(t *testing.T) {
 	for i := range uint64(500) { // Enough for a run that holds no commit time.
 		forget.IDs = idstore.Fingerprint{Hi: i << 54}.Append(forget.IDs)
 	}
+	if err, _ := p.leader.do(forgetEntry, &forgetCommand{Term: 9}).(error); !errors.Is(err, fault.NotLeader) {
+		t.Fatalf("another leader's command gave %v", err)
+	}
 	p.do(forgetEntry, forget)
 	p.leader.checkpoint("data/after")
 	fill("b")
