@@ -47,7 +47,7 @@ func TestVersion1StaysReadable(t *testing.T) {
 		now, _ := want.encode()
 		t.Fatalf("got %+v, %v; it is now written as %x", got, err, now)
 	}
-	data[len(manifestMagic)]++
+	data[len(manifestMagic)] = datadir.Format + 1
 	if _, err := decodeManifest("fixture", reseal(data)); !errors.Is(err, fault.NewerFormat) {
 		t.Errorf("a newer version gave %v", err)
 	}

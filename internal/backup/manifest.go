@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/vfs"
@@ -20,10 +21,7 @@ import (
 // ManifestName is the file that describes a backup.
 const ManifestName = "manifest"
 
-const (
-	manifestMagic   = "OLBACKUP"
-	manifestVersion = 1
-)
+const manifestMagic = "OLBACKUP"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -36,6 +34,8 @@ type Manifest struct {
 	Member bool          `cbor:"4,keyasint,omitempty"`
 	Shards []shard.Saved `cbor:"5,keyasint"`
 	Files  []File        `cbor:"6,keyasint,omitempty"`
+	// Format is the version of the directory that was copied, or zero for the first. It is stored as the manifest's version.
+	Format uint16 `cbor:"-"`
 }
 
 // File is one file of a backup.
@@ -65,7 +65,7 @@ func checkName(name string) error {
 
 func (m *Manifest) encode() ([]byte, error) {
 	body, err := shard.Marshal(m)
-	data := append(append([]byte(manifestMagic), manifestVersion), body...)
+	data := append(append([]byte(manifestMagic), byte(max(m.Format, 1))), body...)
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli)), err
 }
 
@@ -78,10 +78,14 @@ func decodeManifest(file string, data []byte) (*Manifest, error) {
 	if crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
 		return nil, damaged(errors.New("its checksum does not match"))
 	}
-	if version := data[len(manifestMagic)]; version != manifestVersion {
-		return nil, fault.New(fault.NewerFormat, "%s has format version %d, and this release reads version %d; run a newer oncelog", file, version, manifestVersion)
+	version := data[len(manifestMagic)]
+	if version < 1 || version > datadir.Format {
+		return nil, fault.New(fault.NewerFormat, "%s has format version %d, and this release reads up to version %d; run a newer oncelog", file, version, datadir.Format)
 	}
 	m := new(Manifest)
+	if version > 1 {
+		m.Format = uint16(version)
+	}
 	err := shard.Unmarshal(data[len(manifestMagic)+1:end], m)
 	for _, s := range m.Shards {
 		err = errors.Join(err, s.Spec.Check())

@@ -105,7 +105,7 @@ func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
 	if err := shard.WriteCut(t.fs, t.root, cut); err != nil {
 		return err
 	}
-	id := datadir.Identity{ClusterID: m.ClusterID, NodeID: m.NodeID}
+	id := datadir.Identity{ClusterID: m.ClusterID, NodeID: m.NodeID, Format: m.Format}
 	if m.Member {
 		id.ClusterID = datadir.NewClusterID()
 	}

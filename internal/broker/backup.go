@@ -48,6 +48,7 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 	if err != nil {
 		return err
 	}
+	m.Format = b.driver.Rules() // After the cut, so that nothing in it is newer.
 	return backup.Send(b.cfg.FS, linkDir, cut, m, func(c backup.Chunk) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -98,7 +98,7 @@ func (b *Broker) identify() error {
 	default:
 		b.identity = datadir.Identity{ClusterID: datadir.NewClusterID(), NodeID: 1}
 	}
-	if found && b.identity == stored {
+	if b.identity.Format = stored.Format; found && b.identity == stored {
 		return nil
 	}
 	return datadir.Write(b.cfg.FS, b.cfg.Dir, b.identity)
@@ -109,7 +109,7 @@ func (b *Broker) driverConfig() shard.Config {
 	factories := b.assemble()
 	cfg := shard.Config{
 		FS: b.cfg.FS, Dir: b.cfg.Dir, NodeID: b.NodeID(), SyncNever: b.cfg.SyncNever, Log: b.log, Clock: b.clock,
-		JournalBytesMax: b.cfg.Settings.JournalBytesMax,
+		JournalBytesMax: b.cfg.Settings.JournalBytesMax, RulesInForce: b.identity.Format, RecordRules: b.recordRules,
 		Factory: func(env shard.Env) (shard.Machine, error) {
 			if factory := factories[env.Spec.Kind]; factory != nil {
 				return factory(env)

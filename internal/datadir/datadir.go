@@ -17,8 +17,9 @@ import (
 	"github.com/oncelog/oncelog/internal/vfs"
 )
 
-// Format is the version of the directory's layout and of every file in it.
-const Format = 1
+// Format is the newest version of the directory's layout and of every file in it. A directory's
+// version is that of the rules in force on its node, so a release that lacks those refuses it.
+const Format = 2
 
 // The files that this package keeps.
 const (
@@ -33,6 +34,8 @@ type Identity struct {
 	// Member is set once the node has run in a cluster. Its journal may then hold
 	// entries that were never committed, so only the Raft driver may open it.
 	Member bool
+	// Format is the directory's version, or zero for the first.
+	Format uint16
 }
 
 // NewClusterID returns a random ID in Kafka's spelling.
@@ -111,7 +114,7 @@ const (
 )
 
 func encode(id Identity) []byte {
-	data := fmt.Appendf(nil, formatLine+bodyLines, Format, id.ClusterID, id.NodeID, id.Member)
+	data := fmt.Appendf(nil, formatLine+bodyLines, max(id.Format, 1), id.ClusterID, id.NodeID, id.Member)
 	return fmt.Appendf(data, "crc32c %08x\n", crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)))
 }
 
@@ -121,6 +124,9 @@ func decode(path string, data []byte) (id Identity, err error) {
 	var format int
 	if _, err = fmt.Fscanf(r, formatLine, &format); err == nil && format > Format {
 		return Identity{}, fault.New(fault.NewerFormat, "%s says that the data has format version %d, and this release reads up to version %d; run a newer oncelog", path, format, Format)
+	}
+	if format > 1 {
+		id.Format = uint16(format)
 	}
 	if err == nil {
 		_, err = fmt.Fscanf(r, bodyLines, &id.ClusterID, &id.NodeID, &id.Member)

@@ -20,13 +20,16 @@ type Options struct {
 	Nodes    int      // At most 5. Zero means 1.
 	Settings []string // Broker settings, as NAME=VALUE.
 	Env      []string
+	Binary   string // The oncelog to run, such as a Release. The default is this tree's.
 }
 
 // Oncelog describes a cluster of the oncelog binary, without starting it.
-func Oncelog(o Options) (Cluster, error) {
-	bin, err := Binary()
-	if err != nil {
-		return nil, err
+func Oncelog(o Options) (_ Cluster, err error) {
+	bin := o.Binary
+	if bin == "" {
+		if bin, err = Binary(); err != nil {
+			return nil, err
+		}
 	}
 	port, err := ReservePorts()
 	if err != nil {
