@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/auth"
@@ -19,6 +20,7 @@ import (
 	"github.com/oncelog/oncelog/internal/idset"
 	"github.com/oncelog/oncelog/internal/inspect"
 	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/meta"
 	"github.com/oncelog/oncelog/internal/partition"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/vfs"
@@ -145,6 +147,9 @@ func (c *check) store(repair bool) error {
 		return err
 	}
 	repaired, err := c.checkShards(found.Shards)
+	if err == nil && stream != nil && c.Repair {
+		err = skipProducerIDs(found.Shards, repaired)
+	}
 	if err == nil && len(repaired) > 0 {
 		err = journal.Amend(c.FS, c.Root, repaired)
 	}
@@ -159,6 +164,19 @@ func (c *check) store(repair bool) error {
 		stream.Aside = filepath.Dir(aside)
 		return errors.Join(c.FS.Link(path, aside), c.FS.SyncDir(stream.Aside))
 	})
+}
+
+// skipProducerIDs adds to repaired the metadata as it must be once the journal's end is given up.
+func skipProducerIDs(shards []shard.Saved, repaired map[uint64][]byte) (err error) {
+	i := slices.IndexFunc(shards, func(s shard.Saved) bool { return s.Spec.ID == shard.MetaID })
+	if i < 0 {
+		return nil
+	}
+	s := shards[i]
+	if s.State, err = meta.SkipProducerIDs(s.State); err == nil {
+		repaired[uint64(s.Spec.ID)], err = shard.Marshal(&s)
+	}
+	return err
 }
 
 // journalLoss names the time of the last entry that can be read. The entries after it would
