@@ -2,58 +2,11 @@ package server_test
 
 import (
 	"context"
-	"errors"
-	"strings"
 	"testing"
 
 	"github.com/oncelog/oncelog"
-	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/internal/fault"
 	"github.com/oncelog/oncelog/server"
 )
-
-func TestAFullFollowerHasItsLeaderRefuseAppends(t *testing.T) {
-	t.Parallel()
-	ctx := t.Context()
-	nodes := foundCluster(t, 3, func(cfg *server.Config) {
-		if cfg.NodeID == 3 {
-			cfg.MaxDiskBytes = 4 << 20
-		}
-	})
-	ids := must(nodes[0].Store().EnsureIDSet(ctx, "seen", oncelog.IDSetOptions{}))
-	logOn := func(name string, to ...int32) oncelog.Log {
-		log := must(nodes[0].Store().CreateTopic(ctx, name, oncelog.TopicOptions{})).Partition(0)
-		must(nodes[0].admin().MoveShard(ctx, &oncelogv1.MoveShardRequest{Name: name, To: to}))
-		nodes[0].until(func(c *oncelogv1.GetClusterResponse) string {
-			if s := c.Shards[len(c.Shards)-1]; s.Name != name+"-0" || len(s.Target) > 0 || s.Leader != to[0] {
-				return name + " has not moved"
-			}
-			return ""
-		})
-		return log
-	}
-	shared, elsewhere := logOn("shared", 1, 2, 3), logOn("elsewhere", 1, 2)
-	add := func(log oncelog.Log, bytes int) error {
-		_, err := log.Append(ctx, oncelog.Record{Value: make([]byte, bytes)})
-		return err
-	}
-	refused := func(err error) bool {
-		return errors.Is(err, fault.DiskFull) && strings.Contains(err.Error(), "node 3 holds a replica")
-	}
-	for range 16 {
-		if err := add(shared, 256<<10); !refused(err) {
-			check(err)
-		}
-	}
-	soon(t, "appends are refused", func() bool { return refused(add(shared, 1)) })
-	if _, err := ids.Lock(ctx, "me", "x"); !refused(err) {
-		t.Errorf("a lock gave %v", err)
-	}
-	check(add(elsewhere, 1))
-
-	nodes[2].stop()
-	soon(t, "a node that is down holds up nothing", func() bool { return add(shared, 1) == nil })
-}
 
 func TestAReadOnlyNodeStartsATailWithoutALeader(t *testing.T) {
 	t.Parallel()

@@ -46,6 +46,11 @@ func clusterStatusCommand(a *app) *cobra.Command {
 		if res.Stale {
 			a.notef("node %d cannot reach a majority, so this is what it last knew", res.Node)
 		}
+		for _, n := range res.Nodes {
+			if n.Full {
+				a.notef("node %d needs attention: it has no room left. Delete or truncate a topic, give it more disk, or drain it", n.Id)
+			}
+		}
 		shown := res.Shards
 		if !req.AllShards {
 			shown = shown[:min(len(shown), troubledShown)]
@@ -86,6 +91,9 @@ func nodeState(n *oncelogv1.ClusterNode) string {
 	state := "down"
 	if n.Alive {
 		state = "up"
+	}
+	if n.Full {
+		state += ", full"
 	}
 	if n.ReadOnly {
 		state += ", read-only"

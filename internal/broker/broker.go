@@ -51,10 +51,10 @@ type Cluster interface {
 	Alive(id shard.NodeID) bool
 	// Transfer starts to hand a shard that this node leads to another voter.
 	Transfer(id shard.ID, to shard.NodeID) error
-	// SetFull tells the other nodes whether this one has run out of room for appends.
-	SetFull(full bool)
-	// FullPeers returns the live nodes that have. It is cheap enough for every append.
-	FullPeers() []shard.NodeID
+	// SetRoom says how many more bytes this node may store, and whether it refuses appends.
+	SetRoom(bytes int64, full bool)
+	// FullNodes returns the live nodes that are full. It is cheap enough for every append.
+	FullNodes() []shard.NodeID
 }
 
 // Broker is one node. Its methods may run concurrently.

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -31,9 +32,7 @@ func (b *Broker) guardDisk() (err error) {
 // size at which it would be freed, so it is freed now.
 func (b *Broker) checkDisk(ctx context.Context) error {
 	drawn := b.disk.Check()
-	if b.Clustered() {
-		b.cfg.Cluster.SetFull(b.disk.Stats().Full)
-	}
+	b.tellRoom()
 	if !drawn {
 		return nil
 	}
@@ -43,39 +42,94 @@ func (b *Broker) checkDisk(ctx context.Context) error {
 	return nil // Whoever is refused hears of it.
 }
 
-// admitOnPeers refuses to add to a shard while another node that votes on it is full. One that
-// is down holds up nothing, and nor does a read-only one.
-func (b *Broker) admitOnPeers(id shard.ID) error {
+func (b *Broker) tellRoom() {
+	if b.Clustered() {
+		stats := b.disk.Stats()
+		b.cfg.Cluster.SetRoom(stats.RoomBytes, stats.Full)
+	}
+}
+
+// Full reports whether a node is up and out of room.
+func (b *Broker) Full(node shard.NodeID) bool {
+	if node == b.NodeID() && b.disk.Stats().Full {
+		return true
+	}
+	return b.Clustered() && slices.Contains(b.cfg.Cluster.FullNodes(), node)
+}
+
+// majorityRoom refuses to add to a shard if full nodes keep it from having a majority with room.
+// own is this node's refusal, if it has made one.
+func (b *Broker) majorityRoom(id shard.ID, own error) error {
 	if !b.Clustered() {
+		return own
+	}
+	if own != nil {
+		b.tellRoom()
+	}
+	full := b.cfg.Cluster.FullNodes()
+	if len(full) == 0 && own == nil {
 		return nil
 	}
-	for _, node := range b.cfg.Cluster.FullPeers() {
-		if p := b.View().Shards[id]; p != nil && slices.Contains(p.Replicas, node) {
-			return fault.New(fault.DiskFull, "node %d holds a replica of %s, and its disk is full or at its --max-disk; appends resume "+
-				"once it has room, has been drained or is stopped", node, p)
+	p := b.View().Shards[id]
+	if p == nil {
+		return own
+	}
+	var refusal error
+	roomy := 0
+	for _, node := range p.Replicas {
+		switch self := node == b.NodeID(); {
+		case self && own != nil:
+			refusal = own
+		case !self && slices.Contains(full, node):
+			refusal = cmp.Or(refusal, error(fault.New(fault.DiskFull, "node %d holds a replica of %s, and its disk is full or at its --max-disk; "+
+				"appends resume once a majority of the replicas are up and have room", node, p)))
+		case b.Alive(node):
+			roomy++
 		}
 	}
-	return nil
+	if roomy > len(p.Replicas)/2 {
+		return nil
+	}
+	return refusal
+}
+
+// admitOnPeers is majorityRoom for a partition's leader. A full one sends the writer on to its successor.
+func (b *Broker) admitOnPeers(id shard.ID, own error) error {
+	err := b.majorityRoom(id, own)
+	if err == nil && own != nil {
+		return fault.New(fault.NotLeader, "node %d is full, and is handing shard %d to a node with room", b.NodeID(), id)
+	}
+	return err
 }
 
 // admitIDs refuses new locks on a full disk. IDs that were locked before can still be committed.
 func (b *Broker) admitIDs(s *meta.IDSet, call *idset.Call) (queued func(), err error) {
 	const bytesPerID = 24
 	bytes := bytesPerID * len(call.IDs)
+	var own error
 	switch call.Op {
 	case idset.Lock:
-		for _, id := range s.Shards {
-			if err := b.admitOnPeers(id); err != nil {
-				return nil, err
-			}
-		}
-		err = b.disk.Admit(bytes)
+		own = b.disk.Admit(bytes)
 	case idset.Commit:
-		err = b.disk.AdmitCompletion(bytes)
+		own = b.disk.AdmitCompletion(bytes)
 	default:
 		return func() {}, nil
 	}
-	return func() { b.disk.Queued(bytes) }, err
+	queued = func() {
+		if own == nil {
+			b.disk.Queued(bytes)
+		}
+	}
+	if call.Op == idset.Commit && own == nil {
+		return queued, nil
+	}
+	for _, id := range s.Shards {
+		if err := b.majorityRoom(id, own); err != nil {
+			queued()
+			return nil, err
+		}
+	}
+	return queued, nil
 }
 
 // DiskStats describes the room that the node has.

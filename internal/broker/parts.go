@@ -70,6 +70,10 @@ func (b *Broker) startWork() {
 	b.every(diskCheckEvery, "freeing the journal on a full disk", b.checkDisk)
 	b.every(idSetsTendEvery, "expiring IDs", b.tendIDSets)
 	b.every(keysRetireEvery, "retiring fingerprint keys", b.tendKeys)
+	if b.Clustered() {
+		b.reporter("measuring the disk")(b.checkDisk(b.life)) // A snapshot may be offered at once.
+		b.every(forgottenCheckEvery, "aborting forgotten transactions", b.abortForgottenTxns())
+	}
 	b.startCompaction()
 	b.startFileWork()
 	if b.cfg.Auth {

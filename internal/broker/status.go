@@ -63,7 +63,7 @@ func (b *Broker) Status(ctx context.Context) (*Status, error) {
 	if err := b.Ready(); err != nil {
 		s.problemf("node %d is not ready: %v", b.NodeID(), err)
 	}
-	if s.Disk = b.DiskStats(); s.Disk.Full {
+	if s.Disk = b.DiskStats(); s.Disk.Full && !b.Clustered() {
 		s.problemf("node %d has no room left, and refuses appends: delete or truncate a topic, or give it more disk", b.NodeID())
 	}
 	s.Problems = append(s.Problems, b.clock.Problems()...)
@@ -126,6 +126,8 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 		s.Nodes = append(s.Nodes, NodeSummary{ID: n.ID, Alive: b.Alive(n.ID), Replicas: replicas[n.ID], Leaders: leaders[n.ID]})
 		if !b.Alive(n.ID) {
 			s.problemf("node %d is not answering", n.ID)
+		} else if b.Clustered() && b.Full(n.ID) {
+			s.problemf("node %d has no room left, so its replicas fall behind: delete or truncate a topic, give it more disk, or drain it", n.ID)
 		}
 	}
 }

@@ -17,7 +17,15 @@ func (r *replica) converge() bool {
 	if r.d.leaving {
 		return r.handOver(nil)
 	}
-	plan := r.d.plans[r.spec.ID]
+	full := r.d.full(r.id.node()) && r.handOver(nil)
+	if full && l.transferred == r.d.ticks {
+		return true
+	}
+	return r.followPlan() || full
+}
+
+func (r *replica) followPlan() bool {
+	l, plan := r.leader, r.d.plans[r.spec.ID]
 	if plan == nil || plan.Version < r.roster.Version || len(plan.Voters) == 0 {
 		return false
 	}
@@ -105,7 +113,7 @@ func (r *replica) wantsPreferred() bool {
 		return false
 	}
 	p := r.d.peers[plan.Voters[0]]
-	return p != nil && p.alive && !p.leaving && r.d.ticks-p.aliveSince >= r.d.ticksIn(r.d.cfg.BalanceAfter)
+	return p != nil && p.alive && !p.leaving && !r.d.full(p.id) && r.d.ticks-p.aliveSince >= r.d.ticksIn(r.d.cfg.BalanceAfter)
 }
 
 // heirs returns the voters that could lead now, among nodes if that is not nil.
@@ -113,7 +121,9 @@ func (r *replica) heirs(nodes []shard.NodeID) (heirs []replicaID) {
 	for _, m := range r.roster.Members {
 		p := r.d.peers[m.ID.node()]
 		wanted := nodes == nil || slices.Contains(nodes, m.ID.node())
-		if wanted && !m.Learner && p != nil && p.alive && !p.leaving && !r.lost(m) {
+		// A full node takes over only from one that is leaving, and only if it has every entry.
+		fit := !r.d.full(m.ID.node()) || r.d.leaving && r.leader.follower(m.ID).current
+		if wanted && fit && !m.Learner && p != nil && p.alive && !p.leaving && !r.lost(m) {
 			heirs = append(heirs, m.ID)
 		}
 	}

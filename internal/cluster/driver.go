@@ -34,8 +34,7 @@ type Driver struct {
 	rulesMu vfs.Mutex     // held while a version is recorded
 	inForce atomic.Uint32 // the version of the rules
 
-	full      atomic.Bool
-	fullPeers atomic.Pointer[[]shard.NodeID] // changed under mu
+	fullNodes atomic.Pointer[[]shard.NodeID] // changed under mu
 
 	life    context.Context
 	endLife context.CancelFunc
@@ -61,6 +60,7 @@ type Driver struct {
 	dismissed []*replica
 	receiving map[shard.ID]bool
 	recovery  recoveryState
+	diskRoom  diskRoom
 
 	batch        *journal.Batch
 	spareBatch   *journal.Batch

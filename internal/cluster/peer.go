@@ -120,7 +120,7 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 }
 
 func (p *peer) ping() {
-	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full.Load())
+	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full(p.d.cfg.NodeID))
 	p.d.send(p.id, message{kind: kindPing, shard: p.d.clockReading(), flags: uint8(flags)})
 }
 
@@ -133,7 +133,7 @@ func (p *peer) pinged(flags uint8) {
 		p.d.epoch++
 	}
 	p.unwell = flags&flagUnwell != 0
-	p.noteFull(p.alive && flags&flagFull != 0)
+	p.d.noteFull(p.id, p.alive && flags&flagFull != 0)
 }
 
 func (p *peer) tick() {
@@ -179,7 +179,7 @@ func (p *peer) reckon() {
 		return
 	}
 	p.endSession()
-	p.noteFull(false)
+	d.noteFull(p.id, false)
 	for _, conn := range p.idleCalls {
 		closeSoon(conn)
 	}

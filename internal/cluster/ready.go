@@ -138,7 +138,7 @@ func (r *replica) respond(responses []*pb.Message) {
 
 func (r *replica) sendRaft(m *pb.Message) {
 	to := replicaID(m.GetTo())
-	sent := r.d.send(to.node(), message{kind: kindRaft, shard: r.spec.ID, from: r.id, to: to, floor: r.floor, raft: m})
+	sent := !r.withholds(m) && r.d.send(to.node(), message{kind: kindRaft, shard: r.spec.ID, from: r.id, to: to, floor: r.floor, raft: m})
 	if !sent && m.GetType() == pb.MsgApp && r.node != nil {
 		r.node.ReportUnreachable(uint64(to))
 	}
@@ -266,7 +266,11 @@ func (r *replica) trimLog() {
 	}
 	if r.leader != nil {
 		r.floor = r.applied
-		r.eachProgress(func(id replicaID, p progress) { r.floor = min(r.floor, p.Match) })
+		r.eachProgress(func(id replicaID, p progress) {
+			if !r.leftBehind(id) {
+				r.floor = min(r.floor, p.Match)
+			}
+		})
 	}
 	r.log.trim(min(r.floor, r.applied))
 }

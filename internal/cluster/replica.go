@@ -97,12 +97,13 @@ type leaderState struct {
 
 // follower is what a leader knows of a member besides Raft's progress.
 type follower struct {
-	lag     int  // ticks since it kept up
-	current bool // it kept up at the last tick
-	broken  bool
-	copying bool  // a snapshot is queued or on its way
-	copyAt  int64 // the first tick at which to try another
-	whole   bool  // a delta has failed
+	lag      int  // ticks since it kept up
+	current  bool // it kept up at the last tick
+	broken   bool
+	copying  bool  // a snapshot is queued or on its way
+	copyAt   int64 // the first tick at which to try another
+	whole    bool  // a delta has failed
+	withheld bool  // it has missed entries because it was full
 }
 
 func (l *leaderState) follower(id replicaID) *follower {

@@ -24,12 +24,15 @@ type offer struct {
 	To    member     `cbor:"2,keyasint"`
 	Term  uint64     `cbor:"3,keyasint"`
 	Whole bool       `cbor:"4,keyasint,omitempty"`
+	Bytes int64      `cbor:"5,keyasint,omitempty"` // about what the shard's files take
 }
 
 // verdict answers an offer, and then a manifest with its parts.
 type verdict struct {
 	Refusal *fault.Error `cbor:"1,keyasint,omitempty"`
 	Base    []byte       `cbor:"2,keyasint,omitempty"` // from SnapshotBase
+	// BytesMax, if set, is the most that the shard's files may take on the follower.
+	BytesMax *int64 `cbor:"3,keyasint,omitempty"`
 }
 
 func (v verdict) err() error {
@@ -45,6 +48,8 @@ type manifest struct {
 	Parts []shard.Part `cbor:"2,keyasint,omitempty"`
 	Delta bool         `cbor:"3,keyasint,omitempty"`
 	Note  []byte       `cbor:"4,keyasint,omitempty"`
+
+	bytes int64 // of all the checkpoint's files
 }
 
 func (d *Driver) scratchRoot() string { return filepath.Join(d.cfg.Dir, scratchDirName) }

@@ -57,7 +57,17 @@ func (d *Driver) checkOffer(o offer) error {
 	return fault.New(fault.NotLeader, "the snapshot of %s is for another replica or term than node %d has", o.Spec, d.cfg.NodeID)
 }
 
-func (d *Driver) takeSnapshot(ctx context.Context, conn net.Conn, o offer) error {
+func (d *Driver) takeSnapshot(ctx context.Context, conn net.Conn, o offer) (err error) {
+	bytesMax, err := d.roomFor(o)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// The new copy fits, but not beside the old one. That goes first, if the others can spare it.
+		if shard.IsDiskFull(err) && o.Spec.Dir != "" && d.full(d.cfg.NodeID) {
+			_ = d.Rebuild(o.Spec.ID, err)
+		}
+	}()
 	scratch, err := d.newScratch()
 	if err != nil {
 		return err
@@ -71,7 +81,7 @@ func (d *Driver) takeSnapshot(ctx context.Context, conn net.Conn, o offer) error
 	ownDir, partsDir := filepath.Join(scratch, "own"), filepath.Join(scratch, "parts")
 	merger, own, base := d.describeBase(ctx, o, ownDir)
 	var m manifest
-	if err := writeValue(conn, verdict{Base: base}); err != nil {
+	if err := writeValue(conn, verdict{Base: base, BytesMax: &bytesMax}); err != nil {
 		return err
 	}
 	if err := readValue(conn, &m, frameBytesMax); err != nil {

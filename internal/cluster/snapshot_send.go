@@ -75,7 +75,9 @@ func (job copyJob) finish(sent manifest, err error) {
 	f := r.leader.follower(to)
 	f.copying, f.copyAt = false, d.ticks+2
 	if r.wake(); err != nil {
-		if !fault.Retriable(err) && d.alive(to.node()) {
+		if fault.CodeOf(err) == fault.DiskFull {
+			f.copyAt = d.ticks + offerTicks
+		} else if !fault.Retriable(err) && d.alive(to.node()) {
 			d.cfg.Log.Warn("a snapshot failed", "shard", r.spec.String(), "node", to.node(), "error", err)
 			f.copyAt, f.whole = d.ticks+electionTicks, f.whole || sent.Delta && fault.CodeOf(err) == fault.Damaged
 		}
@@ -101,6 +103,9 @@ func (d *Driver) sendSnapshot(ctx context.Context, address string, job copyJob) 
 	}
 	defer conn.Close()
 	defer closeWith(ctx, conn)()
+	if job.offer.Bytes, err = d.shardBytes(job.offer.Spec); err != nil {
+		return m, err
+	}
 	if err := writeValue(conn, job.offer); err != nil {
 		return m, err
 	}
@@ -118,6 +123,9 @@ func (d *Driver) sendSnapshot(ctx context.Context, address string, job copyJob) 
 	}
 	if err := job.replica.checkParts(ctx, dir, m); err != nil {
 		return m, err
+	}
+	if accepted.BytesMax != nil && m.bytes > *accepted.BytesMax {
+		return m, errNoRoom(job.offer.To.ID.node(), job.offer.Spec)
 	}
 	// An entry of a later term would mean that the offer's term is over.
 	if m.Saved.Term > job.offer.Term {
@@ -147,6 +155,9 @@ func (r *replica) prepareSnapshot(ctx context.Context, dir string, base []byte) 
 	var files []shard.File
 	if m.Saved, files, err = r.d.pin(ctx, r.spec, dir); err != nil {
 		return m, err
+	}
+	for _, f := range files {
+		m.bytes += f.Size
 	}
 	if s, ok := r.machine.(shard.Snapshotter); ok && len(base) > 0 {
 		delta, err := s.SnapshotDelta(dir, m.Saved.State, base)

@@ -178,6 +178,9 @@ func (r *replica) preferred() bool {
 	if self, ok := r.roster.on(r.id.node()); ok && !self.Learner && r.roster.voters() == 1 {
 		return true
 	}
+	if r.d.full(r.id.node()) {
+		return false
+	}
 	if plan := r.d.plans[r.spec.ID]; plan != nil && len(plan.Voters) > 0 {
 		return plan.Voters[0] == r.id.node()
 	}

@@ -149,11 +149,11 @@ func (m *Member) Alive(id shard.NodeID) bool { return m.raft.Alive(id) }
 // Transfer implements broker.Cluster.
 func (m *Member) Transfer(id shard.ID, to shard.NodeID) error { return m.raft.Transfer(id, to) }
 
-// SetFull implements broker.Cluster.
-func (m *Member) SetFull(full bool) { m.raft.SetFull(full) }
+// SetRoom implements broker.Cluster.
+func (m *Member) SetRoom(bytes int64, full bool) { m.raft.SetRoom(bytes, full) }
 
-// FullPeers implements broker.Cluster.
-func (m *Member) FullPeers() []shard.NodeID { return m.raft.FullPeers() }
+// FullNodes implements broker.Cluster.
+func (m *Member) FullNodes() []shard.NodeID { return m.raft.FullNodes() }
 
 // Driver returns the Raft driver, once the broker is open.
 func (m *Member) Driver() *cluster.Driver { return m.raft }

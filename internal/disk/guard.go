@@ -85,6 +85,7 @@ type Stats struct {
 	UsedBytes, LimitBytes int64
 	ReserveBytes          int64 // the free space below which appends are refused
 	ReserveFileBytes      int64
+	RoomBytes             int64 // what may still be stored; it can be negative
 	Full                  bool
 	Refusals              int64
 }
@@ -279,6 +280,6 @@ func (g *Guard) Stats() Stats {
 	defer g.mu.Unlock()
 	st := g.stats
 	st.LimitBytes, st.ReserveBytes, st.ReserveFileBytes = g.opts.LimitBytes, g.reserveBytes, g.reserve.bytes()
-	st.Full = g.refusedCost > 0 || g.roomBytes < 0
+	st.RoomBytes, st.Full = g.roomBytes, g.refusedCost > 0 || g.roomBytes < 0
 	return st
 }

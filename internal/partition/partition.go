@@ -37,8 +37,9 @@ type Options struct {
 	Dispatch func()
 	// Disk, if set, may refuse an append before it is proposed.
 	Disk Disk
-	// PeerRoom, if set, may refuse one because another replica has no room for it.
-	PeerRoom func(id shard.ID) error
+	// PeerRoom, if set, may refuse one because other replicas have no room for it. own is Disk's
+	// refusal or nil, and it returns an error whenever own is one.
+	PeerRoom func(id shard.ID, own error) error
 }
 
 // Disk knows whether there is room to store more.

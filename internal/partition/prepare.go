@@ -42,15 +42,17 @@ func (p *Partition) admit(ctx context.Context, bytes int) (*Config, error) {
 	if err := p.forgetLost(ctx); err != nil {
 		return nil, err
 	}
-	if p.opts.PeerRoom != nil {
-		if err := p.opts.PeerRoom(p.env.Spec.ID); err != nil {
-			return nil, err
+	var err error
+	if p.opts.Disk != nil {
+		err = p.opts.Disk.Admit(bytes)
+	}
+	if own := err; p.opts.PeerRoom != nil {
+		if err = p.opts.PeerRoom(p.env.Spec.ID, own); err != nil && own == nil {
+			p.queued(bytes)
 		}
 	}
-	if p.opts.Disk != nil {
-		if err := p.opts.Disk.Admit(bytes); err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
 	p.releaseOrphan(ctx)
 	if c.hasQuota() {

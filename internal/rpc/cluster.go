@@ -48,7 +48,7 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 	for _, n := range status.View.SortedNodes() {
 		res.Nodes = append(res.Nodes, &oncelogv1.ClusterNode{
 			Id: int32(n.ID), Alive: s.b.Alive(n.ID), ReadOnly: n.ReadOnly, Draining: n.Draining, Rack: n.Rack,
-			Peer: n.Peer, Http: n.HTTP, Kafka: n.Kafka, Replicas: replicas[n.ID], Leaders: leaders[n.ID],
+			Peer: n.Peer, Http: n.HTTP, Kafka: n.Kafka, Replicas: replicas[n.ID], Leaders: leaders[n.ID], Full: s.b.Full(n.ID),
 		})
 	}
 	return res, nil

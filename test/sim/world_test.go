@@ -56,6 +56,8 @@ type node struct {
 	fs      *vfs.Mem
 	process atomic.Pointer[process]
 
+	diskBytes int64 // its --max-disk
+
 	// Its faults.
 	stalled, paused, lossy atomic.Bool
 	skew                   atomic.Int64
@@ -188,7 +190,7 @@ func (w *world) start(n *node) error {
 	w.check(err)
 	member := control.New(cfg)
 	b, err := broker.Open(broker.Config{
-		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, Cluster: member,
+		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, Cluster: member, MaxDiskBytes: n.diskBytes,
 		Tune: func(c *shard.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
 	})
 	if err != nil {

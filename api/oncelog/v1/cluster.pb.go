@@ -176,7 +176,9 @@ type ClusterNode struct {
 	Replicas int32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	Leaders  int32 `protobuf:"varint,10,opt,name=leaders,proto3" json:"leaders,omitempty"`
 	// The newest version of the rules that its release has. Zero: it is down, so that is not known.
-	Rules         uint32 `protobuf:"varint,11,opt,name=rules,proto3" json:"rules,omitempty"`
+	Rules uint32 `protobuf:"varint,11,opt,name=rules,proto3" json:"rules,omitempty"`
+	// It is out of room, so it leads nothing and its replicas fall behind.
+	Full          bool `protobuf:"varint,12,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -286,6 +288,13 @@ func (x *ClusterNode) GetRules() uint32 {
 		return x.Rules
 	}
 	return 0
+}
+
+func (x *ClusterNode) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
 }
 
 type ClusterShard struct {
@@ -692,7 +701,7 @@ const file_oncelog_v1_cluster_proto_rawDesc = "" +
 	"\x06shards\x18\x04 \x03(\v2\x18.oncelog.v1.ClusterShardR\x06shards\x12!\n" +
 	"\ftotal_shards\x18\x05 \x01(\x05R\vtotalShards\x12\x14\n" +
 	"\x05stale\x18\x06 \x01(\bR\x05stale\x12\x14\n" +
-	"\x05rules\x18\a \x01(\rR\x05rules\"\xe8\x02\n" +
+	"\x05rules\x18\a \x01(\rR\x05rules\"\xfc\x02\n" +
 	"\vClusterNode\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05alive\x18\x02 \x01(\bR\x05alive\x12\x1b\n" +
@@ -705,7 +714,8 @@ const file_oncelog_v1_cluster_proto_rawDesc = "" +
 	"\breplicas\x18\t \x01(\x05R\breplicas\x12\x18\n" +
 	"\aleaders\x18\n" +
 	" \x01(\x05R\aleaders\x12\x14\n" +
-	"\x05rules\x18\v \x01(\rR\x05rules\x1a8\n" +
+	"\x05rules\x18\v \x01(\rR\x05rules\x12\x12\n" +
+	"\x04full\x18\f \x01(\bR\x04full\x1a8\n" +
 	"\n" +
 	"KafkaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
