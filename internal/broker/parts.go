@@ -55,6 +55,7 @@ func (b *Broker) partitionOptions() *partition.Options {
 		IDs:        b.ids,
 		Process:    b.process,
 		Now:        b.now,
+		Ages:       b.clock,
 		Disk:       b.disk,
 		PeerRoom:   b.admitOnPeers,
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return b.driver.Checkpoint(ctx, id) },
