@@ -31,6 +31,7 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 	}
 	res := &oncelogv1.GetClusterResponse{
 		ClusterId: s.b.ClusterID(), Node: int32(s.b.NodeID()), TotalShards: int32(len(status.Shards)), Stale: status.Stale != nil,
+		Rules: uint32(s.b.Driver().Rules()),
 	}
 	replicas, leaders := map[shard.NodeID]int32{}, map[shard.NodeID]int32{}
 	for _, sh := range status.Shards {
@@ -49,6 +50,7 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 		res.Nodes = append(res.Nodes, &oncelogv1.ClusterNode{
 			Id: int32(n.ID), Alive: s.b.Alive(n.ID), ReadOnly: n.ReadOnly, Draining: n.Draining, Rack: n.Rack,
 			Peer: n.Peer, Http: n.HTTP, Kafka: n.Kafka, Replicas: replicas[n.ID], Leaders: leaders[n.ID], Full: s.b.Full(n.ID),
+			Rules: uint32(s.b.NodeRules(n.ID)),
 		})
 	}
 	return res, nil
