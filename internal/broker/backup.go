@@ -49,6 +49,9 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 		return err
 	}
 	m.Format = b.driver.Rules() // After the cut, so that nothing in it is newer.
+	if err := b.checkCut(ctx, linkDir, cut); err != nil {
+		return err
+	}
 	return backup.Send(b.cfg.FS, linkDir, cut, m, func(c backup.Chunk) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

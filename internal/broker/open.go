@@ -67,8 +67,11 @@ func (b *Broker) open() error {
 	if err := b.identify(); err != nil {
 		return err
 	}
+	if err := b.checkJournalExists(); err != nil {
+		return b.adviseOnOpen(err)
+	}
 	if err := b.openDriver(); err != nil {
-		return fmt.Errorf("open %s: %w", b.cfg.Dir, err)
+		return fmt.Errorf("open %s: %w", b.cfg.Dir, b.adviseOnOpen(err))
 	}
 	if !b.Clustered() {
 		if err := b.bootstrapAlone(); err != nil {
