@@ -291,3 +291,21 @@ func TestNoListingNamesAHiddenTopic(t *testing.T) {
 		}
 	}
 }
+
+func TestADescriptionDoesNotNameAHiddenCursor(t *testing.T) {
+	t.Parallel()
+	r := newSecureRig(t, server.Config{Settings: map[string]string{"retention.cursors": "wait"}})
+	r.appendTo("t")
+	r.appendTo("t")
+	if res, body := r.send("root", "POST", "/v1/cursors/payroll/ack", `{"topic":"t","offsets":[0]}`, "Content-Type", "application/json"); res.StatusCode != http.StatusOK {
+		t.Fatalf("acknowledging gives %s %s", res.Status, body)
+	}
+	r.grant("describe topic t", "describe cluster")
+	for method, body := range map[string]string{"ConsoleService/GetTimeline": `{"topic":"t"}`, "StatusService/GetStatus": "{}"} {
+		for user, want := range map[string]string{"root": "payroll", "ann": "(hidden)"} {
+			if _, answer := r.send(user, "POST", "/oncelog.v1."+method, body, "Content-Type", "application/json"); !strings.Contains(answer, want) {
+				t.Errorf("%s gives %s %.500s, want %s", method, user, answer, want)
+			}
+		}
+	}
+}

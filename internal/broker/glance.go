@@ -41,6 +41,10 @@ func (b *Broker) describeOne(ctx context.Context, p Partition, req partition.Des
 	if err != nil {
 		return Glance{Err: err}
 	}
+	if d.Slowest != nil && !b.MayDescribe(ctx, acl.Group(d.Slowest.Name)) {
+		hidden := *d.Slowest // The partition may keep its own.
+		hidden.Name, d.Slowest = "(hidden)", &hidden
+	}
 	return Glance{Description: *d}
 }
 

@@ -97,8 +97,8 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 	answers := make([]described, len(all))
 	_ = forEach(ctx, all, func(ctx context.Context, i int, p Partition) error {
 		waits := v.Topics[p.Topic].Settings.RetentionCursors != settings.CursorsIgnore
-		answers[i].p = p
-		answers[i].Description, answers[i].err = ask(ctx, b, acl.Describe, p, partition.Describe, &partition.DescribeRequest{Cursors: waits})
+		g := b.describeOne(ctx, p, partition.DescribeRequest{Cursors: waits})
+		answers[i] = described{Description: &g.Description, p: p, err: g.Err}
 		return nil
 	})
 
