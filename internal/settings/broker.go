@@ -95,7 +95,7 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *int64 { return &b.GroupMaxSessionTimeoutMs }),
 	integer("group.max.size", 10_000, 1, "The most members of a group.",
 		func(b *Broker) *int { return &b.GroupMaxSize }),
-	number("offsets.retention.minutes", 10080, 1, math.MaxInt32, "How long an empty group keeps positions that protect no data.",
+	number("offsets.retention.minutes", -1, -1, math.MaxInt32, "How long an empty group keeps positions that protect no data. -1 or 0 keeps them until their topic is deleted.",
 		func(b *Broker) *int64 { return &b.OffsetsRetentionMinutes }),
 	integer("offset.metadata.max.bytes", 4096, 0, "The most metadata with a committed offset.",
 		func(b *Broker) *int { return &b.OffsetMetadataMaxBytes }),
