@@ -29,6 +29,7 @@ type recoveryState struct {
 	file      recoveryFile
 	waiting   error                   // why a pending recovery has not taken effect
 	callers   map[shard.NodeID]string // the survivors that have asked this one
+	returned  shard.NodeID            // one that was declared lost, and has called
 	lostDisks atomic.Pointer[[]shard.DiskID]
 	expelled  error
 }
@@ -70,6 +71,11 @@ func (d *Driver) admitSurvivor(h hello) *fault.Error {
 		return fault.From(s.expelled)
 	case slices.Contains(lost, h.Disk):
 		return errLost(h.From)
+	case s.waiting != nil && slices.Contains(s.file.Pending.LostDisks, h.Disk):
+		s.returned = h.From
+		if h.Lane != laneRecovery {
+			return fault.From(s.waiting)
+		}
 	case s.waiting != nil && h.Lane != laneRecovery:
 		return fault.From(s.waiting)
 	case s.waiting != nil:
@@ -216,6 +222,13 @@ func (d *Driver) askSurvivor(id shard.NodeID, addresses []string) (answer agreem
 // actOn makes the recovery take effect here, if every survivor has been heard.
 func (d *Driver) actOn(heard survivors, failures map[shard.NodeID]error) error {
 	own := heard[d.cfg.NodeID]
+	d.mu.Lock()
+	returned := d.recovery.returned
+	d.mu.Unlock()
+	if returned != 0 {
+		return fault.New(fault.PolicyViolation, "node %d is running with its data. Stop this node, and run `oncelog cluster recover` "+
+			"with a shorter --lost or with --cancel; or stop that node for good, and restart this one", returned)
+	}
 	members := heard.members(own.Lost)
 	for _, id := range members {
 		if failures[id] != nil {

@@ -1,21 +1,19 @@
 package meta
 
 import (
-	"crypto/rand"
-	"encoding/binary"
 	"maps"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// leap passes every ID that a lost history may have given out. Clients may still hold producer
-// IDs from it, so those move by a random amount too: one backup may be restored many times.
+// leap passes every ID that a lost history may have given out. It goes a random way further,
+// since one backup may be restored many times.
 func (v *View) leap() {
-	var random [8]byte
-	rand.Read(random[:])
-	v.NextShard += shard.Leap
-	v.NextProducerID += shard.Leap + int64(binary.LittleEndian.Uint64(random[:])%(1<<40))
+	const spread = 1 << 40
+	v.NextShard += shard.Leap + rand.N[shard.ID](spread)
+	v.NextProducerID += shard.Leap + rand.Int64N(spread)
 }
 
 // Restored returns a backup's metadata as a restore must start with it.

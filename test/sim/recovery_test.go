@@ -19,6 +19,7 @@ import (
 	"github.com/oncelog/oncelog/internal/record"
 	"github.com/oncelog/oncelog/internal/settings"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/txn"
 	"github.com/oncelog/oncelog/internal/vfs"
 )
 
@@ -195,6 +196,28 @@ func TestRecoveryWaitsOutTheOperatorsSlips(t *testing.T) {
 	})
 }
 
+func TestRecoveryWaitsWhileALostNodeIsRunning(t *testing.T) {
+	simulate(t, votersOnly, func(w *world) {
+		part := w.topicOn("t", 2, 1, 3)
+		w.kill(1)
+		w.appendSome(part, 5)
+		w.kill(2, 3)
+		w.declareLost(nodeIDs{2, 3}, 1)
+		w.declareLost(nodeIDs{3}, 2)
+		w.boot(1, 2)
+		w.wantWaiting(1, "node 2 is running with its data")
+		w.wantWaiting(2, "node 1 was told that nodes [2 3] are lost")
+
+		w.kill(1, 2)
+		for _, n := range w.these(1, 2) {
+			_, err := control.CancelRecovery(n.directory())
+			w.check(err)
+		}
+		w.boot(1, 2, 3)
+		w.wantRecords(part, 5)
+	})
+}
+
 func TestLostNodesThatReturnAreTurnedAway(t *testing.T) {
 	for _, removed := range []bool{false, true} {
 		simulate(t, votersOnly, func(w *world) {
@@ -300,6 +323,45 @@ func TestRecoveryMakesALostCoordinatorAgain(t *testing.T) {
 		_, err = w.on(1).Transact(ctx, []broker.TxnAppend{{Topic: topic, Records: []record.Record{{Value: []byte("v")}}}}, nil)
 		w.check(err)
 		w.wantRecords(part, 1)
+	})
+}
+
+// beginTxn opens a transaction of the ID "x" through its coordinator, and writes one record in it.
+func (w *world) beginTxn(part broker.Partition) txn.Producer {
+	w.t.Helper()
+	time.Sleep(3 * time.Second) // for any election
+	p := w.running()[0]
+	p = w.on(p.Driver().Leader(p.View().TxnShard("x")).Node)
+	producer, err := p.InitTxnProducer(ctx, "x", 10*time.Minute, nil)
+	w.check(err)
+	w.check(p.AddToTxn(ctx, "x", producer, []broker.Partition{part}, nil))
+	info, err := txn.Describe.Call(ctx, p.Driver(), p.View().TxnShard("x"), &txn.Name{ID: "x"})
+	w.check(err)
+	_, err = p.Append(ctx, part, &partition.AppendRequest{
+		Records: []record.Record{{Value: []byte("open")}}, Txn: &partition.Txn{ProducerID: producer.ID, Epoch: producer.Epoch, Number: info.Number},
+	})
+	w.check(err)
+	return producer
+}
+
+func TestATransactionThatItsCoordinatorForgotEnds(t *testing.T) {
+	simulate(t, votersOnly, func(w *world) {
+		w.grow(4, 5)
+		part := w.topicOn("t", 2, 3, 4)
+		w.moveTo(w.on(1).View().TxnShard("x"), 3, 1, 4)
+		w.beginTxn(w.topicOn("earlier", 2, 3, 4))
+		w.kill(1) // Its copy of the coordinator knows the ID, and misses the next epoch.
+		forgotten := w.beginTxn(part)
+		w.appendSome(part, 1)
+		time.Sleep(time.Minute)
+		if open := w.read(w.on(2), part).ends; open.Stable == open.High {
+			w.t.Fatalf("a transaction that its coordinator knows was ended: %+v", open)
+		}
+		w.recoverOn(nodeIDs{3, 4, 5}, 1, 2)
+		w.wantRecords(part, 1)
+		if next := w.beginTxn(part); next.ID == forgotten.ID {
+			w.t.Errorf("producer %+v came after %+v", next, forgotten)
+		}
 	})
 }
 
