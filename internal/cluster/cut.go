@@ -35,8 +35,9 @@ func (d *Driver) States(ctx context.Context, ids []shard.ID) (map[shard.ID]shard
 
 // CheckDiskFile checks the file that a member keeps apart from its shards, if there is one.
 func CheckDiskFile(fsys vfs.FS, dataDir string) error {
-	if _, err := readDiskFile(fsys, dataDir); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := readDiskFile(fsys, dataDir); !errors.Is(err, fs.ErrNotExist) && err != nil {
 		return err
 	}
-	return nil
+	_, err := readRecoveryFile(shard.Config{FS: fsys, Dir: dataDir})
+	return err
 }
