@@ -29,7 +29,9 @@ type Config struct {
 	TLSPeerCAFile string
 	// Auth makes every client log in, and denies what no ACL allows.
 	Auth bool
-	// Insecure allows listening beyond loopback without Auth.
+	// AuthOff turns logins off. Data that has been served with Auth is served to no client without one of the two.
+	AuthOff bool
+	// Insecure allows listening beyond loopback without Auth, and any peer port without TLS.
 	Insecure bool
 	// AllowedHosts are more names that HTTP answers to without Auth. It always answers
 	// to localhost, IP addresses, and the names in this node's own addresses.

@@ -37,15 +37,15 @@ func (s *Server) guard(mux *http.ServeMux, next http.Handler) http.Handler {
 			refuse(w, r, fault.New(fault.ClusterDenied, "a web page from another origin cannot use this server"))
 			return
 		}
+		caller, err := new(acl.Principal), s.broker.CheckAuthFlag()
 		if s.cfg.Auth {
-			caller, err := rest.Identify(s.broker, r)
-			if err != nil && !open() {
-				refuse(w, r, err)
-				return
-			}
-			r = r.WithContext(acl.WithPrincipal(r.Context(), caller))
+			caller, err = rest.Identify(s.broker, r)
 		}
-		next.ServeHTTP(w, r)
+		if err != nil && !open() {
+			refuse(w, r, err)
+			return
+		}
+		next.ServeHTTP(w, r.WithContext(acl.WithPrincipal(r.Context(), caller)))
 	})
 }
 

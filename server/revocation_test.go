@@ -219,7 +219,7 @@ func TestLoggingOutEndsOnlyThatSessionsStreams(t *testing.T) {
 
 func TestADeletedUserGetsNoFurtherRecordFromAnyNode(t *testing.T) {
 	t.Parallel()
-	nodes, ctx := foundCluster(t, 3, func(cfg *server.Config) { cfg.Auth = true }), t.Context()
+	nodes, ctx := foundCluster(t, 3, func(cfg *server.Config) { cfg.Auth, cfg.Insecure = true, true }), t.Context()
 	nodes[0].stop()
 	for _, u := range testUsers() {
 		check(auth.AddToSeed(vfs.OS(), nodes[0].dir, u))

@@ -84,7 +84,9 @@ func TestAClusterWithNoUserSaysHowToAddOne(t *testing.T) {
 	t.Parallel()
 	log := must(os.Create(filepath.Join(t.TempDir(), "log")))
 	t.Cleanup(func() { log.Close() })
-	nodes := foundCluster(t, 3, func(cfg *server.Config) { cfg.Auth, cfg.Logger = true, slog.New(slog.NewTextHandler(log, nil)) })
+	nodes := foundCluster(t, 3, func(cfg *server.Config) {
+		cfg.Auth, cfg.Insecure, cfg.Logger = true, true, slog.New(slog.NewTextHandler(log, nil))
+	})
 	soon(t, "each node gives the command", func() bool {
 		text := string(must(os.ReadFile(log.Name())))
 		return !slices.ContainsFunc(nodes, func(m *member) bool { return !strings.Contains(text, "oncelog user add NAME --admin --data "+m.dir) })

@@ -23,6 +23,9 @@ func (s *Server) secure() (err error) {
 	if (cfg.TLSCertFile == "") != (cfg.TLSKeyFile == "") || cfg.TLSPeerCAFile != "" && cfg.TLSCertFile == "" {
 		return fault.New(fault.InvalidSetting, "TLS needs both --tls-cert and --tls-key")
 	}
+	if cfg.Auth && cfg.AuthOff {
+		return fault.New(fault.InvalidSetting, "Auth and AuthOff cannot both be set")
+	}
 	if cfg.TLSCertFile != "" {
 		if s.certs, err = certs.Open(certs.Files{Cert: cfg.TLSCertFile, Key: cfg.TLSKeyFile, PeerCA: cfg.TLSPeerCAFile}, s.log); err != nil {
 			return err
@@ -42,9 +45,10 @@ func (s *Server) secure() (err error) {
 			s.log.Warn("passwords and records cross the network unencrypted; add --tls-cert and --tls-key", "address", address)
 		}
 	}
-	if beyondLoopback(cfg.Peer) && s.certs == nil && !cfg.Insecure {
+	// Under Auth the machine's other users are not trusted, and they can reach loopback.
+	if (beyondLoopback(cfg.Peer) || cfg.Auth && cfg.Peer != "") && s.certs == nil && !cfg.Insecure {
 		return fault.New(fault.InvalidSetting, "listening for peers on %s would let anyone who can reach it act as a node, which --auth does not prevent; "+
-			"add --tls-cert and --tls-key, so that nodes check each other, or --insecure if the network is trusted", cfg.Peer)
+			"add --tls-cert and --tls-key, so that nodes check each other, or --insecure if everyone who can reach it is trusted", cfg.Peer)
 	}
 	return nil
 }

@@ -198,6 +198,7 @@ func TestOpenToTheNetworkOnlyOnPurpose(t *testing.T) {
 		"--insecure if":              {HTTP: ":0"},
 		"add --auth":                 {Settings: map[string]string{"listeners": "A://127.0.0.1:0,B://[::]:0"}},
 		"act as a node":              {Peer: "0.0.0.0:0", Auth: true},
+		"peers on 127.0.0.1:0":       {Peer: "127.0.0.1:0", Auth: true},
 		"oncelog user add":           {HTTP: "127.0.0.1:0", Auth: true},
 		"both --tls-cert":            {TLSCertFile: "cert.pem"},
 		"read the TLS files":         {TLSCertFile: "missing.pem", TLSKeyFile: "missing.pem"},

@@ -82,6 +82,9 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 	if err := s.importUsers(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	if err := s.keepLogins(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	if err := s.listen(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -96,6 +99,7 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 func (s *Server) openBroker(ctx context.Context, dir string, parsed *settings.Broker) (err error) {
 	cfg := broker.Config{
 		Dir: dir, Settings: parsed, Log: s.log, SyncNever: s.cfg.SyncNever, MaxDiskBytes: s.cfg.MaxDiskBytes, Auth: s.cfg.Auth,
+		AuthOff: s.cfg.AuthOff, Joining: s.cfg.Join != "" || len(s.cfg.Cluster) > 0 && s.cfg.NodeID != 0 && s.cfg.Cluster[s.cfg.NodeID] == "",
 	}
 	if s.member, err = s.newMember(ctx, dir); err != nil {
 		return err

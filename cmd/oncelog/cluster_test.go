@@ -152,7 +152,7 @@ func TestASecureClusterIsJoinedThroughAName(t *testing.T) {
 	c.env["ONCELOG_SERVER"], c.env["ONCELOG_TLS_CA"] = second.url, ca.File
 	c.awaitStatus("needs a login")
 	c.env["ONCELOG_USER"], c.env["ONCELOG_PASSWORD_FILE"] = "root", password
-	c.awaitStatus(`2 up - \S+ \S+ \S+ 13 \d+` + allWell)
+	c.awaitStatus(`2 up - \S+ \S+ \S+ 13 \d+ \d+` + allWell)
 	c.stdin = "a\n"
 	c.ok("produce", "t")
 	c.prints("a\n", "consume", "t")

@@ -43,6 +43,7 @@ the default for all topics. A flag wins over its variable, and --set over --conf
 			if err := o.complete(a); err != nil {
 				return err
 			}
+			o.AuthOff = cmd.Flags().Changed("auth") && !o.Auth
 			tuneRuntime()
 			return serve(cmd.Context(), o.data, o.Config)
 		},
@@ -60,8 +61,8 @@ the default for all topics. A flag wins over its variable, and --set over --conf
 	flags.StringVar(&o.TLSCertFile, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`")
 	flags.StringVar(&o.TLSKeyFile, "tls-key", "", "the `FILE` with the certificate's key")
 	flags.StringVar(&o.TLSPeerCAFile, "tls-peer-ca", "", "take as nodes those with a certificate from the authority in `FILE`")
-	flags.BoolVar(&o.Auth, "auth", false, "make clients log in, and deny what no ACL allows")
-	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without --auth")
+	flags.BoolVar(&o.Auth, "auth", false, "make clients log in, and deny what no ACL allows; only --auth=false turns it off again")
+	flags.BoolVar(&o.Insecure, "insecure", false, "allow listening beyond loopback without --auth, and for peers without TLS")
 	flags.StringSliceVar(&o.AllowedHosts, "allow-host", nil, "without --auth, also answer HTTP requests for the host `NAME`; may be repeated")
 	flags.Int32Var(&o.NodeID, "node-id", 0, "this node's number `N` in a cluster")
 	flags.StringVar(&o.Peer, "peer", "", "listen for other nodes on `HOST:PORT`")

@@ -43,12 +43,12 @@ func (b *Broker) authorizeSome(ctx context.Context, op acl.Operation, t acl.Reso
 
 // caller returns whom to check against which rules. With no principal, err is the verdict.
 func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.Rules, error) {
-	if !b.cfg.Auth {
-		return nil, nil, nil
-	}
 	p := acl.PrincipalOf(ctx)
 	if p == nil {
 		return nil, nil, nil
+	}
+	if !b.cfg.Auth {
+		return nil, nil, b.CheckAuthFlag()
 	}
 	v := b.View()
 	switch u := v.Users[p.User]; {

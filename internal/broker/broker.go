@@ -32,6 +32,10 @@ type Config struct {
 	MaxDiskBytes int64
 	// Auth checks each principal's rights. Without it everyone may do everything.
 	Auth bool
+	// AuthOff lets clients in with no login, even if the metadata requires one.
+	AuthOff bool
+	// Joining says that the cluster was there before this node, and may require logins already.
+	Joining bool
 
 	// Cluster makes this node a member of a cluster. Nil is a single node.
 	Cluster Cluster

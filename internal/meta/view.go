@@ -45,6 +45,8 @@ type View struct {
 
 	Users map[string]*auth.User `cbor:"30,keyasint,omitempty"`
 	Rules acl.Rules             `cbor:"31,keyasint,omitempty"`
+	// LoginsRequired keeps a node that was started without --auth from serving clients.
+	LoginsRequired bool `cbor:"32,keyasint,omitempty"`
 
 	byID       map[UUID]*Topic
 	superseded chan struct{}
