@@ -19,7 +19,7 @@ func newTopicDefaults(a *app) *cobra.Command {
 	var confirm confirmation
 	cmd := confirm.define(&cobra.Command{
 		Use:     "defaults",
-		Short:   "Show or change the default settings of all topics, existing ones too",
+		Short:   "Show or change the default settings of all topics, existing ones too, and the settings that all nodes share",
 		Example: "  oncelog topic defaults --set retention.ms=30d --unset dedup.window.ms",
 		Args:    cobra.NoArgs,
 	})

@@ -1,10 +1,12 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/acl"
 	"github.com/oncelog/oncelog/internal/fault"
@@ -13,7 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// Defaults returns the topics' defaults that are not built in.
+// Defaults returns the topics' defaults and the shared settings that are not built in.
 func (b *Broker) Defaults(ctx context.Context) (settings.Values, error) {
 	if err := b.Authorize(ctx, acl.DescribeConfigs, acl.Cluster); err != nil {
 		return nil, err
@@ -22,11 +24,45 @@ func (b *Broker) Defaults(ctx context.Context) (settings.Values, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v.Given(nil), nil
+	given := v.Given(nil)
+	for _, info := range settings.SharedInfos() {
+		if given[info.Name] == info.Default && v.LiveDefaults[info.Name] == "" {
+			delete(given, info.Name)
+		}
+	}
+	return given, nil
+}
+
+// settingsIn returns the node's settings, with the shared ones as v has them.
+func (b *Broker) settingsIn(v *meta.View) settings.Broker {
+	return b.cfg.Settings.Under(v.NodeDefaults, v.LiveDefaults)
+}
+
+// ownDefaults returns those of this node's settings that may be stored. Older nodes would refuse the shared ones.
+func (b *Broker) ownDefaults() settings.Values {
+	if b.router.Rules() < shard.Rules2 {
+		return b.cfg.Settings.TopicDefaults
+	}
+	return b.cfg.Settings.Defaults()
+}
+
+// producerExpiry returns the expiry that a partition is to have in place of its current one.
+// This node's View may be stale, so only a fresh one shortens it.
+func (b *Broker) producerExpiry(ctx context.Context, current time.Duration) time.Duration {
+	if expiry := settings.Millis(b.settingsIn(b.View()).ProducerIDExpirationMs); expiry >= current {
+		return expiry
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	v, err := b.FreshView(ctx)
+	if err != nil || !v.Ready() {
+		return current
+	}
+	return settings.Millis(b.settingsIn(v).ProducerIDExpirationMs)
 }
 
 // AlterDefaults changes the defaults of all topics, for the whole cluster and for good.
-// It takes a topic setting's own name, or Kafka's name for the broker's.
+// It takes a topic setting's own name, Kafka's name for the broker's, or a shared setting.
 func (b *Broker) AlterDefaults(ctx context.Context, a Alteration) error {
 	req, old, _, err := b.tryDefaults(ctx, a)
 	if err != nil || a.DryRun || len(req.Changes) == 0 {
@@ -48,6 +84,11 @@ func (b *Broker) tryDefaults(ctx context.Context, a Alteration) (req *meta.Alter
 	if a.Changes, err = topicChanges(a.Changes); err != nil {
 		return nil, nil, nil, err
 	}
+	if i := slices.IndexFunc(a.Changes, func(c meta.Change) bool { return settings.IsShared(c.Name) }); i >= 0 {
+		if err := shard.Require(b.router.Rules(), shard.Rules2, "changing "+a.Changes[i].Name); err != nil {
+			return nil, nil, nil, err
+		}
+	}
 	if old, err = b.FreshView(ctx); err != nil {
 		return nil, nil, nil, err
 	}
@@ -67,11 +108,11 @@ func (b *Broker) tryDefaults(ctx context.Context, a Alteration) (req *meta.Alter
 	return req, old, next, b.checkDefaultPromises(old, next)
 }
 
-// topicChanges gives changes of node settings the names of topic settings, and refuses those that have none.
+// topicChanges gives changes of node settings the names of topic settings, and refuses those that have none and are not shared.
 func topicChanges(changes []meta.Change) (renamed []meta.Change, _ error) {
 	for _, c := range changes {
-		if name, ok := settings.TopicName(c.Name); ok {
-			c.Name = name
+		if name, ok := settings.TopicName(c.Name); ok || settings.IsShared(c.Name) {
+			c.Name = cmp.Or(name, c.Name)
 			renamed = append(renamed, c)
 			continue
 		}
@@ -87,7 +128,7 @@ func topicChanges(changes []meta.Change) (renamed []meta.Change, _ error) {
 	return renamed, nil
 }
 
-// PublishDefaults merges the topic defaults that this node was started with into the stored
+// PublishDefaults merges the defaults that this node was started with into the stored
 // ones, as settings.MergeDefaults says, and logs where the two still differ.
 func (b *Broker) PublishDefaults(ctx context.Context) error {
 	for {
@@ -121,7 +162,7 @@ func (b *Broker) PublishDefaults(ctx context.Context) error {
 }
 
 func (b *Broker) mergeDefaults(v *meta.View) settings.Values {
-	merged := settings.MergeDefaults(v.NodeDefaults, b.cfg.Settings.TopicDefaults, b.Clustered())
+	merged := settings.MergeDefaults(v.NodeDefaults, b.ownDefaults(), b.Clustered())
 	// Waiting for cursors keeps more, except that it wakes a backlog quota that evicts.
 	const cursors = "retention.cursors"
 	wakes := func(t *meta.Topic) bool {
@@ -135,18 +176,19 @@ func (b *Broker) mergeDefaults(v *meta.View) settings.Values {
 }
 
 func (b *Broker) logDefaults(old, next *meta.View, cause string) {
-	was := old.Describe(nil)
-	for i, s := range next.Describe(nil) {
+	was := old.DescribeDefaults()
+	for i, s := range next.DescribeDefaults() {
 		if s.Value != was[i].Value {
-			b.log.Info("a default of topics changed", "setting", s.Name, "from", was[i].Value, "to", s.Value, "by", cause)
+			b.log.Info("a default changed", "setting", s.Name, "from", was[i].Value, "to", s.Value, "by", cause)
 		}
 	}
 }
 
 // logOverruled names each default that is not what this node's own settings would make it.
 func (b *Broker) logOverruled(v *meta.View) {
-	for _, s := range v.Describe(nil) {
-		switch given, ok := b.cfg.Settings.TopicDefaults[s.Name]; {
+	own := b.ownDefaults()
+	for _, s := range v.DescribeDefaults() {
+		switch given, ok := own[s.Name]; {
 		case ok && given != s.Value:
 			b.log.Warn("a default that this node was started with is not in force; change it with 'oncelog topic defaults --set'",
 				"setting", s.Name, "given", given, "in_force", s.Value)

@@ -21,9 +21,13 @@ func (b *Broker) newGroupMachine(env shard.Env) (shard.Machine, error) {
 		SessionMax:      settings.Millis(s.GroupMaxSessionTimeoutMs),
 		InitialDelay:    min(settings.Millis(s.GroupInitialRebalanceDelayMs), time.Hour),
 		MembersMax:      s.GroupMaxSize,
-		OffsetRetention: settings.Millis(max(s.OffsetsRetentionMinutes, 0) * 60_000),
+		OffsetRetention: b.offsetRetention,
 		Partitions:      groupPartitions{b},
 	}), nil
+}
+
+func (b *Broker) offsetRetention() time.Duration {
+	return settings.Millis(max(b.settingsIn(b.View()).OffsetsRetentionMinutes, 0) * 60_000)
 }
 
 // groupPartitions is how group shards reach partitions.

@@ -183,7 +183,7 @@ func (b *Broker) Bootstrap(ctx context.Context, nodes []meta.Node) error {
 		return nil
 	}
 	_, err := command(ctx, b, meta.Bootstrap, &meta.BootstrapRequest{
-		Nodes: nodes, Key: idstore.NewKey(1), Defaults: b.cfg.Settings.TopicDefaults,
+		Nodes: nodes, Key: idstore.NewKey(1), Defaults: b.ownDefaults(),
 	})
 	b.logDefaults(old, b.View(), "this node's settings")
 	return err

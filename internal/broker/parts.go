@@ -61,7 +61,7 @@ func (b *Broker) partitionOptions() *partition.Options {
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return b.driver.Checkpoint(ctx, id) },
 		Dispatch:   func() { b.driver.Commit() },
 
-		ProducerExpiry: settings.Millis(b.cfg.Settings.ProducerIDExpirationMs),
+		ProducerExpiry: b.producerExpiry,
 	}
 }
 

@@ -40,6 +40,11 @@ func (b *Broker) PreviewDefaults(ctx context.Context, a Alteration) ([]string, e
 	ctx, cancel := context.WithTimeout(ctx, previewTimeout)
 	defer cancel()
 	var losses []string
+	for _, s := range next.DescribeDefaults() {
+		if settings.IsShared(s.Name) && s.Name != settings.DeleteTopicEnable && settings.KeepsLess(s.Name, old.Given(nil), next.Given(nil)) {
+			losses = append(losses, fmt.Sprintf("%s falls to %s, and what has been unused for longer is forgotten.", s.Name, s.Value))
+		}
+	}
 	more := 0
 	for _, t := range old.SortedTopics() {
 		if next.Topics[t.Name] == t {

@@ -15,7 +15,7 @@ import (
 type Alteration struct {
 	Changes []meta.Change
 	// Replace first unsets every setting that was given before and that Kafka has. Kafka's
-	// tools know nothing of the others, so leaving one out is no wish to unset it.
+	// tools know nothing of the others, so leaving one out is no wish to unset it. The shared settings stay too.
 	Replace bool
 	// ToBuiltIn makes unsetting a default also remove the one that a node was started with.
 	ToBuiltIn bool
@@ -26,7 +26,7 @@ type Alteration struct {
 func (a Alteration) changesTo(given settings.Values) []meta.Change {
 	var changes []meta.Change
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if a.Replace && !settings.KafkaLacks(name) {
+		if a.Replace && !settings.KafkaLacks(name) && !settings.IsShared(name) {
 			changes = append(changes, meta.Change{Name: name, Op: meta.Unset})
 		}
 	}
@@ -89,13 +89,19 @@ func (b *Broker) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := v.Describe(nil)
+	all := v.DescribeDefaults()
 	for i, s := range all {
+		if settings.IsShared(s.Name) && s.Source == meta.SourceBuiltIn && settings.KeepsLess(s.Name, b.cfg.Settings.Given, nil) {
+			all[i].Value, all[i].Source = b.cfg.Settings.Given[s.Name], meta.SourceNode // It is not stored yet.
+		}
 		if s.BrokerName != "" {
 			all[i].Name = s.BrokerName
 		}
 	}
 	for _, info := range settings.BrokerInfos() {
+		if settings.IsShared(info.Name) {
+			continue
+		}
 		s := meta.Setting{Info: info, Value: info.Default, Source: meta.SourceBuiltIn}
 		if given, ok := b.cfg.Settings.Given[info.Name]; ok {
 			s.Value, s.Source = given, meta.SourceNode

@@ -140,10 +140,14 @@ func (b *Broker) DeleteTopic(ctx context.Context, t *meta.Topic) error {
 	if err := b.Authorize(ctx, acl.Delete, acl.Topic(t.Name)); err != nil {
 		return err
 	}
-	if !b.cfg.Settings.DeleteTopicEnable {
+	v, err := b.FreshView(ctx)
+	if err != nil {
+		return err
+	}
+	if !b.settingsIn(v).DeleteTopicEnable {
 		return fault.New(fault.DeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")
 	}
-	_, err := change(ctx, b, meta.DeleteTopic, &meta.TopicRef{ID: t.ID}, false)
+	_, err = change(ctx, b, meta.DeleteTopic, &meta.TopicRef{ID: t.ID}, false)
 	if err == nil {
 		b.dropPositions(ctx, t)
 	}

@@ -19,7 +19,7 @@ const nativeTxnPrefix = "__oncelog-"
 func (b *Broker) txnFactory() shard.Factory {
 	return txn.Factory(txn.Options{
 		TimeoutMax: settings.Millis(b.cfg.Settings.TransactionMaxTimeoutMs),
-		IDExpiry:   settings.Millis(b.cfg.Settings.TransactionalIDExpirationMs),
+		IDExpiry:   func() time.Duration { return settings.Millis(b.settingsIn(b.View()).TransactionalIDExpirationMs) },
 		Removed:    func(id shard.ID) bool { return b.View().Removed(id) },
 	})
 }

@@ -34,8 +34,8 @@ type Config struct {
 	InitialDelay time.Duration
 	// MembersMax bounds a group's size. Default: 10,000.
 	MembersMax int
-	// OffsetRetention is how long a position outlives its use. Default: as long as its partition.
-	OffsetRetention time.Duration
+	// OffsetRetention says how long a position outlives its use. It must not block. Default, and zero: as long as its partition.
+	OffsetRetention func() time.Duration
 	// ExpiryInterval is how often a leader looks for expired positions. Default: 10 min.
 	ExpiryInterval time.Duration
 
@@ -48,6 +48,9 @@ func (c Config) withDefaults() Config {
 	setDefault(&c.SessionMax, 30*time.Minute)
 	setDefault(&c.MembersMax, 10_000)
 	setDefault(&c.ExpiryInterval, 10*time.Minute)
+	if c.OffsetRetention == nil {
+		c.OffsetRetention = func() time.Duration { return 0 }
+	}
 	return c
 }
 

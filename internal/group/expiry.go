@@ -35,8 +35,8 @@ func (m *Machine) expire(r *reign) {
 // Cursors, and positions that protect data, are never unused.
 func (m *Machine) expired(r *reign, now shard.Time) *forgetCommand {
 	c, cutoff := &forgetCommand{}, shard.Time(math.MinInt64)
-	if m.cfg.OffsetRetention > 0 {
-		cutoff = now.Add(-m.cfg.OffsetRetention)
+	if retention := m.cfg.OffsetRetention(); retention > 0 {
+		cutoff = now.Add(-retention)
 	}
 	for name, g := range m.state.groups {
 		if len(c.Positions)+len(c.Groups) >= expiredMax {

@@ -131,7 +131,7 @@ func TestOnlyNewAndRewoundProtectingPositionsAreHeld(t *testing.T) {
 
 func TestExpirySparesWhatIsInUse(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.m.cfg.OffsetRetention = week
+		r.m.cfg.OffsetRetention = func() time.Duration { return week }
 		protected := Partition{Shard: 12, Topic: "protected"}
 		r.standings[protected.Shard] = Protecting
 		call(r, Commit, commitOf("idle", outside, orders, 1))

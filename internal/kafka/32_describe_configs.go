@@ -75,7 +75,7 @@ func describeSetting(req *kmsg.DescribeConfigsRequest, of kmsg.ConfigResourceTyp
 	}
 	if of == kmsg.ConfigResourceTypeBroker {
 		_, live := settings.TopicName(s.Name)
-		out.ReadOnly = !live
+		out.ReadOnly = !live && !settings.IsShared(s.Name)
 	}
 	if req.IncludeDocumentation {
 		out.Documentation = &s.Doc

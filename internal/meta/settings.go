@@ -16,7 +16,7 @@ import (
 var (
 	// AlterTopic changes a topic's overrides.
 	AlterTopic = define(0x0120, "AlterTopic", alterTopic)
-	// AlterDefaults changes the LiveDefaults. It ignores the request's ID.
+	// AlterDefaults changes the LiveDefaults. It ignores the request's ID. A shared setting needs shard.Rules2.
 	AlterDefaults = define(0x0121, "AlterDefaults", alterDefaults)
 	// SetNodeDefaults replaces the NodeDefaults.
 	SetNodeDefaults = define(0x0122, "SetNodeDefaults", func(e *edit, values *settings.Values) error {
@@ -102,6 +102,15 @@ func (v *View) Describe(overrides settings.Values) []Setting {
 	return all
 }
 
+// DescribeDefaults returns every topic setting's default, and then the shared settings.
+func (v *View) DescribeDefaults() []Setting {
+	all := v.Describe(nil)
+	for _, info := range settings.SharedInfos() {
+		all = append(all, v.resolve(info, nil))
+	}
+	return all
+}
+
 // Given returns the settings in effect that are not built in, for a topic with the given overrides.
 func (v *View) Given(overrides settings.Values) settings.Values {
 	given := settings.Values{}
@@ -123,14 +132,14 @@ func (v *View) resolve(info settings.Info, overrides settings.Values) Setting {
 	return Setting{info, info.Default, SourceBuiltIn}
 }
 
-// changed returns what req makes of values.
-func (v *View) changed(values settings.Values, req *AlterRequest) (settings.Values, error) {
+// changed returns what req makes of values. lookup refuses the names that they may not hold.
+func (v *View) changed(values settings.Values, req *AlterRequest, lookup func(string) (settings.Info, error)) (settings.Values, error) {
 	if req.Replace {
 		values = nil
 	}
 	values = cloneMap(values)
 	for _, c := range req.Changes {
-		info, err := settings.TopicInfo(c.Name)
+		info, err := lookup(c.Name)
 		switch {
 		case err != nil:
 			return nil, err
@@ -150,7 +159,7 @@ func (v *View) changed(values settings.Values, req *AlterRequest) (settings.Valu
 			values[c.Name] = strings.Join(slices.DeleteFunc(items, func(item string) bool { return slices.Contains(drop, item) }), ",")
 		}
 	}
-	return settings.CanonicalTopic(values)
+	return settings.CanonicalDefaults(values)
 }
 
 func alterTopic(e *edit, req *AlterRequest) error {
@@ -159,10 +168,10 @@ func alterTopic(e *edit, req *AlterRequest) error {
 		return err
 	}
 	t := *old
-	if t.Overrides, err = e.changed(t.Overrides, req); err != nil {
+	if t.Overrides, err = e.changed(t.Overrides, req, settings.TopicInfo); err != nil {
 		return err
 	}
-	if t.Settings, err = settings.ParseTopic(e.NodeDefaults, e.LiveDefaults, t.Overrides); err != nil {
+	if t.Settings, err = settings.ParseUnder(e.NodeDefaults, e.LiveDefaults, t.Overrides); err != nil {
 		return err
 	}
 	e.putTopic(t)
@@ -170,13 +179,18 @@ func alterTopic(e *edit, req *AlterRequest) error {
 }
 
 func alterDefaults(e *edit, req *AlterRequest) error {
-	live, err := e.changed(e.LiveDefaults, req)
+	live, err := e.changed(e.LiveDefaults, req, settings.DefaultInfo)
 	if err != nil {
 		return err
 	}
 	node := cloneMap(e.NodeDefaults)
 	for _, c := range req.Changes {
-		if req.ToBuiltIn && c.Op == Unset {
+		switch {
+		case !req.ToBuiltIn || c.Op != Unset:
+		case settings.IsShared(c.Name): // With no value stored, each node would go by its own.
+			info, _ := settings.DefaultInfo(c.Name)
+			node[c.Name] = info.Default
+		default:
 			delete(node, c.Name)
 		}
 	}
@@ -185,14 +199,14 @@ func alterDefaults(e *edit, req *AlterRequest) error {
 
 // setDefaults gives every topic its new effective settings, unless one's would be invalid.
 func (e *edit) setDefaults(node, live settings.Values) error {
-	if _, err := settings.ParseTopic(node, live); err != nil {
+	if _, err := settings.ParseUnder(node, live, nil); err != nil {
 		return err
 	}
 	var affected []Topic
 	for _, old := range e.SortedTopics() {
 		t := *old
 		var err error
-		if t.Settings, err = settings.ParseTopic(node, live, t.Overrides); err != nil {
+		if t.Settings, err = settings.ParseUnder(node, live, t.Overrides); err != nil {
 			return fmt.Errorf("the new defaults do not suit topic %q: %w", t.Name, err)
 		}
 		if !reflect.DeepEqual(t.Settings, old.Settings) {

@@ -108,7 +108,7 @@ func createTopic(e *edit, req *CreateTopicRequest) error {
 	if t.Overrides, err = settings.CanonicalTopic(req.Settings); err != nil {
 		return err
 	}
-	if t.Settings, err = settings.ParseTopic(e.NodeDefaults, e.LiveDefaults, t.Overrides); err != nil {
+	if t.Settings, err = settings.ParseUnder(e.NodeDefaults, e.LiveDefaults, t.Overrides); err != nil {
 		return err
 	}
 	if req.Growth.Partitions < 1 {

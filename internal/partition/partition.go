@@ -22,8 +22,9 @@ type Options struct {
 	Segments *segment.Pool
 	IDs      *idstore.Pool
 	Process  Process
-	// ProducerExpiry is producer.id.expiration.ms, which Maintain passes on to the replicas.
-	ProducerExpiry time.Duration
+	// ProducerExpiry returns producer.id.expiration.ms, which Maintain passes on to the replicas
+	// in place of their current one. Without it they keep that.
+	ProducerExpiry func(ctx context.Context, current time.Duration) time.Duration
 	// Now is the system clock, for record times. The default is time.Now.
 	Now func() time.Time
 	// Ages, if set, says what is old for certain. Without it Now is believed.

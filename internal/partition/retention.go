@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,8 +67,9 @@ func (p *Partition) Maintain(ctx context.Context) error {
 		return err
 	}
 	var err error
-	if cutoff := p.idCutoff(v.Config); cutoff != 0 || p.expiryDue(v.Config) {
-		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: p.opts.ProducerExpiry, IDCutoff: cutoff})
+	expiry, changed := p.nextProducerExpiry(ctx)
+	if cutoff := p.idCutoff(v.Config); cutoff != 0 || changed || p.expiryDue(v.Config) {
+		_, err = tickEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &tickCommand{ProducerExpiry: expiry, IDCutoff: cutoff})
 	}
 	if err == nil && v.Config.retains() {
 		_, err = p.retain(ctx, false)
@@ -84,7 +84,19 @@ func (p *Partition) expiryDue(c *Config) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.producersDue(now) || p.producers.len() > 0 && p.producerExpiry() != cmp.Or(p.opts.ProducerExpiry, DefaultProducerExpiry)
+	return p.producersDue(now)
+}
+
+// nextProducerExpiry returns the expiry for the next tick. It changes only while there are producers to expire.
+func (p *Partition) nextProducerExpiry(ctx context.Context) (expiry time.Duration, changed bool) {
+	p.mu.Lock()
+	current, idle := p.producerExpiry(), p.producers.len() == 0
+	p.mu.Unlock()
+	if idle || p.opts.ProducerExpiry == nil {
+		return current, false
+	}
+	expiry = p.opts.ProducerExpiry(ctx, current)
+	return expiry, expiry != current
 }
 
 // idCutoff returns the time up to which downtime has expired IDs, or zero if it has expired none.

@@ -197,7 +197,8 @@ var commands = map[string]func(r *rig, w words, out *printer) error{
 		return nil
 	},
 	"producer-expiry": func(r *rig, w words, _ *printer) error {
-		r.opts.ProducerExpiry = must(time.ParseDuration(w.plain[0]))
+		expiry := must(time.ParseDuration(w.plain[0]))
+		r.opts.ProducerExpiry = func(context.Context, time.Duration) time.Duration { return expiry }
 		return nil
 	},
 	"rotate-key": func(r *rig, _ words, _ *printer) error {

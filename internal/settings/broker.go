@@ -8,7 +8,7 @@ import (
 	"strconv"
 )
 
-// Broker is a node's settings, which are fixed while it runs.
+// Broker is a node's settings, which are fixed while it runs. Read the shared ones through Under.
 type Broker struct {
 	// Given is what was set, by name, in canonical text.
 	Given Values

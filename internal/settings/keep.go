@@ -7,7 +7,11 @@ import (
 
 // KeepsLess reports whether changing one setting, from its value in old to that in next, can make
 // some topic delete records or forget IDs that it would have kept, whatever its other settings are.
+// For a shared setting, it reports whether something is forgotten sooner or topics become deletable.
 func KeepsLess(name string, old, next Values) bool {
+	if d, ok := sharedTable.find(name); ok {
+		return kept(d.Info, next) < kept(d.Info, old)
+	}
 	was, will := only(name, old), only(name, next)
 	return will.MayLose(&was)
 }

@@ -15,8 +15,8 @@ import (
 type Options struct {
 	// TimeoutMax is transaction.max.timeout.ms.
 	TimeoutMax time.Duration
-	// IDExpiry is transactional.id.expiration.ms.
-	IDExpiry time.Duration
+	// IDExpiry returns transactional.id.expiration.ms. It must not block.
+	IDExpiry func() time.Duration
 	// Removed reports whether a shard is gone for good, so that it needs no marker.
 	Removed func(shard.ID) bool
 	// MarkerWait is how long a request waits for markers. The default is 5 s.

@@ -77,7 +77,7 @@ func (i intercept) Send(ctx context.Context, to shard.ID, op shard.Op, req any) 
 func withRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, heard: map[shard.ID][]string{}, down: map[shard.ID]bool{}}
-		factory := Factory(Options{TimeoutMax: 15 * time.Minute, IDExpiry: idExpiry, Removed: func(id shard.ID) bool { return id == deleted }})
+		factory := Factory(Options{TimeoutMax: 15 * time.Minute, IDExpiry: func() time.Duration { return idExpiry }, Removed: func(id shard.ID) bool { return id == deleted }})
 		r.Harness = shardtest.NewWith(t, shard.Config{Clock: shard.SystemClock(), MarkAfter: time.Minute, Factory: func(env shard.Env) (shard.Machine, error) {
 			env.Router = intercept{env.Router, r}
 			return factory(env)

@@ -113,7 +113,7 @@ func (l *leader) attend(id string) {
 }
 
 func (l *leader) nextExpiry(now shard.Time) shard.Time {
-	return now.Add(min(max(l.c.opts.IDExpiry/10, sweepDelay), expiryCheckMax))
+	return now.Add(min(max(l.c.opts.IDExpiry()/10, sweepDelay), expiryCheckMax))
 }
 
 // finish sends t's markers until every participant has one, or the term ends.
@@ -243,9 +243,10 @@ func (l *leader) plan(now shard.Time) (command *sweepCommand, due bool) {
 		l.expiresAt = never
 	} else if l.expiresAt <= now {
 		l.expiresAt = l.nextExpiry(now)
+		expiry := l.c.opts.IDExpiry()
 		for _, t := range s.txns {
-			if !t.State.Open() && now-t.Used >= shard.Time(l.c.opts.IDExpiry) {
-				command.Unused, due = l.c.opts.IDExpiry, true
+			if !t.State.Open() && now-t.Used >= shard.Time(expiry) {
+				command.Unused, due = expiry, true
 				break
 			}
 		}
