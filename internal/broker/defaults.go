@@ -39,8 +39,8 @@ func (b *Broker) settingsIn(v *meta.View) settings.Broker {
 }
 
 // ownDefaults returns those of this node's settings that may be stored. Older nodes would refuse the shared ones.
-func (b *Broker) ownDefaults() settings.Values {
-	if b.router.Rules() < shard.Rules2 {
+func (b *Broker) ownDefaults(rules uint16) settings.Values {
+	if rules < shard.Rules2 {
 		return b.cfg.Settings.TopicDefaults
 	}
 	return b.cfg.Settings.Defaults()
@@ -162,7 +162,7 @@ func (b *Broker) PublishDefaults(ctx context.Context) error {
 }
 
 func (b *Broker) mergeDefaults(v *meta.View) settings.Values {
-	merged := settings.MergeDefaults(v.NodeDefaults, b.ownDefaults(), b.Clustered())
+	merged := settings.MergeDefaults(v.NodeDefaults, b.ownDefaults(b.router.Rules()), b.Clustered())
 	// Waiting for cursors keeps more, except that it wakes a backlog quota that evicts.
 	const cursors = "retention.cursors"
 	wakes := func(t *meta.Topic) bool {
@@ -186,7 +186,7 @@ func (b *Broker) logDefaults(old, next *meta.View, cause string) {
 
 // logOverruled names each default that is not what this node's own settings would make it.
 func (b *Broker) logOverruled(v *meta.View) {
-	own := b.ownDefaults()
+	own := b.ownDefaults(b.router.Rules())
 	for _, s := range v.DescribeDefaults() {
 		switch given, ok := own[s.Name]; {
 		case ok && given != s.Value:

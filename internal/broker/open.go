@@ -163,7 +163,7 @@ func (b *Broker) bootstrapAlone() error {
 	if err := b.driver.Start(b.life, meta.Spec); err != nil {
 		return err
 	}
-	if err := b.Bootstrap(b.life, []meta.Node{{ID: b.NodeID()}}); err != nil {
+	if err := b.Bootstrap(b.life, []meta.Node{{ID: b.NodeID()}}, b.router.Rules()); err != nil {
 		return err
 	}
 	if err := b.PublishDefaults(b.life); err != nil {
@@ -176,14 +176,14 @@ func (b *Broker) bootstrapAlone() error {
 	return nil
 }
 
-// Bootstrap gives a cluster that has no metadata yet its first nodes.
-func (b *Broker) Bootstrap(ctx context.Context, nodes []meta.Node) error {
+// Bootstrap gives a cluster that has no metadata yet its first nodes, which all have the given version of the rules.
+func (b *Broker) Bootstrap(ctx context.Context, nodes []meta.Node, rules uint16) error {
 	old := b.View()
 	if old.Ready() {
 		return nil
 	}
 	_, err := command(ctx, b, meta.Bootstrap, &meta.BootstrapRequest{
-		Nodes: nodes, Key: idstore.NewKey(1), Defaults: b.ownDefaults(),
+		Nodes: nodes, Key: idstore.NewKey(1), Defaults: b.ownDefaults(rules),
 	})
 	b.logDefaults(old, b.View(), "this node's settings")
 	return err

@@ -131,10 +131,13 @@ func (c *controller) bootstrap(ctx context.Context) error {
 		}
 		nodes = append(nodes, meta.Node{ID: id, Peer: c.cfg.Founders[id], Disk: disk})
 	}
-	if !c.offerRules() && c.foundersHaveNewerRules() {
+	rules := c.raft.Rules()
+	if c.offerRules() {
+		rules++ // Every founder has at least the next version, and this entry brings it into force.
+	} else if c.foundersHaveNewerRules() {
 		return fault.New(fault.NoLeader, "waiting for the metadata's first entries")
 	}
-	return c.b.Bootstrap(ctx, nodes)
+	return c.b.Bootstrap(ctx, nodes, rules)
 }
 
 // knock asks the other members to register this node, which may be new, moved or removed.
