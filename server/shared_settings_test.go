@@ -1,7 +1,9 @@
 package server_test
 
 import (
+	"net/http"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog"
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/server"
 )
 
@@ -75,6 +79,15 @@ func TestNoMemberLowersTheSharedSettings(t *testing.T) {
 	check(short.alterDefaults("", "delete.topic.enable"))
 	logged("setting=delete.topic.enable from=false to=true")
 	check(first.Store().DeleteTopic(ctx, "orders"))
+}
+
+func TestOnlyALoweredExpiryIsPreviewedAsALoss(t *testing.T) {
+	service := oncelogv1connect.NewSettingsServiceClient(http.DefaultClient, newMember(t, server.Config{}).start().URL())
+	change := &oncelogv1.AlterDefaultsRequest{Set: named("transactional.id.expiration.ms=7 producer.id.expiration.ms=7d")}
+	res := must(service.PreviewChange(t.Context(), &oncelogv1.PreviewChangeRequest{Change: &oncelogv1.PreviewChangeRequest_Defaults{Defaults: change}}))
+	if len(res.Losses) != 1 || !strings.Contains(res.Losses[0], "transactional.id.expiration.ms falls to 7") {
+		t.Errorf("got %q", res.Losses)
+	}
 }
 
 func TestALoweredExpiryReachesPartitionsWithoutARestart(t *testing.T) {

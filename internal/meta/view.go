@@ -34,6 +34,7 @@ type View struct {
 
 	// NodeDefaults are the topic defaults that nodes were started with, as settings.MergeDefaults
 	// left them. LiveDefaults were set through the API, and win over them.
+	// From shard.Rules2 on, both also hold the settings that all nodes share.
 	NodeDefaults settings.Values `cbor:"10,keyasint,omitempty"`
 	LiveDefaults settings.Values `cbor:"11,keyasint,omitempty"`
 
