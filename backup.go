@@ -3,8 +3,8 @@ package oncelog
 import (
 	"context"
 
-	"github.com/oncelog/oncelog/internal/backup"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/repair/backup"
 )
 
 // Backup copies the whole store, as it is at one moment, to dir, which must be new or empty.

@@ -3,9 +3,9 @@ package oncelog
 import (
 	"context"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/cursor"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/model/cursor"
 )
 
 // Cursor reads a log and remembers, durably, what has been acknowledged. A newly opened

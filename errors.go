@@ -1,6 +1,6 @@
 package oncelog
 
-import "github.com/oncelog/oncelog/internal/fault"
+import "github.com/oncelog/oncelog/internal/base/fault"
 
 // Errors to test for with errors.Is. The error that a call returns says more.
 var (

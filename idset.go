@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/idset"
+	"github.com/oncelog/oncelog/internal/machine/idset"
 )
 
 // ErrIDSetNotFound means that an ID set does not exist, or has been deleted.

@@ -16,17 +16,17 @@ var layers = []string{
 	"oncelogtest",
 	"server client",
 	".",
-	"internal/kafka internal/rpc internal/rest internal/console internal/control internal/bridge",
+	"internal/serve/kafka internal/serve/rpc internal/serve/rest internal/serve/console internal/node/membership internal/bridge",
 	"internal/broker",
-	"internal/cluster",
-	"internal/txn",
-	"internal/group",
-	"internal/meta internal/partition internal/idset",
-	"internal/timekeeper internal/cleaner internal/idstore internal/segment internal/txnindex",
+	"internal/engine/cluster",
+	"internal/machine/txn",
+	"internal/machine/group",
+	"internal/machine/meta internal/machine/partition internal/machine/idset",
+	"internal/node/timekeeper internal/storage/cleaner internal/storage/idstore internal/storage/segment internal/storage/txnindex",
 	"internal/shard",
-	"internal/journal",
-	"internal/batch internal/record internal/settings internal/datadir internal/acl internal/auth internal/certs",
-	"internal/vfs internal/fault internal/budget",
+	"internal/storage/journal",
+	"internal/storage/batch internal/model/record internal/base/settings internal/storage/datadir internal/security/acl internal/security/auth internal/security/certs",
+	"internal/base/vfs internal/base/fault internal/base/budget",
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -59,7 +59,7 @@ func TestImportsPointDown(t *testing.T) {
 
 func TestTheLibraryLinksNoServerCode(t *testing.T) {
 	for _, path := range goList(t, "-deps", ".") {
-		for _, heavy := range []string{"grpc", "connectrpc", "protobuf", "prometheus", "raft", "franz-go", "cobra", "net/http", "internal/console"} {
+		for _, heavy := range []string{"grpc", "connectrpc", "protobuf", "prometheus", "raft", "franz-go", "cobra", "net/http", "internal/serve/console"} {
 			if strings.Contains(path, heavy) {
 				t.Errorf("the library links %s", path)
 			}

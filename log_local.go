@@ -8,9 +8,9 @@ import (
 	"os"
 
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/outcome"
-	"github.com/oncelog/oncelog/internal/partition"
-	"github.com/oncelog/oncelog/internal/record"
 )
 
 // localLog is a Log in this process.

@@ -3,7 +3,7 @@ package oncelog
 import (
 	"time"
 
-	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // Record is one event.

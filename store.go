@@ -3,9 +3,9 @@ package oncelog
 import (
 	"log/slog"
 
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/bridge"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/settings"
 )
 
 // Options adjust a Store. The zero value is the safe default.

@@ -7,11 +7,11 @@ import (
 	"iter"
 	"maps"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // Topic is a named set of logs. Once the topic is deleted its calls fail with

@@ -5,11 +5,11 @@ import (
 	"context"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/cursor"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/group"
-	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/machine/group"
+	"github.com/oncelog/oncelog/internal/model/cursor"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // Txn collects the work of one [Store.Transact]. Nothing is written until the function

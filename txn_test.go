@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/oncelog/oncelog"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
 func TestTransactCommitsAllOrNone(t *testing.T) {

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/oncelog/oncelog/internal/testrig"
+import "github.com/oncelog/oncelog/internal/testkit/testrig"
 
 // A Peer is a set of servers. It starts before the first row that names it and
 // stops after the last, so a row that needs servers to itself makes a new Peer.

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // results holds every figure measured, by row, side and metric name.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 const trialTimeout = 15 * time.Minute

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/remote"
+	"github.com/oncelog/oncelog/internal/apiclient"
 )
 
 // Option adjusts [Dial].

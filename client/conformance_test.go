@@ -16,8 +16,8 @@ import (
 
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/client"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/oncelogtest"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/cursor"
-	"github.com/oncelog/oncelog/internal/remote"
+	"github.com/oncelog/oncelog/internal/apiclient"
+	"github.com/oncelog/oncelog/internal/model/cursor"
 )
 
 func (l *remoteLog) Cursor(ctx context.Context, name string, opts ...oncelog.CursorOption) (oncelog.Cursor, error) {

@@ -7,10 +7,10 @@ import (
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/remote"
-	"github.com/oncelog/oncelog/internal/wire"
+	"github.com/oncelog/oncelog/internal/apiclient"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
 // IDSet returns the ID set of a name, creating it with the default options if need be.

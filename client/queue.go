@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/apiclient"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/outcome"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/remote"
-	"github.com/oncelog/oncelog/internal/wire"
+	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
 const (

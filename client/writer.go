@@ -10,8 +10,8 @@ import (
 
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/internal/remote"
-	"github.com/oncelog/oncelog/internal/wire"
+	"github.com/oncelog/oncelog/internal/apiclient"
+	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
 // writer is an oncelog.Writer on a server. The server cannot see its process end, so it holds a lease.

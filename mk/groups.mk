@@ -11,4 +11,4 @@ console-shots: ## Photograph every page of the console into dist/console, and re
 	cp dist/console/readme.png docs/console.png
 
 console-types: ## Check the console's JSDoc types; needs Node.js
-	npx --yes --package typescript@5.9 tsc -p internal/console/jsconfig.json
+	npx --yes --package typescript@5.9 tsc -p internal/serve/console/jsconfig.json

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog"
-	"github.com/oncelog/oncelog/internal/verify"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/repair/verify"
 	"github.com/oncelog/oncelog/server"
 )
 

@@ -7,8 +7,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/control"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/server"
 )
 

@@ -17,8 +17,8 @@ import (
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/cluster"
-	"github.com/oncelog/oncelog/internal/control"
+	"github.com/oncelog/oncelog/internal/engine/cluster"
+	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/server"
 )

@@ -18,9 +18,9 @@ import (
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/batch"
-	"github.com/oncelog/oncelog/internal/verify"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/repair/verify"
+	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/server"
 )
 

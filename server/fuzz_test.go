@@ -24,11 +24,11 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/rpc"
-	"github.com/oncelog/oncelog/internal/settings"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/serve/rpc"
 )
 
 // unplugged is a node with no socket and no disk, behind two doors: one open, and one that needs a login.

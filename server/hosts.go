@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
 // hostName returns the host of a HOST or HOST:PORT in its one spelling.

@@ -8,12 +8,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/console"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/rest"
-	"github.com/oncelog/oncelog/internal/rpc"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/serve/console"
+	"github.com/oncelog/oncelog/internal/serve/rest"
+	"github.com/oncelog/oncelog/internal/serve/rpc"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/budget"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/budget"
+	"github.com/oncelog/oncelog/internal/base/settings"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/budget"
+	"github.com/oncelog/oncelog/internal/base/budget"
 )
 
 const (

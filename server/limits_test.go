@@ -20,7 +20,7 @@ import (
 
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/internal/remote"
+	"github.com/oncelog/oncelog/internal/apiclient"
 	"github.com/oncelog/oncelog/oncelogtest"
 	"github.com/oncelog/oncelog/server"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
 // keepLogins holds the node to the metadata's word on whether clients log in. A single node that

@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 // scrapesMax bounds the scrapes under way. One more gets a 503.

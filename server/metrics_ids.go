@@ -3,9 +3,9 @@ package server
 import (
 	"time"
 
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/idstore"
+	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
 
 func init() {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/oncelog/oncelog/internal/journal"
-	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 func init() {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 const profileSecondsMax = 300

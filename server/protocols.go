@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
 // securityProtocols are Kafka's. A listener named for one has it, unless the map says otherwise.

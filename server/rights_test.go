@@ -17,10 +17,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog"
-	"github.com/oncelog/oncelog/internal/batch"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/rest"
-	"github.com/oncelog/oncelog/internal/rpc"
+	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/serve/rest"
+	"github.com/oncelog/oncelog/internal/serve/rpc"
+	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/server"
 )
 

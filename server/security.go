@@ -7,8 +7,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/certs"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/security/certs"
 )
 
 func init() { addMetrics(securityMetrics) }

@@ -22,8 +22,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/oncelog/oncelog/internal/certs/certstest"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/certstest"
 	"github.com/oncelog/oncelog/oncelogtest"
 	"github.com/oncelog/oncelog/server"
 )

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/bridge"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/certs"
-	"github.com/oncelog/oncelog/internal/control"
-	"github.com/oncelog/oncelog/internal/kafka"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/node/membership"
+	"github.com/oncelog/oncelog/internal/security/certs"
+	"github.com/oncelog/oncelog/internal/serve/kafka"
 )
 
 // drainTime is how long Close waits for requests under way.

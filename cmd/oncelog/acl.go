@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 func init() {

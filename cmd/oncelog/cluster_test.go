@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/certs/certstest"
+	"github.com/oncelog/oncelog/internal/testkit/certstest"
 )
 
 const anyPort = "127.0.0.1:0"

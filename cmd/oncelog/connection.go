@@ -11,7 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
-	"github.com/oncelog/oncelog/internal/remote"
+	"github.com/oncelog/oncelog/internal/apiclient"
 )
 
 // connection holds the flags that say which server to use, and the connection made from them.

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/recordjson"
+	"github.com/oncelog/oncelog/internal/files/recordjson"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/datadir"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 	"github.com/oncelog/oncelog/server"
 )
 

@@ -15,10 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncelog/oncelog/internal/batch"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/segment"
-	"github.com/oncelog/oncelog/internal/txnindex"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/storage/segment"
+	"github.com/oncelog/oncelog/internal/storage/txnindex"
 )
 
 func init() { register("", newDump) }

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/internal/slait"
-	"github.com/oncelog/oncelog/internal/wire"
+	"github.com/oncelog/oncelog/internal/files/slait"
+	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
 func init() {

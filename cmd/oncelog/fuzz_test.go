@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/remote"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/apiclient"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 // FuzzArguments gives the same text to each parser of a flag's value.

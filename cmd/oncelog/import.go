@@ -10,11 +10,11 @@ import (
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/settings"
-	"github.com/oncelog/oncelog/internal/slait"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/files/slait"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 func init() {

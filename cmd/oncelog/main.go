@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncelog/oncelog/internal/datadir"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/batch"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/txnindex"
+	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/storage/txnindex"
 )
 
 func newCompactedCLI(t *testing.T) *cli {
@@ -81,6 +81,6 @@ func TestDumpPrintsMarkersIndexesAndAnyBytes(t *testing.T) {
 	entry := string(txnindex.Entry{ProducerID: 7, FirstOffset: 1, LastOffset: 2, LastStableOffset: 3}.Append(nil))
 	c.prints("aborted producer=7 first_offset=1 last_offset=2 last_stable_offset=3\n", "dump", c.file("0.txnindex", entry))
 	c.fails(exitFailure, "damaged at byte 34", "dump", c.file("0.txnindex", entry+"x"))
-	mentions(t, c.ok("dump", "../../internal/segment/testdata/v1/00000000000000000000.seek"), "mark offset=")
+	mentions(t, c.ok("dump", "../../internal/storage/segment/testdata/v1/00000000000000000000.seek"), "mark offset=")
 	c.fails(exitUsage, "not a .log", "dump", "notes.txt")
 }

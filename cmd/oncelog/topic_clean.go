@@ -7,7 +7,7 @@ import (
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/settings"
 )
 
 func init() {

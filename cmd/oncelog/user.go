@@ -10,10 +10,10 @@ import (
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/auth"
-	"github.com/oncelog/oncelog/internal/datadir"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/security/auth"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 func init() {

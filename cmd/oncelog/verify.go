@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncelog/oncelog/internal/inspect"
-	"github.com/oncelog/oncelog/internal/settings"
-	"github.com/oncelog/oncelog/internal/verify"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/repair/verify"
+	"github.com/oncelog/oncelog/internal/storage/inspect"
 )
 
 func init() { register("", newVerify) }

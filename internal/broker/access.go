@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/auth"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/security/auth"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 

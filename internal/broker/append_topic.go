@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // TopicForAppend is TopicOrCreate, but does not create a topic that would refuse the

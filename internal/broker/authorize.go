@@ -3,9 +3,9 @@ package broker
 import (
 	"context"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/auth"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/security/auth"
 )
 
 // ErrNoLogin refuses a caller who has not logged in.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/cleaner"
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/timekeeper"
+	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node/timekeeper"
+	"github.com/oncelog/oncelog/internal/storage/cleaner"
 )
 
 // catchUpWait bounds how long expiry may hold up the opening of a single node.

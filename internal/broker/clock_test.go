@@ -7,13 +7,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/settings"
-	"github.com/oncelog/oncelog/internal/shard/shardtest"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
 const day = 24 * time.Hour

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/cleaner"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/cleaner"
 )
 
 // cleanerFreeBytesMin is the free space that compaction leaves to the journal, or a

@@ -1,6 +1,6 @@
 package broker
 
-import "github.com/oncelog/oncelog/internal/vfs"
+import "github.com/oncelog/oncelog/internal/base/vfs"
 
 // Descriptors is how the process's limit on open files is shared, so that neither clients
 // nor partitions can take what the others need. Some are left for the journal, checkpoints,

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/disk"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/disk"
 )
 
 // diskCheckEvery is how soon the node notices that something else has filled or freed its disk.

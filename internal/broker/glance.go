@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 // glanceTimeout is how long a dashboard waits for partitions that have no leader.

@@ -7,10 +7,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/cursor"
-	"github.com/oncelog/oncelog/internal/group"
-	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/machine/group"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/model/cursor"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 // Lag is how far a position is behind its partition.

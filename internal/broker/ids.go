@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 var rightOfIDOp = map[idset.Op]acl.Operation{

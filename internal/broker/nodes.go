@@ -3,7 +3,7 @@ package broker
 import (
 	"slices"
 
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 

@@ -3,10 +3,10 @@ package broker
 import (
 	"errors"
 
-	"github.com/oncelog/oncelog/internal/datadir"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 // Offline locks an existing directory and gives work what a driver would be opened with.

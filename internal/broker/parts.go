@@ -4,14 +4,14 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/oncelog/oncelog/internal/cleaner"
-	"github.com/oncelog/oncelog/internal/disk"
-	"github.com/oncelog/oncelog/internal/idset"
-	"github.com/oncelog/oncelog/internal/idstore"
-	"github.com/oncelog/oncelog/internal/partition"
-	"github.com/oncelog/oncelog/internal/segment"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/cleaner"
+	"github.com/oncelog/oncelog/internal/storage/disk"
+	"github.com/oncelog/oncelog/internal/storage/idstore"
+	"github.com/oncelog/oncelog/internal/storage/segment"
 )
 
 // parts is what a node's shards share.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 

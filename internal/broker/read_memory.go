@@ -7,8 +7,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/oncelog/oncelog/internal/budget"
-	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/base/budget"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // crowded interrupts a read whose records must be dropped. It is the bytes to wait for before reading them again.

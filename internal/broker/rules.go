@@ -1,8 +1,8 @@
 package broker
 
 import (
-	"github.com/oncelog/oncelog/internal/datadir"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 // recordRules raises the directory's format version, which keeps older releases out of it.

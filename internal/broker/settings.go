@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 // Alteration changes settings, all or none.

@@ -3,8 +3,8 @@ package broker
 import (
 	"context"
 
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 )
 
 // TopicWithID returns the topic of a name, which must have the ID if that is not empty.

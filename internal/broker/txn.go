@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/txn"
 )
 
 // nativeTxnPrefix starts the transactional IDs under which nodes run Transact.

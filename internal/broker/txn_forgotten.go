@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/group"
-	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/machine/group"
+	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 

@@ -3,8 +3,8 @@ package broker
 import (
 	"context"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 // AcquireWriter makes the request's token the only one that may append to a partition.

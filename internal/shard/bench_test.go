@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/shard/shardtest"
+	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
 // sink is a machine that costs nothing, so that what is measured is the driver.

@@ -13,10 +13,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/shard/shardtest"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
 // write is one line that was proposed.

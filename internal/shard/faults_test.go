@@ -10,11 +10,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/shard/shardtest"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
 func listFile(id shard.ID) string {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 // retryAfter is how soon the keeper tries again while the journal is pressed or a checkpoint is late.

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 const (

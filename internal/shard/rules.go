@@ -1,6 +1,6 @@
 package shard
 
-import "github.com/oncelog/oncelog/internal/fault"
+import "github.com/oncelog/oncelog/internal/base/fault"
 
 // The versions of the rules by which entries are applied. A machine that changes what it
 // decides keeps the old decision for an Entry whose Rules is lower.

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/oncelog/oncelog/internal/journal"
+	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 // StampBytes is the size of what precedes a command's request in the journal.

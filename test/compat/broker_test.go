@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // A broker is a running oncelog or Kafka, as one test sees it.

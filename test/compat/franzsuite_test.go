@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // TestFranzSuite runs franz-go's own integration tests against a server of its

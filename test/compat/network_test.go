@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // A network carries the traffic between a cluster's nodes through proxies, and

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // installed runs install.sh, and returns the directory of each part.

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // startProxy listens on a new loopback port and joins each connection to target.

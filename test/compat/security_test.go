@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/oncelog/oncelog/internal/certs/certstest"
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/certstest"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // secured starts servers with TLS on every port and --auth, whose one user is the admin root.

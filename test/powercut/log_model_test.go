@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 // logModel is what a node should hold.

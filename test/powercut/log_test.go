@@ -8,11 +8,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/partition"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/settings"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // TestLog cuts the power at every step of appending, rolling, checkpointing, trimming,

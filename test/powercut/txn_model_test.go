@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/oncelog/oncelog/internal/acl"
-	"github.com/oncelog/oncelog/internal/batch"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/partition"
-	"github.com/oncelog/oncelog/internal/record"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/storage/batch"
 )
 
 // transaction is a transaction's fate in the model.

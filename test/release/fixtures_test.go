@@ -19,13 +19,13 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/oncelog/oncelog"
-	"github.com/oncelog/oncelog/internal/acl"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/bridge"
-	"github.com/oncelog/oncelog/internal/control"
-	"github.com/oncelog/oncelog/internal/datadir"
+	"github.com/oncelog/oncelog/internal/node/membership"
+	"github.com/oncelog/oncelog/internal/repair/verify"
+	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/verify"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 func TestWhatAReleaseWroteOpensWhole(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/control"
-	"github.com/oncelog/oncelog/internal/kafka"
-	"github.com/oncelog/oncelog/internal/memnet"
+	"github.com/oncelog/oncelog/internal/node/membership"
+	"github.com/oncelog/oncelog/internal/serve/kafka"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memnet"
 )
 
 // pastClock runs on from a fixture's day, so that what the fixture holds never expires.

@@ -6,11 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/control"
-	"github.com/oncelog/oncelog/internal/datadir"
-	"github.com/oncelog/oncelog/internal/fault"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 func TestNewRulesWaitForAReadOnlyNodeAndThenKeepOlderNodesOut(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/client"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 func TestRollingUpgrade(t *testing.T) {

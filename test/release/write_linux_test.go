@@ -16,7 +16,7 @@ import (
 
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/client"
-	"github.com/oncelog/oncelog/internal/testrig"
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 func TestWriteFixtures(t *testing.T) {

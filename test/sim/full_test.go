@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // overfill gives node 3 a small disk and the lead of a partition, and appends far more than fits.

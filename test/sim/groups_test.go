@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/group"
-	"github.com/oncelog/oncelog/internal/partition"
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/group"
+	"github.com/oncelog/oncelog/internal/machine/partition"
 )
 
 // consumers is what the members of a Kafka group did and were told.

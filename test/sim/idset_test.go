@@ -9,7 +9,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/oncelog/oncelog/internal/idset"
+	"github.com/oncelog/oncelog/internal/machine/idset"
 )
 
 const idSet = "ids"

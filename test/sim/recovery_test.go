@@ -10,17 +10,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/cluster"
-	"github.com/oncelog/oncelog/internal/control"
-	"github.com/oncelog/oncelog/internal/fault"
-	"github.com/oncelog/oncelog/internal/meta"
-	"github.com/oncelog/oncelog/internal/partition"
-	"github.com/oncelog/oncelog/internal/record"
-	"github.com/oncelog/oncelog/internal/settings"
+	"github.com/oncelog/oncelog/internal/engine/cluster"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/txn"
-	"github.com/oncelog/oncelog/internal/vfs"
 )
 
 type nodeIDs = []shard.NodeID

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/backup"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/vfs"
+	"github.com/oncelog/oncelog/internal/repair/backup"
 )
 
 func TestNoRestoreGivesOutAnIDAgain(t *testing.T) {

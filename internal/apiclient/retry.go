@@ -1,0 +1,69 @@
+package remote
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+)
+
+const (
+	pauseMin = 10 * time.Millisecond
+	pauseMax = time.Second
+)
+
+// Backoff paces the attempts at one piece of work. Its zero value is ready.
+type Backoff struct {
+	since time.Time // of the first failure
+	pause time.Duration
+}
+
+// Wait pauses before another attempt after err. It returns the error to give up
+// with if err is final, ctx has ended, or failures have gone on for Config.RetryFor.
+// It also gives up if no server has ever answered, which points at a wrong address.
+func (b *Backoff) Wait(ctx context.Context, c *Conn, err error) error {
+	if b.since.IsZero() {
+		b.since = time.Now()
+	}
+	if !fault.Retriable(err) || !c.reached.Load() || time.Since(b.since) > c.config.RetryFor {
+		return err
+	}
+	b.pause = min(max(2*b.pause, pauseMin), pauseMax)
+	timer := time.NewTimer(b.pause/2 + rand.N(b.pause/2))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.closed.Done():
+		return ErrClosed
+	}
+}
+
+// Retry runs attempt until it succeeds or Backoff gives up. It must be safe to repeat.
+func (c *Conn) Retry(ctx context.Context, attempt func() error) error {
+	var backoff Backoff
+	for {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if err := backoff.Wait(ctx, c, err); err != nil {
+			return err
+		}
+	}
+}
+
+// Call is Retry for one method of a stub:
+//
+//	res, err := remote.Call(ctx, conn, topics.ListTopics, &oncelogv1.ListTopicsRequest{})
+func Call[Req, Res any](ctx context.Context, c *Conn, method func(context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
+	var res *Res
+	err := c.Retry(ctx, func() (err error) {
+		res, err = method(ctx, req)
+		return err
+	})
+	return res, err
+}

@@ -1,0 +1,369 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/journal"
+)
+
+// appliersMax bounds the goroutines that apply entries. There is one for every two processors.
+const appliersMax = 8
+
+// Driver is the shard.Driver of a cluster's member.
+type Driver struct {
+	cfg      Config
+	diskID   shard.DiskID
+	keeper   *shard.Keeper
+	journal  *journal.Journal
+	replicas atomic.Pointer[replicaSet] // changed under membersMu and mu
+	throttle *rate.Limiter
+	scratch  atomic.Uint64
+
+	rulesMu vfs.Mutex     // held while a version is recorded
+	inForce atomic.Uint32 // the version of the rules
+
+	fullNodes atomic.Pointer[[]shard.NodeID] // changed under mu
+
+	life    context.Context
+	endLife context.CancelFunc
+	network sync.WaitGroup // all that ends with life
+	workers sync.WaitGroup // the writer and the appliers
+
+	wakeWriter chan struct{}
+	appliers   []*applier
+
+	membersMu vfs.Mutex // one creation, replacement or removal of replicas at a time
+
+	mu        sync.Mutex
+	disk      *diskFile // changed under membersMu too
+	plans     map[shard.ID]*Plan
+	claims    map[shard.ID]Group
+	peers     map[shard.NodeID]*peer
+	peerList  []*peer
+	ticks     int64
+	epoch     uint64 // rises with whatever a sleeping leader should look at
+	dirty     []*replica
+	proposers []*replica // with proposals that wait for Dispatch
+	refused   []refusal
+	dismissed []*replica
+	receiving map[shard.ID]bool
+	recovery  recoveryState
+	diskRoom  diskRoom
+
+	batch        *journal.Batch
+	spareBatch   *journal.Batch
+	batchStart   journal.Pos
+	durable      journal.Pos
+	promises     []promise
+	writingSince int64
+	wroteAt      int64
+
+	logBytes, proposedBytes, unappliedBytes int64
+
+	blocked                  error // why the current write is being retried
+	stalled, unwell, leaving bool
+	closed, stopped          bool // Close has begun; the workers have been told to end
+	room, progress, news     event
+	stats                    Stats
+	handler                  shard.NodeHandler
+}
+
+var (
+	_ shard.Driver     = (*Driver)(nil)
+	_ shard.NodeCaller = (*Driver)(nil)
+)
+
+// replicaSet is never changed once published.
+type replicaSet struct {
+	byID   map[shard.ID]*replica
+	sorted []*replica
+}
+
+func (d *Driver) changeReplicas(change func(map[shard.ID]*replica)) {
+	byID := map[shard.ID]*replica{}
+	maps.Copy(byID, d.replicas.Load().byID)
+	change(byID)
+	sorted := slices.SortedFunc(maps.Values(byID), func(a, b *replica) int { return cmp.Compare(a.spec.ID, b.spec.ID) })
+	d.replicas.Store(&replicaSet{byID, sorted})
+}
+
+func (d *Driver) replica(id shard.ID) *replica { return d.replicas.Load().byID[id] }
+
+// event wakes all who wait for it. It is guarded by d.mu.
+type event struct{ waiters chan struct{} }
+
+func (e *event) channel() <-chan struct{} {
+	if e.waiters == nil {
+		e.waiters = make(chan struct{})
+	}
+	return e.waiters
+}
+
+func (e *event) signal() {
+	if e.waiters != nil {
+		close(e.waiters)
+		e.waiters = nil
+	}
+}
+
+// await releases d.mu until the event, or until ctx ends.
+func (d *Driver) await(ctx context.Context, e *event) error {
+	happened := e.channel()
+	d.unlock()
+	defer d.mu.Lock()
+	select {
+	case <-happened:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func nudge(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+type refusal struct {
+	done shard.Completion
+	err  error
+}
+
+func (d *Driver) refuse(p proposal, err error) {
+	d.proposedBytes -= p.bytes()
+	d.refused = append(d.refused, refusal{p.done, err})
+	d.room.signal()
+}
+
+// settle sorts what the stepped groups have produced into the queues.
+func (d *Driver) settle() {
+	for i := 0; i < len(d.dirty); i++ {
+		d.dirty[i].process()
+		d.dirty[i].dirty, d.dirty[i] = false, nil
+	}
+	d.dirty = d.dirty[:0]
+}
+
+// unlock settles, wakes whoever has work, and releases d.mu.
+func (d *Driver) unlock() {
+	d.settle()
+	if d.logBytes > 3*d.cfg.LogBytesMax+d.unappliedBytes+d.proposedBytes {
+		d.shedLog()
+	}
+	if !d.stopped {
+		if d.batch.Len() > 0 && d.writingSince == idle && d.journal.Err() == nil {
+			nudge(d.wakeWriter)
+		}
+		for _, a := range d.appliers {
+			if len(a.tasks) > 0 && a.busySince == idle {
+				nudge(a.wake)
+			}
+		}
+		for _, p := range d.peerList {
+			if len(p.queue) > 0 {
+				nudge(p.wake)
+			}
+		}
+	}
+	refused := d.refused
+	d.refused = nil
+	d.mu.Unlock()
+	for _, r := range refused {
+		r.done.Complete(nil, r.err)
+	}
+}
+
+// Open recovers a member's replicas, applying what it knows to be committed, and starts to
+// talk to its peers. A single node's directory becomes that of a cluster's only member.
+// The listener is closed if Open fails.
+func Open(cfg Config) (*Driver, error) {
+	if cfg.Listener == nil || cfg.ClusterID == "" {
+		return nil, errors.New("cluster: Config needs a Listener and a ClusterID")
+	}
+	d, err := load(cfg)
+	if err != nil {
+		cfg.Listener.Close()
+		return nil, err
+	}
+	d.mu.Lock()
+	for _, r := range d.replicas.Load().sorted {
+		if r.join(); d.disk.retired(r.spec.ID, r.id) {
+			d.dismiss(r)
+		}
+	}
+	d.unlock()
+	d.SetPeers(cfg.Founders)
+	d.network.Go(d.runTicker)
+	if own := d.recovery.file.Pending; own != nil {
+		d.network.Go(func() { d.agree(own) })
+	}
+	d.network.Go(d.accept)
+	if len(cfg.Founders) > 0 {
+		d.network.Go(d.foundCluster)
+	}
+	return d, nil
+}
+
+// load recovers the replicas and starts the workers, but lets no replica join its group.
+func load(cfg Config) (*Driver, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	d := &Driver{
+		cfg: cfg, throttle: rate.NewLimiter(rate.Limit(cfg.CopyBytesPerSecond), chunkBytes),
+		claims: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
+		batch: new(journal.Batch), spareBatch: new(journal.Batch), writingSince: idle, wakeWriter: make(chan struct{}, 1),
+	}
+	d.replicas.Store(new(replicaSet))
+	d.inForce.Store(uint32(cfg.RulesInForce))
+	if d.disk, err = openDiskFile(cfg.Config); err != nil {
+		return nil, err
+	}
+	if err := d.loadRecovery(); err != nil {
+		return nil, err
+	}
+	if d.keeper, err = shard.OpenKeeper(cfg.Config, (*keeperHost)(d)); err != nil {
+		return nil, err
+	}
+	d.diskID, d.journal = d.disk.Disk, d.keeper.Journal()
+	d.batchStart, d.durable = d.journal.End(), d.journal.End()
+	d.life, d.endLife = context.WithCancel(context.Background())
+	if err := d.replay(); err != nil {
+		d.closed = true
+		d.endLife()
+		d.journal.Close()
+		_ = closeMachines(d.replicas.Load().sorted) // The first error says more.
+		return nil, err
+	}
+	for range min(max(runtime.GOMAXPROCS(0)/2, 1), appliersMax) {
+		d.appliers = append(d.appliers, &applier{busySince: idle, wake: make(chan struct{}, 1)})
+	}
+	for _, a := range d.appliers {
+		d.workers.Go(func() { d.runApplier(a) })
+	}
+	d.workers.Go(d.writeJournal)
+	d.keeper.Run()
+	return d, nil
+}
+
+// Close implements shard.Driver. Call Handover first, to spare clients an election.
+func (d *Driver) Close() error {
+	d.mu.Lock()
+	if d.closed {
+		d.mu.Unlock()
+		return nil
+	}
+	d.closed = true
+	d.dispatch()
+	d.room.signal()
+	d.news.signal()
+	grace, cancel := context.WithTimeout(d.life, electionTicks*d.cfg.Tick)
+	defer cancel()
+	for d.proposedBytes > 0 && d.trouble() == nil && d.await(grace, &d.room) == nil {
+	}
+	d.unlock()
+
+	d.endLife()
+	if d.cfg.Listener != nil {
+		d.cfg.Listener.Close()
+	}
+	d.membersMu.Lock() // Only to wait: lockMembers refuses from now on.
+	replicas := d.replicas.Load().sorted
+	d.membersMu.Unlock()
+	d.mu.Lock()
+	for _, r := range replicas {
+		r.resign()
+		r.abandon(0)
+		r.node = nil
+	}
+	d.unlock()
+	d.network.Wait()
+
+	d.mu.Lock()
+	d.stopped = true
+	nudge(d.wakeWriter)
+	close(d.wakeWriter)
+	for _, a := range d.appliers {
+		nudge(a.wake)
+		close(a.wake)
+	}
+	d.unlock()
+	d.workers.Wait()
+	err := d.keeper.Close()
+	return errors.Join(err, closeMachines(replicas))
+}
+
+func closeMachines(replicas []*replica) (err error) {
+	for _, r := range slices.Backward(replicas) {
+		r.applyMu.Lock()
+		closed := r.applier.closed
+		r.applier.closed = true
+		r.applyMu.Unlock()
+		if closed {
+			continue
+		}
+		if failed := r.machine.Close(); failed != nil && err == nil {
+			err = fmt.Errorf("close %s: %w", r.spec, failed)
+		}
+	}
+	return err
+}
+
+// Replica implements shard.Driver. A snapshot replaces the replica and closes its machine.
+func (d *Driver) Replica(id shard.ID) shard.Replica {
+	if r := d.replica(id); r != nil {
+		return r
+	}
+	return nil
+}
+
+// Replicas implements shard.Driver.
+func (d *Driver) Replicas() []shard.Replica {
+	sorted := d.replicas.Load().sorted
+	replicas := make([]shard.Replica, len(sorted))
+	for i, r := range sorted {
+		replicas[i] = r
+	}
+	return replicas
+}
+
+// Dispatch implements shard.Driver.
+func (d *Driver) Dispatch() {
+	d.mu.Lock()
+	defer d.unlock()
+	d.dispatch()
+}
+
+func (d *Driver) dispatch() {
+	for _, r := range d.proposers {
+		r.wake()
+	}
+	clear(d.proposers)
+	d.proposers = d.proposers[:0]
+}
+
+// Commit implements shard.Driver. A commit takes a round trip, so there is none to run inline.
+func (d *Driver) Commit() { d.Dispatch() }
+
+// Checkpoint implements shard.Driver, for this node's replicas.
+func (d *Driver) Checkpoint(ctx context.Context, ids ...shard.ID) error {
+	return d.keeper.Checkpoint(ctx, ids...)
+}
+
+// Scrub implements shard.Driver, for this node's journal.
+func (d *Driver) Scrub(ctx context.Context) error { return d.keeper.Scrub(ctx) }

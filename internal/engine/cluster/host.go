@@ -1,0 +1,282 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+// lockMembers takes membersMu unless the driver is closed.
+func (d *Driver) lockMembers() error {
+	d.membersMu.Lock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		d.membersMu.Unlock()
+		return shard.ErrClosed
+	}
+	return nil
+}
+
+// Host gives the driver the plan of every shard in the cluster, and creates those that this
+// node is to found. Replicas that are added later arrive by themselves, as snapshots, and
+// those that are moved away delete themselves. The driver keeps plans, which must not change.
+func (d *Driver) Host(_ context.Context, plans []Plan) error {
+	byID, newest := make(map[shard.ID]*Plan, len(plans)), shard.ID(0)
+	for i, plan := range plans {
+		byID[plan.Spec.ID], newest = &plans[i], max(newest, plan.Spec.ID)
+	}
+	var founding []Plan
+	d.mu.Lock()
+	for _, plan := range plans {
+		r, old := d.replica(plan.Spec.ID), d.plans[plan.Spec.ID]
+		if r == nil && d.founds(plan) {
+			founding = append(founding, plan)
+		} else if r != nil && r.leader != nil && r.differs(old, plan) {
+			r.wake()
+		}
+	}
+	d.plans = byID
+	deleted := func(id shard.ID, _ replicaID) bool { return id < newest && byID[id] == nil }
+	prune := false
+	for id, replica := range d.disk.Retired {
+		prune = prune || deleted(id, replica)
+	}
+	d.unlock()
+	if len(founding) == 0 && !prune {
+		return nil
+	}
+
+	if err := d.lockMembers(); err != nil {
+		return err
+	}
+	defer d.membersMu.Unlock()
+	if prune {
+		if err := d.changeDisk(func(retired map[shard.ID]replicaID) { maps.DeleteFunc(retired, deleted) }); err != nil {
+			return err
+		}
+	}
+	return d.found(founding)
+}
+
+// differs reports whether a leader that has acted on one plan must look at another.
+func (r *replica) differs(old *Plan, plan Plan) bool {
+	return old == nil || old.Version < r.roster.Version || !slices.Equal(old.Voters, plan.Voters) || !slices.Equal(old.Learners, plan.Learners)
+}
+
+// founds reports whether this disk is one of a shard's founders, and has never held it.
+func (d *Driver) founds(plan Plan) bool {
+	return !d.disk.retired(plan.Spec.ID, 0) && slices.ContainsFunc(plan.Founders, func(f shard.Founder) bool {
+		return f.Node == d.cfg.NodeID && (f.Disk == d.diskID || f.Disk == 0 && d.disk.Grown && len(plan.Founders) == 1)
+	})
+}
+
+// found creates empty replicas. The caller holds membersMu.
+func (d *Driver) found(plans []Plan) error {
+	var saved []shard.Saved
+	for _, plan := range plans {
+		if d.replica(plan.Spec.ID) != nil || !d.founds(plan) {
+			continue
+		}
+		s := savedRaft{Self: newReplicaID(0, d.cfg.NodeID), Roster: foundingRoster(plan.Founders, d.diskID)}
+		if plan.Spec.ID == shard.MetaID {
+			s.Founders = plan.Founders
+		}
+		saved = append(saved, shard.Saved{Spec: plan.Spec, Raft: encode(s)})
+	}
+	if len(saved) == 0 {
+		return nil
+	}
+	held, err := d.keeper.Create(saved)
+	if err != nil {
+		return err
+	}
+	return d.activate(held, saved)
+}
+
+// activate restores saved shards and lets them join their groups. The caller holds membersMu.
+func (d *Driver) activate(held []*shard.Held, saved []shard.Saved) (err error) {
+	var started []*replica
+	for i, h := range held {
+		s, failed := decodeSavedRaft(saved[i])
+		var r *replica
+		if failed == nil {
+			r, failed = d.restore(h, saved[i], s)
+		}
+		if err = cmp.Or(err, failed); failed == nil {
+			started = append(started, r)
+		}
+	}
+	d.mu.Lock()
+	defer d.unlock()
+	d.changeReplicas(func(byID map[shard.ID]*replica) {
+		for _, r := range started {
+			byID[r.spec.ID] = r
+		}
+	})
+	for _, r := range started {
+		r.join()
+	}
+	return err
+}
+
+// Start implements shard.Driver, by founding shards with this node as their only voter.
+// A cluster of several uses Host.
+func (d *Driver) Start(_ context.Context, specs ...shard.Spec) error {
+	if err := d.lockMembers(); err != nil {
+		return err
+	}
+	defer d.membersMu.Unlock()
+	plans := make([]Plan, len(specs))
+	for i, spec := range specs {
+		plans[i] = Plan{Spec: spec, Founders: []shard.Founder{{Node: d.cfg.NodeID, Disk: d.diskID}}}
+	}
+	return d.found(plans)
+}
+
+// Remove implements shard.Driver. It is for shards that have been deleted from the cluster.
+func (d *Driver) Remove(_ context.Context, ids ...shard.ID) error {
+	if err := d.lockMembers(); err != nil {
+		return err
+	}
+	defer d.membersMu.Unlock()
+	var replicas []*replica
+	for _, id := range ids {
+		if r := d.replica(id); r != nil && !slices.Contains(replicas, r) {
+			replicas = append(replicas, r)
+		}
+	}
+	return d.retire(replicas)
+}
+
+// dismiss has a replica that is no longer a member retired soon. The caller holds d.mu.
+func (d *Driver) dismiss(r *replica) {
+	if d.closed || slices.Contains(d.dismissed, r) {
+		return
+	}
+	r.end(r.errNotLeader())
+	if d.dismissed = append(d.dismissed, r); len(d.dismissed) == 1 {
+		d.network.Go(d.retireDismissed)
+	}
+}
+
+func (d *Driver) retireDismissed() {
+	for more := true; more && d.lockMembers() == nil; {
+		d.mu.Lock()
+		batch := slices.Clone(d.dismissed)
+		d.mu.Unlock()
+		err := d.retire(slices.DeleteFunc(batch, func(r *replica) bool { return d.replica(r.spec.ID) != r }))
+		d.membersMu.Unlock()
+		if err != nil {
+			d.cfg.Log.Warn("could not delete replicas that have moved away", "error", err)
+			d.pause(electionTicks * d.cfg.Tick)
+		}
+		d.mu.Lock()
+		d.dismissed = slices.DeleteFunc(d.dismissed, func(r *replica) bool { return d.replica(r.spec.ID) != r })
+		more = len(d.dismissed) > 0
+		d.mu.Unlock()
+	}
+}
+
+// retire deletes replicas, after recording that their IDs are spent. The caller holds membersMu.
+func (d *Driver) retire(replicas []*replica) error {
+	if len(replicas) == 0 {
+		return d.keeper.Purge()
+	}
+	held := make([]*shard.Held, len(replicas))
+	err := d.changeDisk(func(retired map[shard.ID]replicaID) {
+		for i, r := range replicas {
+			retired[r.spec.ID], held[i] = r.id, r.held
+		}
+	})
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	for _, r := range replicas {
+		r.end(shard.UnknownShard(r.spec.ID))
+	}
+	err = d.awaitDurable(d.appended(), false)
+	d.unlock()
+	if err == nil {
+		err = d.keeper.Forget(held)
+	}
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	d.changeReplicas(func(byID map[shard.ID]*replica) {
+		for _, r := range replicas {
+			delete(byID, r.spec.ID)
+		}
+	})
+	d.unlock()
+	if err := closeMachines(replicas); err != nil {
+		d.cfg.Log.Warn("a removed replica did not close cleanly", "error", err)
+	}
+	return d.keeper.Purge()
+}
+
+// changeDisk durably edits the list of retired replicas. The caller holds membersMu.
+func (d *Driver) changeDisk(change func(map[shard.ID]replicaID)) error {
+	next := *d.disk
+	next.Retired = map[shard.ID]replicaID{}
+	maps.Copy(next.Retired, d.disk.Retired)
+	change(next.Retired)
+	if err := next.write(d.cfg.Config); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.disk = &next
+	return nil
+}
+
+// foundCluster creates the metadata shard of a new cluster. It needs an answer from every
+// founder, or from one that has created it: a majority could be a wiped node and a late one.
+func (d *Driver) foundCluster() {
+	var reported string
+	for waits := 0; d.replica(shard.MetaID) == nil; waits++ {
+		founders, err := d.pollFounders()
+		if err == nil {
+			if err = d.lockMembers(); err == nil {
+				err = d.found([]Plan{{Spec: d.cfg.Meta, Founders: founders}})
+				d.membersMu.Unlock()
+			}
+		}
+		if err == nil {
+			return
+		}
+		if waits >= 5*electionTicks && err.Error() != reported {
+			reported = err.Error()
+			d.cfg.Log.Warn("a new cluster starts once all its first members are up", "error", err)
+		}
+		if !d.pause(d.cfg.Tick) {
+			return
+		}
+	}
+}
+
+func (d *Driver) pollFounders() (founders []shard.Founder, err error) {
+	for _, id := range slices.Sorted(maps.Keys(d.cfg.Founders)) {
+		answer := hello{Disk: d.diskID}
+		if id != d.cfg.NodeID {
+			conn, theirs, failed := connect(d.life, d.cfg.Dial, d.cfg.Founders[id], d.hello(laneFounding, id))
+			if failed != nil {
+				err = errors.Join(err, fault.New(fault.NoLeader, "node %d: %v", id, failed))
+				continue
+			}
+			conn.Close()
+			if answer = theirs; answer.Founded {
+				return answer.Founders, nil
+			}
+		}
+		founders = append(founders, shard.Founder{Node: id, Disk: answer.Disk})
+	}
+	return founders, err
+}

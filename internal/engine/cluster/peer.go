@@ -1,0 +1,334 @@
+package cluster
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+const (
+	// queueBytesMax bounds the entries waiting for one peer. Past it they are dropped, and Raft sends them again.
+	queueBytesMax = 64 << 20
+	// frameBytes is the size at which a sender starts another frame.
+	frameBytes = 512 << 10
+	// strangerTicks is how long a silent node that SetPeers does not list is remembered.
+	strangerTicks = 10 * electionTicks
+)
+
+// peer is another node. Messages to it go on a connection that we dial, and those from it
+// come on one that it dials. It is guarded by d.mu.
+type peer struct {
+	d    *Driver
+	id   shard.NodeID
+	life context.Context // ends when the peer is forgotten
+	end  context.CancelFunc
+	wake chan struct{}
+
+	address string
+	listed  bool
+	disk    shard.DiskID
+	rules   uint16
+
+	clock int64 // its system clock less our elapsed time, or zero if it has not said
+
+	in         net.Conn
+	heard      int64 // the tick of its last message
+	unwell     bool
+	leaving    bool
+	alive      bool
+	aliveSince int64
+	session    context.Context // ends when it goes down
+	endSession context.CancelFunc
+
+	out        net.Conn
+	heardUs    int64
+	queue      []message
+	queueBytes int64
+
+	idleCalls []net.Conn
+	calls     chan struct{}
+	waits     chan struct{}
+	copies    []copyJob
+	copiers   int
+}
+
+func (d *Driver) peer(id shard.NodeID, address string) *peer {
+	p := d.peers[id]
+	if p == nil {
+		p = &peer{d: d, id: id, address: address, heard: d.ticks, wake: make(chan struct{}, 1), calls: make(chan struct{}, callsMax), waits: make(chan struct{}, waitsMax)}
+		p.life, p.end = context.WithCancel(d.life)
+		d.peers[id] = p
+		d.listPeers()
+		d.network.Go(p.dialLoop)
+	}
+	return p
+}
+
+func (d *Driver) listPeers() {
+	d.peerList = slices.SortedFunc(maps.Values(d.peers), func(a, b *peer) int { return int(a.id - b.id) })
+	d.epoch++
+}
+
+// SetPeers says where every member of the cluster is. This node may be among them.
+func (d *Driver) SetPeers(addresses map[shard.NodeID]string) {
+	d.mu.Lock()
+	defer d.unlock()
+	if d.closed {
+		return
+	}
+	for _, p := range d.peerList {
+		p.listed = false
+	}
+	for id, address := range addresses {
+		if id != d.cfg.NodeID && address != "" {
+			p := d.peer(id, address)
+			// A node that is connected has said where it is, which may be newer.
+			if p.listed = true; p.in == nil {
+				p.address = address
+			}
+		}
+	}
+}
+
+func (d *Driver) alive(id shard.NodeID) bool {
+	p := d.peers[id]
+	return id == d.cfg.NodeID || p != nil && p.alive
+}
+
+// send queues a message, or drops it and returns false. The caller holds d.mu.
+func (d *Driver) send(to shard.NodeID, m message) bool {
+	p := d.peers[to]
+	if p == nil || p.out == nil || d.unwell && m.kind != kindPing && m.kind != kindClaim {
+		return false
+	}
+	if p.queueBytes > queueBytesMax && len(m.raft.GetEntries()) > 0 {
+		return false
+	}
+	if p.queueBytes > 2*queueBytesMax+shard.EntryBytesMax {
+		p.hangUp() // Claims may not be dropped, except by starting afresh.
+		return false
+	}
+	p.queue, p.queueBytes = append(p.queue, m), p.queueBytes+m.bytes()
+	return true
+}
+
+func (p *peer) ping() {
+	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full(p.d.cfg.NodeID))
+	p.d.send(p.id, message{kind: kindPing, shard: p.d.clockReading(), flags: uint8(flags)})
+}
+
+func (p *peer) pinged(flags uint8) {
+	if flags&flagHears != 0 {
+		p.heardUs = p.d.ticks
+	}
+	if leaving := flags&flagLeaving != 0; leaving != p.leaving {
+		p.leaving = leaving
+		p.d.epoch++
+	}
+	p.unwell = flags&flagUnwell != 0
+	p.d.noteFull(p.id, p.alive && flags&flagFull != 0)
+}
+
+func (p *peer) tick() {
+	d := p.d
+	if p.in != nil && d.ticks-p.heard > 3*electionTicks {
+		closeSoon(p.in)
+	}
+	if p.out != nil && d.ticks-p.heardUs > 3*electionTicks {
+		p.hangUp()
+	}
+	p.ping()
+	p.reckon()
+	if !p.listed && p.in == nil && d.ticks-p.heard > strangerTicks && d.plans != nil {
+		p.end()
+		delete(d.peers, p.id)
+		d.listPeers()
+		d.compareClocks()
+	}
+}
+
+// closeSoon closes a connection for a caller that holds d.mu: with TLS, closing writes.
+func closeSoon(conn net.Conn) { go conn.Close() }
+
+func (p *peer) hangUp() {
+	closeSoon(p.out)
+	p.out, p.queue, p.queueBytes = nil, nil, 0
+	nudge(p.wake)
+}
+
+// reckon decides whether the peer is alive.
+func (p *peer) reckon() {
+	d := p.d
+	alive := p.in != nil && !p.unwell && d.ticks-p.heard <= electionTicks
+	if alive == p.alive {
+		return
+	}
+	p.alive, p.aliveSince = alive, d.ticks
+	d.epoch++
+	d.news.signal()
+	if alive {
+		p.session, p.endSession = context.WithCancel(p.life)
+		d.cfg.Log.Info("a peer is up", "node", p.id)
+		return
+	}
+	p.endSession()
+	d.noteFull(p.id, false)
+	for _, conn := range p.idleCalls {
+		closeSoon(conn)
+	}
+	if p.idleCalls = nil; !p.leaving && !d.closed {
+		d.cfg.Log.Warn("a peer is down", "node", p.id)
+	}
+}
+
+func (p *peer) dialLoop() {
+	d := p.d
+	var reported string
+	for p.life.Err() == nil {
+		d.mu.Lock()
+		address := p.address
+		d.mu.Unlock()
+		conn, err := d.dialRaft(p.life, address, p.id)
+		if err == nil {
+			reported = ""
+			p.writeRaft(conn)
+		} else if _, refused := errors.AsType[*fault.Error](err); refused && err.Error() != reported {
+			reported = err.Error()
+			d.cfg.Log.Error("a peer refuses this node", "node", p.id, "error", err)
+		}
+		select {
+		case <-p.life.Done():
+		case <-p.wake:
+		case <-time.After(2 * d.cfg.Tick):
+		}
+	}
+}
+
+// writeRaft sends the peer's queue until the connection fails.
+func (p *peer) writeRaft(conn net.Conn) {
+	d := p.d
+	defer conn.Close()
+	defer closeWith(p.life, conn)()
+	d.mu.Lock()
+	defer d.unlock()
+	p.out, p.heardUs = conn, d.ticks
+	p.ping()
+	d.greet(p)
+	var queue []message
+	var buf []byte
+	for err := error(nil); err == nil && p.out == conn; {
+		queue, p.queue, p.queueBytes = p.queue, queue[:0], 0
+		d.unlock()
+		if buf, err = writeMessages(conn, buf, queue); len(queue) == 0 {
+			select {
+			case <-p.wake:
+			case <-p.life.Done():
+				err = p.life.Err()
+			}
+		}
+		clear(queue)
+		d.mu.Lock()
+	}
+	p.out, p.queue, p.queueBytes = nil, nil, 0
+}
+
+// greet gives a peer that has just been reached what it may have missed.
+func (d *Driver) greet(p *peer) {
+	d.epoch++
+	for _, r := range d.replicas.Load().sorted {
+		m, member := r.roster.on(p.id)
+		switch {
+		case r.leader != nil && r.leader.serving:
+			d.send(p.id, message{kind: kindClaim, shard: r.spec.ID, claim: new(r.leader.claim)})
+		case r.node == nil || r.lead != 0 || !member:
+		case r.preferred():
+			r.campaign()
+		default:
+			r.tell(m.ID, kindProbe)
+		}
+	}
+}
+
+func writeMessages(conn net.Conn, buf []byte, messages []message) ([]byte, error) {
+	for len(messages) > 0 {
+		for buf = beginFrame(buf); len(messages) > 0 && len(buf) < frameBytes; messages = messages[1:] {
+			buf = messages[0].appendTo(buf)
+		}
+		if err := writeFrame(conn, buf); err != nil {
+			return nil, err
+		}
+	}
+	return keepIfSmall(buf), nil
+}
+
+func keepIfSmall(buf []byte) []byte {
+	if cap(buf) > 8*frameBytes {
+		return nil
+	}
+	return buf
+}
+
+// readRaft takes a peer's messages until the connection fails or a newer one replaces it.
+func (d *Driver) readRaft(conn net.Conn, h hello) {
+	d.mu.Lock()
+	defer d.unlock()
+	if d.closed {
+		return
+	}
+	p := d.peer(h.From, h.Address)
+	if p.in != nil {
+		closeSoon(p.in)
+		p.lose()
+	}
+	p.in, p.heard, p.disk, p.rules, p.unwell, p.leaving = conn, d.ticks, h.Disk, h.Rules, false, false
+	if h.Address != "" && (p.out == nil || !p.listed) {
+		p.address = h.Address
+	}
+	p.ping()
+	nudge(p.wake)
+
+	r := bufio.NewReaderSize(conn, 64<<10)
+	var messages []message
+	var buf []byte
+	for {
+		d.unlock()
+		var err error
+		if buf, err = readFrame(r, keepIfSmall(buf), frameBytesMax); err == nil {
+			messages, err = decodeMessages(messages[:0], buf)
+		}
+		d.mu.Lock()
+		if p.in != conn {
+			return
+		}
+		if err != nil {
+			if errors.Is(err, errChecksum) || errors.Is(err, errMalformed) {
+				d.cfg.Log.Error("hanging up on a peer", "node", p.id, "error", err)
+			}
+			p.lose()
+			return
+		}
+		p.heard = d.ticks
+		for _, m := range messages {
+			p.reckon()
+			if !d.meddle(p, m) {
+				d.receive(p, m)
+			}
+		}
+		p.reckon()
+		clear(messages)
+	}
+}
+
+// lose ends what was learnt on the peer's connection. It repeats its claims on the next.
+func (p *peer) lose() {
+	p.in = nil
+	p.reckon()
+	maps.DeleteFunc(p.d.claims, func(_ shard.ID, g Group) bool { return g.Leader == p.id })
+}

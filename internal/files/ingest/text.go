@@ -1,0 +1,241 @@
+package ingest
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/klauspost/compress/gzip"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+
+	"github.com/oncelog/oncelog/internal/base/settings"
+)
+
+const (
+	// rowBytesMax bounds a line, a row or a JSON value. No topic takes a larger record.
+	rowBytesMax = settings.MessageBytesMax
+	// sampleBytesMax bounds how far ahead a Reader looks to learn a file's layout.
+	sampleBytesMax = 256 << 10
+)
+
+var (
+	byteOrderMark = []byte("\uFEFF")
+	errWorkbook   = errors.New("this is a spreadsheet workbook or a zip archive, not text: save it as CSV, or unzip it")
+	errNotUTF8    = errors.New("the text is not UTF-8: name its encoding, as in --encoding windows-1252")
+)
+
+// text is the input, unzipped and in UTF-8.
+type text struct {
+	*bufio.Reader
+	exact   bool   // lines keep their carriage returns
+	decoded string // the encoding that was converted, if any
+	newline byte
+	lines   int64 // read so far
+	long    []byte
+}
+
+// marks are the ways in which an encoding shows in a file's first bytes. A dot is any byte but zero.
+var marks = []struct {
+	start, name string
+	encoding    encoding.Encoding
+}{
+	{"\xff\xfe\x00\x00", "UTF-32", utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)},
+	{"\x00\x00\xfe\xff", "UTF-32", utf32.UTF32(utf32.BigEndian, utf32.UseBOM)},
+	{"\xff\xfe", "UTF-16", unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)},
+	{"\xfe\xff", "UTF-16", unicode.UTF16(unicode.BigEndian, unicode.UseBOM)},
+	{".\x00.\x00", "UTF-16", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
+	{"\x00.\x00.", "UTF-16", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)},
+}
+
+func openText(input io.Reader, exact bool, o *Options) (*text, error) {
+	t := &text{exact: exact, newline: '\n'}
+	t.readFrom(input)
+	if bytes.HasPrefix(t.start(), []byte("\x1f\x8b\x08")) {
+		unzipped, err := gzip.NewReader(t.Reader)
+		if err != nil {
+			return nil, damagedGzip(err)
+		}
+		t.readFrom(gzipErrors{unzipped})
+	}
+	if !exact && bytes.HasPrefix(t.start(), []byte("PK\x03\x04")) {
+		return nil, errWorkbook
+	}
+
+	from, _ := namedEncoding(o.Encoding) // Check has passed it.
+	name := o.Encoding
+	for _, mark := range marks {
+		// In lines, which may be binary, only a byte-order mark is proof enough.
+		trusted := !exact || !strings.Contains(mark.start, ".")
+		if trusted && (o.Encoding == "" || strings.EqualFold(o.Encoding, mark.name)) && startsLike(t.start(), mark.start) {
+			from, name = mark.encoding, mark.name
+			if exact && o.Encoding == "" {
+				o.notef("converting from %s; --encoding utf-8 keeps the bytes as they are", name)
+			}
+			break
+		}
+	}
+	if from != nil {
+		if !exact && bytes.HasPrefix(t.start(), byteOrderMark) {
+			return nil, fmt.Errorf("the file is marked as UTF-8: leave out --encoding %s", name)
+		}
+		t.decoded = name
+		t.readFrom(from.NewDecoder().Reader(t.Reader))
+	}
+	if !exact {
+		for bytes.HasPrefix(t.start(), byteOrderMark) {
+			_, _ = t.Discard(len(byteOrderMark))
+		}
+		t.findNewline()
+	}
+	return t, nil
+}
+
+func (t *text) readFrom(r io.Reader) {
+	t.Reader = bufio.NewReaderSize(&stickyErrors{Reader: r}, sampleBytesMax)
+}
+
+// namedEncoding returns nil for UTF-8, which needs no converting.
+func namedEncoding(name string) (encoding.Encoding, error) {
+	if name == "" {
+		return nil, nil
+	}
+	e, err := htmlindex.Get(name)
+	if err != nil {
+		return nil, fmt.Errorf("unknown --encoding %q: give a name such as utf-8, utf-16le, windows-1252 or shift_jis", name)
+	}
+	if e == unicode.UTF8 {
+		return nil, nil
+	}
+	return e, nil
+}
+
+func startsLike(data []byte, pattern string) bool {
+	if len(data) < len(pattern) {
+		return false
+	}
+	for i := range len(pattern) {
+		if data[i] != pattern[i] && (pattern[i] != '.' || data[i] == 0) {
+			return false
+		}
+	}
+	return true
+}
+
+// peekUntil returns the input ahead, once enough accepts it or there can be no more.
+// It waits for no more than that, since the input may be a pipe that is written slowly.
+func (t *text) peekUntil(enough func([]byte) bool) (ahead []byte, whole bool) {
+	for {
+		ahead, _ = t.Peek(t.Buffered())
+		if enough(ahead) || len(ahead) == sampleBytesMax {
+			return ahead, false
+		}
+		if ahead, err := t.Peek(len(ahead) + 1); err != nil {
+			return ahead, true // A later read gives the error again.
+		}
+	}
+}
+
+// start returns enough of the input to recognise its kind.
+func (t *text) start() []byte {
+	ahead, _ := t.peekUntil(func(b []byte) bool {
+		return len(b) >= 4 || (bytes.HasSuffix(b, []byte{'\n'}) && bytes.IndexByte(b, 0) < 0)
+	})
+	return ahead
+}
+
+// firstCharacter returns the first byte that is not white space, or zero.
+func (t *text) firstCharacter() byte {
+	ahead, _ := t.peekUntil(func(b []byte) bool { return !isBlank(b) })
+	if ahead = bytes.TrimSpace(ahead); len(ahead) > 0 {
+		return ahead[0]
+	}
+	return 0
+}
+
+// findNewline notices lines that end in a lone carriage return, as Excel for Mac wrote them.
+func (t *text) findNewline() {
+	afterReturns := func(b []byte) []byte {
+		if i := bytes.IndexAny(b, "\r\n"); i >= 0 {
+			return bytes.TrimLeft(b[i:], "\r")
+		}
+		return nil
+	}
+	ahead, _ := t.peekUntil(func(b []byte) bool { return len(afterReturns(b)) > 0 })
+	if rest := afterReturns(ahead); len(rest) > 0 && rest[0] != '\n' {
+		t.newline = '\r'
+	}
+}
+
+// readLine returns the next line without its ending. It is valid until the next call.
+func (t *text) readLine() ([]byte, error) {
+	line, err := t.ReadSlice(t.newline)
+	if errors.Is(err, bufio.ErrBufferFull) {
+		for t.long = append(t.long[:0], line...); errors.Is(err, bufio.ErrBufferFull); t.long = append(t.long, line...) {
+			if len(t.long) > rowBytesMax {
+				return nil, fmt.Errorf("line %d is longer than %s, the most that a record can hold", t.lines+1, settings.FormatSize(rowBytesMax))
+			}
+			line, err = t.ReadSlice(t.newline)
+		}
+		line = t.long
+	}
+	switch {
+	case err == nil:
+		line = line[:len(line)-1]
+	case err != io.EOF: //nolint:errorlint // A reader gives io.EOF itself.
+		return nil, fmt.Errorf("line %d: %w", t.lines+1, err)
+	case len(line) == 0:
+		return nil, io.EOF
+	case !t.exact:
+		line = bytes.TrimSuffix(line, []byte{0x1a}) // the end-of-file mark of DOS
+	}
+	t.lines++
+	if !t.exact {
+		// Files that were joined keep a byte-order mark in the middle.
+		line = bytes.TrimPrefix(bytes.TrimRight(line, "\r"), byteOrderMark)
+	}
+	return line, nil
+}
+
+// checkDecoded refuses a row in which the decoder met bytes that its encoding does not have.
+func (t *text) checkDecoded(row []byte) error {
+	if t.decoded != "" && bytes.ContainsRune(row, utf8.RuneError) {
+		return fmt.Errorf("the text is not valid %s: name its encoding with --encoding", t.decoded)
+	}
+	return nil
+}
+
+func isBlank(b []byte) bool { return len(bytes.TrimSpace(b)) == 0 }
+
+// stickyErrors repeats a reader's first error, which bufio gives only once, even to Peek.
+type stickyErrors struct {
+	io.Reader
+	err error
+}
+
+func (s *stickyErrors) Read(p []byte) (n int, err error) {
+	if s.err == nil {
+		n, s.err = s.Reader.Read(p)
+	}
+	return n, s.err
+}
+
+type gzipErrors struct{ *gzip.Reader }
+
+func (g gzipErrors) Read(p []byte) (int, error) {
+	n, err := g.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // A reader gives io.EOF itself.
+		err = damagedGzip(err)
+	}
+	return n, err
+}
+
+func damagedGzip(err error) error {
+	return errors.New("the gzip data is damaged or cut short: " + err.Error())
+}

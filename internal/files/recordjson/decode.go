@@ -1,0 +1,263 @@
+package recordjson
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/model/record"
+)
+
+// AnyPartition is the Partition of a decoded record that names none.
+const AnyPartition = -1
+
+// HeadersMax bounds the headers of one decoded record.
+const HeadersMax = 1000
+
+// Decode reads a JSON array of records, or records one after another, and refuses more
+// than recordsMax. An error names the record by its index from 0, and its line. An
+// offset is accepted and ignored, so that what Append wrote can be sent back.
+func Decode(body []byte, recordsMax int) ([]record.Record, error) {
+	body = bytes.TrimPrefix(body, byteOrderMark)
+	d := decoder{jsontext.NewDecoder(bytes.NewBuffer(body))}
+	var records []record.Record
+	refuse := func(err error) error {
+		at := d.InputOffset()
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			at, err = syntax.ByteOffset, notJSON(err)
+		}
+		line := 1 + bytes.Count(body[:min(int(at), len(body))], []byte{'\n'})
+		return fault.New(fault.InvalidRequest, "record %d (line %d): %v", len(records), line, err)
+	}
+
+	inArray := d.PeekKind() == '['
+	if inArray {
+		_, _ = d.ReadToken() // the bracket that was just seen
+	}
+	for {
+		token, err := d.ReadToken()
+		switch {
+		case errors.Is(err, io.EOF) && len(records) == 0:
+			return nil, fault.New(fault.InvalidRequest, `the body is empty: send records such as [{"value": "hello"}]`)
+		case errors.Is(err, io.EOF):
+			return records, nil
+		case err != nil:
+			return nil, refuse(err)
+		case token.Kind() == ']':
+			if _, err := d.ReadToken(); !errors.Is(err, io.EOF) {
+				return nil, refuse(errors.New("more follows the array: send one array, or one record a line"))
+			}
+			return records, nil
+		case token.Kind() != '{':
+			return nil, refuse(errors.New(`a record is an object such as {"value": "hello"}`))
+		case len(records) == recordsMax:
+			return nil, fault.New(fault.RequestTooLarge, "a request may hold at most %d records: send several requests", recordsMax)
+		}
+		r, err := d.record()
+		if err != nil {
+			return nil, refuse(err)
+		}
+		records = append(records, r)
+	}
+}
+
+var byteOrderMark = []byte("\uFEFF")
+
+type decoder struct{ *jsontext.Decoder }
+
+// members calls read for each member of the object that has just been opened, and closes it.
+func (d decoder) members(read func(name string) error) error {
+	for {
+		token, err := d.ReadToken()
+		if err != nil || token.Kind() == '}' {
+			return err
+		}
+		if err := read(token.String()); err != nil {
+			return err
+		}
+	}
+}
+
+func (d decoder) record() (record.Record, error) {
+	r := record.Record{Partition: AnyPartition}
+	var key, value, id field
+	err := d.members(func(name string) (err error) {
+		switch name {
+		case "key", "key_base64":
+			return key.read(d, name)
+		case "value", "value_base64":
+			return value.read(d, name)
+		case "id", "id_base64":
+			return id.read(d, name)
+		case "time":
+			r.Time, err = d.time()
+		case "partition":
+			r.Partition, err = d.partition()
+		case "headers":
+			r.Headers, err = d.headers()
+		case "offset", "epoch": // A read gives them.
+			err = d.SkipValue()
+		default:
+			err = fmt.Errorf("unknown field %.80q: a record has key, value, id, time, headers and partition; to store a whole body as the value, add ?format=raw", name)
+		}
+		return err
+	})
+	switch {
+	case err != nil:
+		return r, err
+	case !value.given:
+		return r, errors.New(`"value" is missing: give a string, or null for a tombstone`)
+	case id.data != nil && len(id.data) == 0:
+		return r, errors.New(`"id" is empty: give an ID or leave the field out`)
+	}
+	r.Key, r.Value, r.ID = key.data, value.data, string(id.data)
+	return r, nil
+}
+
+// field is bytes that may come as text, as base64 or as null.
+type field struct {
+	data  []byte
+	given bool
+}
+
+func (f *field) read(d decoder, name string) (err error) {
+	plain, encoded := strings.CutSuffix(name, "_base64")
+	if f.given {
+		return fmt.Errorf(`give %q or "%s_base64", not both`, plain, plain)
+	}
+	f.given = true
+	if f.data, err = d.text(name); err != nil || f.data == nil || !encoded {
+		return err
+	}
+	if f.data, err = base64.StdEncoding.AppendDecode([]byte{}, f.data); err != nil {
+		return fmt.Errorf("%q is not standard base64: %w", name, err)
+	}
+	return nil
+}
+
+// text reads a string, or null as nil.
+func (d decoder) text(name string) ([]byte, error) {
+	raw, err := d.ReadValue()
+	switch {
+	case err != nil || raw.Kind() == 'n':
+		return nil, err
+	case raw.Kind() != '"':
+		return nil, fmt.Errorf("%.80q must be a string, not %s: put it in quotes", name, describe(raw.Kind()))
+	}
+	return jsontext.AppendUnquote(make([]byte, 0, len(raw)), raw)
+}
+
+func (d decoder) time() (time.Time, error) {
+	text, err := d.text("time")
+	if err != nil || text == nil {
+		return time.Time{}, err
+	}
+	t, err := time.Parse(time.RFC3339Nano, string(text))
+	if err != nil || t.IsZero() {
+		return t, fmt.Errorf(`"time" is %.80q: write it in RFC 3339, like 2026-01-31T09:00:00Z`, text)
+	}
+	return t, nil
+}
+
+func (d decoder) partition() (int32, error) {
+	raw, err := d.ReadValue()
+	if err != nil || raw.Kind() == 'n' {
+		return AnyPartition, err
+	}
+	n, err := strconv.ParseUint(string(raw), 10, 31)
+	if err != nil {
+		return 0, errors.New(`"partition" must be a whole number from 0 up`)
+	}
+	return int32(n), nil
+}
+
+var errHeaders = errors.New(`"headers" must be like {"name": "text"} or [{"key": "name", "value": "text"}]`)
+
+func (d decoder) headers() (headers []record.Header, err error) {
+	add := func(h record.Header, err error) error {
+		if len(headers) == HeadersMax {
+			return fmt.Errorf("a record may have at most %d headers", HeadersMax)
+		}
+		headers = append(headers, h)
+		return err
+	}
+	token, err := d.ReadToken()
+	switch {
+	case err != nil || token.Kind() == 'n':
+		return nil, err
+	case token.Kind() == '{':
+		err = d.members(func(name string) error {
+			value, err := d.text(name)
+			return add(record.Header{Key: name, Value: value}, err)
+		})
+		return headers, err
+	case token.Kind() != '[':
+		return nil, errHeaders
+	}
+	for {
+		if token, err = d.ReadToken(); err != nil || token.Kind() == ']' {
+			return headers, err
+		}
+		if token.Kind() != '{' {
+			return nil, errHeaders
+		}
+		if err := add(d.header()); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (d decoder) header() (record.Header, error) {
+	var key, value field
+	err := d.members(func(name string) error {
+		switch name {
+		case "key", "key_base64":
+			return key.read(d, name)
+		case "value", "value_base64":
+			return value.read(d, name)
+		}
+		return errHeaders
+	})
+	if err == nil && (key.data == nil || !value.given) {
+		err = errHeaders
+	}
+	return record.Header{Key: string(key.data), Value: value.data}, err
+}
+
+func describe(kind jsontext.Kind) string {
+	switch kind {
+	case '{':
+		return "an object"
+	case '[':
+		return "an array"
+	case '0':
+		return "a number"
+	case '"':
+		return "a string"
+	case 'n':
+		return "null"
+	}
+	return "true or false"
+}
+
+// notJSON words the parser's complaint for a user.
+func notJSON(err error) error {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("not valid JSON: it ends too soon")
+	case !ok:
+		return fmt.Errorf("not valid JSON: %w", err)
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		return fmt.Errorf("the field %.80q is given twice", syntax.JSONPointer.LastToken())
+	}
+	return fmt.Errorf("not valid JSON: %w", syntax.Err)
+}

@@ -1,0 +1,220 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+const (
+	protocolsMax     = 64  // of one member
+	idPrefixBytesMax = 200 // of a client's name, in the member ID made from it
+)
+
+// liveGroup is a roster and the timer that drives it.
+type liveGroup struct {
+	*roster
+	timer  *time.Timer
+	saving int // saves under way, which keep an idle roster and its generation alive
+}
+
+func (g *liveGroup) disarm() {
+	if g.timer != nil {
+		g.timer.Stop()
+	}
+}
+
+// arm sets a group's timer for its next deadline, or retires the roster if it has nothing left to do.
+func (m *Machine) arm(r *reign, g *liveGroup) {
+	g.disarm()
+	if g.idle() && g.saving == 0 {
+		delete(r.live, g.name)
+	} else if at := g.deadline(); at != never {
+		g.timer = m.after(r, time.Duration(at-m.env.Self.Now()), func() { m.drive(r, g, tickEvent{}) })
+	}
+}
+
+// step gives a roster an event. The caller holds the lock, and passes the effects to carryOut without it.
+func (m *Machine) step(r *reign, g *liveGroup, e event) effects {
+	if _, saved := e.(savedEvent); saved {
+		g.saving--
+	}
+	fx := g.step(m.env.Self.Now(), e)
+	if fx.save != nil {
+		g.saving++
+		r.serial++
+		fx.save.Term, fx.save.Serial = r.term, r.serial
+	}
+	if fx.rebalanced {
+		m.stats.Rebalances++
+	}
+	m.arm(r, g)
+	return fx
+}
+
+// drive is step and carryOut for an event that no request is waiting on.
+func (m *Machine) drive(r *reign, g *liveGroup, e event) {
+	var fx effects
+	m.mu.Lock()
+	if m.reign == r && r.live[g.name] == g {
+		fx = m.step(r, g, e)
+	}
+	m.mu.Unlock()
+	m.carryOut(r, g, fx)
+}
+
+// carryOut persists, then sends.
+func (m *Machine) carryOut(r *reign, g *liveGroup, fx effects) {
+	if fx.save != nil {
+		_, err := propose(r.ctx, m, saveOp, &saveCommand{Group: g.name, Membership: *fx.save})
+		m.drive(r, g, savedEvent{generation: fx.save.Generation, err: err})
+		if err != nil {
+			for i := range fx.answers {
+				fx.answers[i].err = fmt.Errorf("save group %q: %w", g.name, err)
+			}
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, a := range fx.answers {
+		if waiter, ok := r.waiting[a.to]; ok {
+			delete(r.waiting, a.to)
+			waiter <- a
+		}
+	}
+}
+
+// ask gives a group's roster the event that a request makes, and waits for the answer.
+func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func(ticket) event) (*Reply, error) {
+	var g *liveGroup
+	var fx effects
+	waiter := make(chan answer, 1)
+	r, err := m.asLeader(func(r *reign) (err error) {
+		if g, err = m.wake(r, name); err != nil {
+			return err
+		}
+		r.serial++
+		t := ticket(r.serial)
+		r.waiting[t] = waiter
+		fx = m.step(r, g, makeEvent(t))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.carryOut(r, g, fx)
+	select {
+	case a := <-waiter:
+		reply, _ := a.reply.(*Reply)
+		return reply, a.err
+	case <-r.ctx.Done():
+		return nil, errNotLeading
+	case <-ctx.Done():
+		// The roster answers every ticket within a rebalance timeout, which frees the waiter.
+		return nil, ctx.Err()
+	}
+}
+
+// wake returns a group's roster, making an empty one if it has none.
+func (m *Machine) wake(r *reign, name string) (*liveGroup, error) {
+	if g := r.live[name]; g != nil {
+		return g, nil
+	}
+	var last membership
+	if g := m.state.groups[name]; g != nil {
+		last = membership{Generation: g.membership.Generation, ProtocolType: g.membership.ProtocolType}
+	} else if len(r.live) >= shardGroupsMax {
+		return nil, tooManyGroups(name)
+	} else if err := m.state.room(name, 0); err != nil {
+		return nil, err
+	}
+	r.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), last)}
+	return r.live[name], nil
+}
+
+// memberCount returns how many Kafka clients are in a group.
+func (r *reign) memberCount(name string) int {
+	if g := r.live[name]; g != nil {
+		return len(g.members)
+	}
+	return 0
+}
+
+// CheckName refuses a name that no group or cursor may have.
+func CheckName(name string) error {
+	if name == "" || len(name) > NameBytesMax {
+		return fault.New(fault.InvalidGroup, "the name of a cursor or group must have 1 to %d bytes, not %d", NameBytesMax, len(name))
+	}
+	return nil
+}
+
+func (m *Machine) join(ctx context.Context, req *JoinRequest) (*JoinReply, error) {
+	if err := CheckName(req.Group); err != nil {
+		return nil, err
+	}
+	if session := millis(req.SessionMs); session < m.cfg.SessionMin || session > m.cfg.SessionMax {
+		return nil, fault.New(fault.InvalidSessionTimeout,
+			"session.timeout.ms is %d, outside group.min.session.timeout.ms (%d) to group.max.session.timeout.ms (%d)",
+			req.SessionMs, m.cfg.SessionMin.Milliseconds(), m.cfg.SessionMax.Milliseconds())
+	}
+	if len(req.Protocols) > protocolsMax {
+		return nil, fault.New(fault.InconsistentProtocol, "a member may list at most %d protocols", protocolsMax)
+	}
+	if len(req.InstanceID) > NameBytesMax {
+		return nil, fault.New(fault.InvalidRequest, "group.instance.id may have at most %d bytes", NameBytesMax)
+	}
+	tidy := *req
+	tidy.Protocols = nil
+	for _, p := range req.Protocols {
+		if !slices.ContainsFunc(tidy.Protocols, func(seen Protocol) bool { return seen.Name == p.Name }) {
+			tidy.Protocols = append(tidy.Protocols, p)
+		}
+	}
+	if tidy.RebalanceMs <= 0 {
+		tidy.RebalanceMs = tidy.SessionMs
+	}
+	newID := newMemberID(cmp.Or(req.InstanceID, req.ClientID))
+	return withRoom(ctx, m, req.Group, func() (*JoinReply, error) {
+		return ask[JoinReply](ctx, m, req.Group, func(t ticket) event { return joinEvent{t, &tidy, newID} })
+	})
+}
+
+// newMemberID has Kafka's form, which some clients rely on to recognize a static leader.
+func newMemberID(prefix string) string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // It never fails.
+	prefix = strings.ToValidUTF8(prefix[:min(len(prefix), idPrefixBytesMax)], "")
+	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+func (m *Machine) sync(ctx context.Context, req *SyncRequest) (*SyncReply, error) {
+	size := 0
+	for _, assignment := range req.Assignments {
+		size += len(assignment)
+	}
+	if size > groupBytesMax {
+		return nil, fault.New(fault.GroupFull, "the assignments of group %q pass the limit of %d bytes", req.Group, groupBytesMax)
+	}
+	return ask[SyncReply](ctx, m, req.Group, func(t ticket) event { return syncEvent{t, req} })
+}
+
+func (m *Machine) leave(ctx context.Context, req *LeaveRequest) (*LeaveReply, error) {
+	return ask[LeaveReply](ctx, m, req.Group, func(t ticket) event { return leaveEvent{t, req.Members} })
+}
+
+func (m *Machine) heartbeat(_ context.Context, req *HeartbeatRequest) (*shard.None, error) {
+	_, err := m.asLeader(func(r *reign) error {
+		if g := r.live[req.Group]; g != nil {
+			return g.heartbeat(m.env.Self.Now(), req.Member)
+		}
+		return unknownMember(req.Group, req.Member.MemberID)
+	})
+	return &shard.None{}, err
+}

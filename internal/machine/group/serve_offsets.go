@@ -1,0 +1,156 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
+)
+
+func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, error) {
+	// Kafka lets a client that assigns its own partitions commit under the empty name.
+	if req.Group != "" {
+		if err := CheckName(req.Group); err != nil {
+			return nil, err
+		}
+	}
+	c := &commitCommand{Group: req.Group, Member: req.Member, Offsets: req.Offsets, Txn: req.Txn}
+	var protecting []int
+	for i, at := range req.Offsets {
+		if m.cfg.Partitions.Standing(req.Group, at.Partition) == Protecting {
+			protecting = append(protecting, i)
+		}
+	}
+	var holdFirst bool
+	r, err := m.asLeader(func(r *reign) error {
+		m.stats.Commits++
+		holdFirst = slices.ContainsFunc(protecting, func(i int) bool { return m.state.needsHold(req.Group, &req.Offsets[i]) })
+		return m.admitCommit(r, req)
+	})
+	if err != nil || len(req.Offsets) == 0 {
+		return &shard.None{}, err
+	}
+	c.Term = r.term
+	store := func(ctx context.Context) (*commitResult, error) {
+		return withRoom(ctx, m, req.Group, func() (*commitResult, error) { return propose(ctx, m, commitOp, c) })
+	}
+	if !holdFirst {
+		c.Unheld = protecting
+		result, err := store(ctx)
+		if err != nil || !result.NeedsHold {
+			return &shard.None{}, err
+		}
+	}
+	c.Unheld = nil
+	held := make([]Offset, len(protecting))
+	for j, i := range protecting {
+		held[j] = req.Offsets[i]
+	}
+	return &shard.None{}, m.withHolds(ctx, r, req.Group, held, func(ctx context.Context, _ []Extent) error {
+		_, err := store(ctx)
+		return err
+	})
+}
+
+// admitCommit decides whether a commit comes from someone who may make it.
+func (m *Machine) admitCommit(r *reign, req *CommitRequest) error {
+	g, who := r.live[req.Group], req.Member
+	// Old transactional producers name no member, even when their consumer is one.
+	outside := who.Generation < 0 && (r.memberCount(req.Group) == 0 || req.Txn != nil && who.MemberID == "")
+	switch {
+	case outside:
+		return nil
+	case g == nil && m.state.groups[req.Group] == nil:
+		return unknownGroup(req.Group)
+	case g == nil:
+		return unknownMember(req.Group, who.MemberID)
+	case req.Txn != nil:
+		_, err := g.findCurrent(who)
+		return err
+	}
+	return g.admitCommit(m.env.Self.Now(), who)
+}
+
+// intent is offsets that a group is about to move to, which no trim may pass meanwhile.
+type intent struct {
+	group   string
+	offsets []Offset
+}
+
+// withHolds runs store, which writes positions at some offsets, so that no trim overlooks them.
+// A trim worked out before the holds is refused by its partition, or shows in the extents;
+// one worked out after them sees the intent, or the stored position.
+func (m *Machine) withHolds(ctx context.Context, r *reign, name string, offsets []Offset, store func(context.Context, []Extent) error) error {
+	in := &intent{name, offsets}
+	m.mu.Lock()
+	r.intents[in] = struct{}{}
+	m.mu.Unlock()
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(r.intents, in)
+	}()
+
+	extents := make([]Extent, len(offsets))
+	holds, holdCtx := errgroup.WithContext(ctx)
+	holds.SetLimit(holdsAtOnce)
+	for i, at := range offsets {
+		holds.Go(func() (err error) {
+			if extents[i], err = m.cfg.Partitions.Hold(holdCtx, at.Partition.Shard); err != nil {
+				return fmt.Errorf("hold %s-%d for %q: %w", at.Partition.Topic, at.Partition.Index, name, err)
+			}
+			return nil
+		})
+	}
+	if err := holds.Wait(); err != nil {
+		return err
+	}
+	// Not the caller's context: the intent must last as long as the entry may yet be applied.
+	return store(r.ctx, extents)
+}
+
+func (m *Machine) delete(ctx context.Context, req *Name) (*shard.None, error) {
+	_, err := m.asLeader(func(r *reign) error {
+		if n := r.memberCount(req.Group); n > 0 {
+			return hasMembers(req.Group, n)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return propose(ctx, m, deleteOp, req)
+}
+
+func (m *Machine) deleteOffsets(ctx context.Context, req *DeleteOffsetsRequest) (*DeleteOffsetsReply, error) {
+	subscribed := func(string) bool { return false }
+	_, err := m.asLeader(func(r *reign) error {
+		switch g, n := r.live[req.Group], r.memberCount(req.Group); {
+		case n == 0 && m.state.groups[req.Group] == nil:
+			return unknownGroup(req.Group)
+		case n > 0 && g.protocolType != consumerProtocol:
+			return hasMembers(req.Group, n)
+		case n > 0:
+			subscribed = g.subscriptions()
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	reply := &DeleteOffsetsReply{Errors: make([]*fault.Error, len(req.Partitions))}
+	var c forgetCommand
+	for i, p := range req.Partitions {
+		if subscribed(p.Topic) {
+			reply.Errors[i] = fault.New(fault.GroupSubscribed, "members of group %q are reading topic %q; stop them first", req.Group, p.Topic)
+		} else {
+			c.Positions = append(c.Positions, positionRef{Group: req.Group, Partition: p.Shard})
+		}
+	}
+	_, err = propose(ctx, m, forgetOp, &c)
+	return reply, err
+}

@@ -1,0 +1,188 @@
+package partition
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/storage/idstore"
+)
+
+// The checks of a record that need only its topic's settings.
+
+func (c *Config) dedups() bool { return c.Settings.DedupWindowMs > 0 }
+
+// idSource returns where records keep their IDs: nowhere, unless the topic has a window.
+func (c *Config) idSource() batch.IDSource {
+	if c == nil || !c.dedups() {
+		return batch.IDSource{}
+	}
+	return batch.IDSource{Header: c.Settings.DedupHeader, Key: c.Settings.DedupHeader == ""}
+}
+
+// codec returns the codec that compression.type asks for, if it names one.
+func (c *Config) codec() (codec batch.Codec, named bool) {
+	switch c.Settings.Compression {
+	case "producer":
+		return batch.None, false
+	case "uncompressed":
+		return batch.None, true
+	}
+	return batch.ParseCodec(c.Settings.Compression)
+}
+
+func (c *Config) checkSize(topic, what string, size int) error {
+	if size > c.Settings.MaxMessageBytes {
+		return fault.New(fault.RecordTooLarge, "%s takes %d bytes, and max.message.bytes of topic %q is %d", what, size, topic, c.Settings.MaxMessageBytes)
+	}
+	return nil
+}
+
+func (c *Config) checkTime(t batch.Time, nowMs int64) error {
+	switch s := &c.Settings; {
+	case s.LogAppendTime || t.Millis == batch.NoTimestamp:
+	case t.Millis < nowMs-s.TimestampBeforeMaxMs:
+		return fault.New(fault.InvalidTimestamp, "the time %s is more than message.timestamp.before.max.ms (%d) in the past", formatTime(t), s.TimestampBeforeMaxMs)
+	case t.Millis > nowMs && t.Millis-nowMs > s.TimestampAfterMaxMs:
+		return fault.New(fault.InvalidTimestamp, "the time %s is more than message.timestamp.after.max.ms (%d) in the future", formatTime(t), s.TimestampAfterMaxMs)
+	}
+	return nil
+}
+
+func formatTime(t batch.Time) string { return t.Std().Format("2006-01-02T15:04:05.999999999Z") }
+
+func errNoKey(topic string) error {
+	return fault.New(fault.InvalidRecord, "topic %q is compacted, so each record needs a key", topic)
+}
+
+func errNoWindow(topic string) error {
+	return fault.New(fault.InvalidRecord, "it has an ID, but topic %q would not drop its duplicates; set dedup.window.ms on the topic, or send no ID", topic)
+}
+
+const murmur2Settings = "partitioner=murmur2_random in librdkafka (kcat -X, confluent-kafka), " +
+	"Balancer: kafka.Murmur2Balancer{} in kafka-go, Partitioners.DefaultPartitioner in kafkajs, " +
+	"Producer.Partitioner = sarama.NewMurmur2Partitioner in sarama, and the default in Java, franz-go, kafka-python and aiokafka"
+
+// checkRoute refuses a record with an ID that a copy of it might not follow to this partition.
+func (c *Config) checkRoute(topic string, index int32, key, id []byte, native bool) error {
+	if c.Partitions == 1 || c.Settings.DedupAnyRouting {
+		return nil
+	}
+	by := "key"
+	if key == nil {
+		if !native {
+			return fault.New(fault.InvalidRecord, "it has an ID but no key, so a copy could reach another partition of topic %q and be stored again; "+
+				"give it a key (the ID will do), or set dedup.routing=any on the topic", topic)
+		}
+		key, by = id, "ID"
+	}
+	want := record.PartitionOf(key, c.Partitions)
+	switch {
+	case want == index:
+		return nil
+	case native:
+		return fault.New(fault.InvalidRecord, "its %s belongs in partition %d of topic %q, not %d, and each partition remembers only its own IDs; "+
+			"give the ID as the record's ID and append to the topic, or set dedup.routing=any on it", by, want, topic, index)
+	}
+	return fault.New(fault.InvalidRecord, "its key belongs in partition %d of topic %q, not %d, and each partition remembers only its own IDs; "+
+		"choose partitions by Java's murmur2 of the key (%s), or set dedup.routing=any on the topic", want, topic, index, murmur2Settings)
+}
+
+func inRecord(index int, err error) error { return fmt.Errorf("record %d: %w", index, err) }
+
+// tombstoneNamespace keeps the IDs of tombstones apart from those of other records, since a
+// tombstone often carries the ID of the event before it.
+const tombstoneNamespace = "tombstone"
+
+// idHasher fingerprints the IDs of a topic's records.
+type idHasher struct{ events, tombstones idstore.Hasher }
+
+func (c *Config) idHasher() idHasher {
+	return idHasher{events: c.Keys.Hasher(""), tombstones: c.Keys.Hasher(tombstoneNamespace)}
+}
+
+func (h *idHasher) add(prints *idstore.Prints, id []byte, tombstone bool) {
+	if tombstone {
+		h.tombstones.Add(prints, id)
+	} else {
+		h.events.Add(prints, id)
+	}
+}
+
+// collector checks the keys and routes of an append's records, and gathers their IDs.
+type collector struct {
+	config *Config
+	topic  string
+	index  int32
+	native bool
+	source batch.IDSource
+	hasher idHasher
+	count  int
+	ids    idList
+	// skipTombstones is the first version of the rules, in which a tombstone has no ID.
+	skipTombstones bool
+}
+
+func (k *collector) reset(c *Config, spec *shard.Spec, native bool) {
+	k.config, k.topic, k.index, k.native, k.source, k.count = c, spec.Name, spec.Index, native, c.idSource(), 0
+	k.skipTombstones = false
+	k.ids = idList{prints: idstore.Prints{Data: k.ids.prints.Data[:0]}, indexes: k.ids.indexes[:0]}
+	if c.dedups() {
+		k.hasher = c.idHasher()
+		k.ids.prints = k.hasher.events.Prints(k.ids.prints.Data)
+	}
+}
+
+// visit takes the next record of a batch.
+func (k *collector) visit(r *batch.Record) error {
+	if r.Key == nil && k.config.Settings.Compact {
+		return inRecord(k.count, errNoKey(k.topic))
+	}
+	var id []byte
+	if r.Value != nil || !k.skipTombstones {
+		id = k.source.Of(r)
+	}
+	if len(id) > 0 {
+		if err := k.config.checkRoute(k.topic, k.index, r.Key, id, k.native); err != nil {
+			return inRecord(k.count, err)
+		}
+	}
+	k.add(id, r.Value == nil)
+	return nil
+}
+
+// add takes the next record's ID, which is empty if it has none.
+func (k *collector) add(id []byte, tombstone bool) {
+	if len(id) > 0 {
+		k.hasher.add(&k.ids.prints, id, tombstone)
+		k.ids.indexes = binary.LittleEndian.AppendUint32(k.ids.indexes, uint32(k.count))
+	}
+	k.count++
+}
+
+func (k *collector) list() idList {
+	if k.ids.prints.Len() == k.count {
+		return idList{prints: k.ids.prints}
+	}
+	return k.ids
+}
+
+// eachRecord visits the records of batches that have been validated.
+func eachRecord(batches []byte, visit func(*batch.Record) error) error {
+	var it batch.Iter
+	defer it.Close()
+	for b := range batch.All(batches) {
+		for it.Reset(b); it.Next(); {
+			if err := visit(&it.Record); err != nil {
+				return err
+			}
+		}
+		if it.Err() != nil {
+			return it.Err()
+		}
+	}
+	return nil
+}

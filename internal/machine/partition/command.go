@@ -1,0 +1,90 @@
+package partition
+
+import (
+	"sync"
+
+	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/storage/idstore"
+)
+
+const (
+	flagNative = 1 << iota
+	flagExpect
+	flagNamedIDs
+	flagBehind
+	flagHandover
+)
+
+// appendCommand is an append that has passed the stateless checks.
+type appendCommand struct {
+	flags     int64
+	version   uint64 // of the Config that it was checked by
+	count     int32  // of records
+	expect    int64
+	writer    uint64
+	session   Session
+	txnNumber uint64 // of a native append
+	ids       idList
+	// batches is one Kafka batch, or a native append's several, each with base offset zero.
+	batches []byte
+}
+
+func (c *appendCommand) has(flag int64) bool { return c.flags&flag != 0 }
+
+// appendHead appends all that comes before the batches.
+func (c *appendCommand) appendHead(dst []byte) []byte {
+	dst = putInts(dst, wireVersion, c.flags, int64(c.version), int64(c.count))
+	if c.has(flagNative) {
+		dst = putInts(dst, c.expect, int64(c.writer), int64(c.session.ID), c.session.Sequence, int64(c.txnNumber))
+	}
+	return c.ids.prints.AppendTo(putBytes(dst, c.ids.indexes))
+}
+
+// AppendCompact implements shard.Compact.
+func (c *appendCommand) AppendCompact(dst []byte) []byte {
+	return append(c.appendHead(dst), c.batches...)
+}
+
+// DecodeCompact implements shard.Compact.
+func (c *appendCommand) DecodeCompact(data []byte) (err error) {
+	d := newDecoder(data)
+	*c = appendCommand{flags: d.int(), version: uint64(d.int()), count: int32(d.int())}
+	if c.has(flagNative) {
+		c.expect, c.writer, c.session, c.txnNumber = d.int(), uint64(d.int()), Session{uint64(d.int()), d.int()}, uint64(d.int())
+	}
+	c.ids.indexes = d.bytes()
+	if c.ids.prints, c.batches, err = idstore.ReadPrints(d.data); err != nil {
+		return err
+	}
+	if ids := c.ids.prints.Len(); len(c.ids.indexes) != 4*ids && (len(c.ids.indexes) > 0 || ids != int(c.count)) {
+		return errMalformed
+	}
+	return batch.CheckHeader(c.batches)
+}
+
+// scratchBytesMax is the largest buffer worth keeping for the next append.
+const scratchBytesMax = 4 << 20
+
+// scratch is the working memory of one append. It is pooled, so an idle partition has none.
+type scratch struct {
+	head, body []byte
+	verdicts   []idstore.Verdict
+	collector  collector
+	visit      func(*batch.Record) error // collector.visit, bound once
+}
+
+var scratches = sync.Pool{New: func() any {
+	s := new(scratch)
+	s.visit = s.collector.visit
+	return s
+}}
+
+func getScratch() *scratch { return scratches.Get().(*scratch) }
+
+func (s *scratch) release() {
+	if cap(s.head)+cap(s.body)+cap(s.collector.ids.prints.Data) > scratchBytesMax {
+		return
+	}
+	s.head, s.body, s.collector.config = s.head[:0], s.body[:0], nil
+	scratches.Put(s)
+}

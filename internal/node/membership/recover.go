@@ -1,0 +1,58 @@
+package control
+
+import (
+	"slices"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/engine/cluster"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
+)
+
+// Recover runs cluster.Recover on a stopped member's directory, which is at.Dir on at.FS.
+func Recover(at broker.Config, loss cluster.Loss, dryRun bool) (inv *cluster.Inventory, err error) {
+	if len(loss.Lost) == 0 {
+		return nil, fault.New(fault.InvalidRequest, "--lost must name the nodes that are lost for good")
+	}
+	if i := slices.IndexFunc(loss.Survivors, func(id shard.NodeID) bool { return slices.Contains(loss.Lost, id) }); i >= 0 {
+		return nil, fault.New(fault.InvalidRequest, "node %d is in both --lost and --survivors", loss.Survivors[i])
+	}
+	err = broker.Offline(at, func(cfg shard.Config, id datadir.Identity, view func() *meta.View) (err error) {
+		if !id.Member {
+			return fault.New(fault.InvalidRequest, "%s is a single node's directory, which needs no majority", at.Dir)
+		}
+		if slices.Contains(loss.Lost, cfg.NodeID) {
+			return fault.New(fault.InvalidRequest, "%s belongs to node %d, which --lost names; run this on the survivors", at.Dir, cfg.NodeID)
+		}
+		members := func() map[shard.NodeID]cluster.KnownNode {
+			nodes := map[shard.NodeID]cluster.KnownNode{}
+			for id, n := range view().Nodes {
+				nodes[id] = cluster.KnownNode{Address: n.Peer, Disk: n.Disk}
+			}
+			return nodes
+		}
+		inv, err = cluster.Recover(cluster.Config{Config: cfg, ClusterID: id.ClusterID}, loss, members, dryRun)
+		return err
+	})
+	return inv, err
+}
+
+// CancelRecovery runs cluster.CancelRecovery on a stopped member's directory.
+func CancelRecovery(at broker.Config) (pending bool, err error) {
+	err = broker.Offline(at, func(cfg shard.Config, _ datadir.Identity, _ func() *meta.View) (err error) {
+		pending, err = cluster.CancelRecovery(cfg)
+		return err
+	})
+	return pending, err
+}
+
+// recovered implements cluster.Config.Recovered.
+func recovered(kept shard.Machine, outcome cluster.Outcome) error {
+	if c, ok := kept.(*txn.Coordinator); ok {
+		c.RetireProducers()
+	}
+	return meta.Recover(kept, meta.Recovery(outcome))
+}

@@ -1,0 +1,262 @@
+package kafka
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/storage/batch"
+)
+
+// Produce v3-11. The handler proposes each partition's batch and returns to reading; the
+// reply leaves when the last is durable. acks=1 waits as acks=all does, and acks=0 gets no
+// reply. Decoding and encoding are by hand, and allocate nothing.
+func init() {
+	registerRaw(kmsg.Produce.Int16(), api{min: 3, max: 11, frameBytesMax: math.MaxInt32, serve: serveProduce})
+}
+
+const (
+	// These bound what a request keeps until it is answered.
+	produceEntriesMax   = 65536 // topics and partitions together
+	produceNameBytesMax = 1 << 20
+	// pooledEntriesMax keeps a huge request's slices from being reused.
+	pooledEntriesMax = 4096
+
+	produceZstdFrom      = 7
+	produceAbortableFrom = 11
+)
+
+// produce is one request, from its decoding to its reply.
+type produce struct {
+	conn      *conn
+	header    header
+	arrived   time.Duration
+	acks      int16
+	txnID     []byte // nil if null; aliases the frame
+	abortable bool   // It is part of a transaction, and its version knows TRANSACTION_ABORTABLE.
+
+	topics     []produceTopic
+	partitions []producePartition // of all the topics, in order
+	waiting    atomic.Int32       // partitions without a result, and one for the handler
+
+	next *produce // guarded by the queue's mutex
+	done bool     // likewise
+}
+
+type produceTopic struct {
+	given      []byte // aliases the frame
+	name       string
+	partitions int
+}
+
+// producePartition is also the completion of its own proposal.
+type producePartition struct {
+	request *produce
+	index   int32
+	records []byte // aliases the frame
+	stream  stream
+
+	err                     error
+	base, appendTime, start int64
+}
+
+var producePool = sync.Pool{New: func() any { return new(produce) }}
+
+func (p *produce) release() {
+	if cap(p.topics)+cap(p.partitions) > pooledEntriesMax {
+		return
+	}
+	clear(p.topics)
+	clear(p.partitions)
+	*p = produce{topics: p.topics[:0], partitions: p.partitions[:0]}
+	producePool.Put(p)
+}
+
+func serveProduce(c *conn, h header, body []byte) error {
+	p := producePool.Get().(*produce)
+	h.clientID = nil
+	p.conn, p.header, p.arrived = c, h, c.in.arrived
+	if err := p.decode(body); err != nil {
+		p.release()
+		return err
+	}
+	p.waiting.Store(int32(len(p.partitions)) + 1)
+	c.enqueue(p)
+	p.proposeAll()
+	return nil
+}
+
+// decode checks the whole frame before any of it is acted on.
+func (p *produce) decode(body []byte) error {
+	d := decoder{Reader: kbin.Reader{Src: body}, flexible: p.header.flexible()}
+	p.txnID = d.text()
+	p.abortable = p.txnID != nil && p.header.version >= produceAbortableFrom
+	p.acks = d.Int16()
+	d.Int32() // The timeout: a commit ends by itself, with a result or with lost leadership.
+	nameBytes := 0
+	for topics := d.count(); topics > 0 && d.Ok(); topics-- {
+		t := produceTopic{given: d.text(), partitions: d.count()}
+		nameBytes += len(t.given)
+		if len(p.topics)+len(p.partitions)+t.partitions >= produceEntriesMax || nameBytes > produceNameBytesMax {
+			return fmt.Errorf("it lists over %d topics and partitions, or over %d bytes of names", produceEntriesMax, produceNameBytesMax)
+		}
+		if t.given == nil {
+			return errMalformed
+		}
+		p.topics = append(p.topics, t)
+		for range t.partitions {
+			p.partitions = append(p.partitions, producePartition{request: p, index: d.Int32(), records: d.bytes()})
+			d.skipTags()
+		}
+		d.skipTags()
+	}
+	if d.skipTags(); !d.Ok() {
+		return errMalformed
+	}
+	return nil
+}
+
+var errProducePanic = fault.New(fault.Internal, "the server failed while it handled this request")
+
+func (p *produce) proposeAll() {
+	c, b := p.conn, p.conn.server.broker
+	c.proposed = true
+	next := 0
+	defer func() {
+		for ; next < len(p.partitions); next++ { // Only after a panic.
+			p.partitions[next].Complete(nil, errProducePanic)
+		}
+		p.txnID = nil
+		p.arrive()
+	}()
+
+	refusal, view := p.refusal(), b.View()
+	for i := range p.topics {
+		t := &p.topics[i]
+		topic, err := view.Topics[string(t.given)], refusal
+		if topic != nil {
+			t.name = topic.Name
+		} else if t.name = string(t.given); err == nil {
+			topic, err = c.localTopic(acl.Write, t.name)
+		}
+		t.given = nil
+		for end := next + t.partitions; next < end; next++ {
+			part := &p.partitions[next]
+			records := part.records
+			part.records = nil
+			var place partition.Place
+			part.stream, place = c.unstored.sent(t.name, part.index, records, p.arrived)
+			if err != nil {
+				part.Complete(nil, err)
+			} else if machine, err := p.admit(topic, part.index, records); err != nil {
+				part.Complete(nil, err)
+			} else {
+				machine.ProduceAt(c.ctx, records, place, part)
+			}
+		}
+	}
+}
+
+// refusal returns what is wrong with the request as a whole.
+func (p *produce) refusal() error {
+	if p.acks < -1 || p.acks > 1 {
+		return fault.New(fault.InvalidAcks, "acks is %d, and must be 0, 1 or -1 (all)", p.acks)
+	}
+	if p.txnID != nil {
+		return p.conn.server.broker.Authorize(p.conn.ctx, acl.Write, acl.Txn(string(p.txnID)))
+	}
+	return nil
+}
+
+// admit finds a batch's partition, and applies the rules that depend on the request around it.
+func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partition.Partition, error) {
+	machine, _, err := p.conn.leading(acl.Write, topic, index)
+	if err != nil || batch.CheckHeader(records) != nil { // The partition says what is wrong with the header.
+		return machine, err
+	}
+	switch b := batch.Batch(records); {
+	case b.Size() > len(records): // The frame is whole, so sending it again cannot help.
+		return nil, fault.New(fault.InvalidRecord, "the batch is cut short: %d of %d bytes", len(records), b.Size())
+	case b.Transactional() && p.txnID == nil:
+		return nil, fault.New(fault.TxnDenied, "the batch is transactional, and its request has no transactional ID")
+	case b.Codec() == batch.Zstd && p.header.version < produceZstdFrom:
+		return nil, fault.New(fault.UnsupportedCompression, "zstd needs Produce v%d, and this request is v%d", produceZstdFrom, p.header.version)
+	}
+	p.conn.records += int(batch.Batch(records).Count())
+	return machine, nil
+}
+
+// Complete implements shard.Completion.
+func (part *producePartition) Complete(reply any, err error) {
+	if part.err = err; err != nil {
+		if part.request.abortable {
+			part.err = asAbortable(err)
+		}
+		part.base, part.appendTime, part.start = -1, -1, -1
+	} else {
+		stored := reply.(*partition.AppendReply)
+		part.base, part.appendTime, part.start = stored.Base, stored.AppendTime, stored.Start
+		part.request.conn.unstored.stored(part.stream)
+	}
+	part.request.arrive()
+}
+
+func (p *produce) arrive() {
+	if p.waiting.Add(-1) == 0 {
+		p.conn.finished(p)
+	}
+}
+
+// firstError returns the first refusal, with its partition.
+func (p *produce) firstError() error {
+	rest := p.partitions
+	for _, t := range p.topics {
+		for _, part := range rest[:t.partitions] {
+			if part.err != nil {
+				return fmt.Errorf("a Produce with acks=0 to %.260s failed: %w", broker.Partition{Topic: t.name, Index: part.index}, part.err)
+			}
+		}
+		rest = rest[t.partitions:]
+	}
+	return nil
+}
+
+func (p *produce) encode(e *encoder) {
+	start, version := e.begin(p.header), p.header.version
+	e.count(len(p.topics))
+	rest := p.partitions
+	for _, t := range p.topics {
+		e.text(t.name)
+		e.count(t.partitions)
+		for i := range rest[:t.partitions] {
+			part := &rest[i]
+			e.int32(part.index)
+			e.int16(errorCode(part.err))
+			e.int64(part.base)
+			e.int64(part.appendTime)
+			if version >= 5 {
+				e.int64(part.start)
+			}
+			if version >= 8 {
+				e.count(0) // A batch is refused whole, and the message names the record at fault.
+				e.nullableText(errorMessage(part.err))
+			}
+			e.noTags()
+		}
+		rest = rest[t.partitions:]
+		e.noTags()
+	}
+	e.int32(0) // No throttling.
+	e.noTags()
+	e.end(start, 0)
+}

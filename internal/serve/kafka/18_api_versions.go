@@ -1,0 +1,49 @@
+package kafka
+
+import (
+	"regexp"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+)
+
+// ApiVersions v0-4. A version that is too new gets a v0 reply that says which to try, and
+// the connection stays open.
+func init() {
+	register(api{min: 0, max: 4, frameBytesMax: frameSmall, beforeLogin: true}, apiVersions)
+	a := apis[kmsg.ApiVersions]
+	supported := a.serve
+	a.serve = func(c *conn, h header, body []byte) error {
+		if h.version >= a.min && h.version <= a.max {
+			return supported(c, h, body)
+		}
+		c.settle()
+		resp := kmsg.NewPtrApiVersionsResponse()
+		resp.ErrorCode = fault.Unsupported.Kafka()
+		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{advertise(a)}
+		return c.reply(h, func() kmsg.Response { return resp })
+	}
+}
+
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+func apiVersions(_ *call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
+	if req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)) {
+		resp.ErrorCode = fault.InvalidRequest.Kafka()
+		return
+	}
+	for _, a := range apis {
+		if a != nil {
+			resp.ApiKeys = append(resp.ApiKeys, advertise(a))
+		}
+	}
+}
+
+func advertise(a *api) kmsg.ApiVersionsResponseApiKey {
+	key := kmsg.ApiVersionsResponseApiKey{ApiKey: a.key, MinVersion: a.min, MaxVersion: a.max}
+	if a.key == kmsg.Produce.Int16() {
+		key.MinVersion = 0 // Older librdkafka compresses only for a broker that lists v0.
+	}
+	return key
+}

@@ -1,0 +1,46 @@
+package kafka
+
+// TxnOffsetCommit, versions 0 to 4. It stages offsets in a transaction that AddOffsetsToTxn
+// has opened on the group's coordinator. They take effect with its commit marker.
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/group"
+	"github.com/oncelog/oncelog/internal/security/acl"
+)
+
+func init() { register(api{min: 0, max: 4, frameBytesMax: frameLarge}, txnOffsetCommit) }
+
+func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOffsetCommitResponse) {
+	commits := offsetCommits{refusal: cmp.Or(
+		c.broker.Authorize(c.ctx, acl.Write, acl.Txn(req.TransactionalID)),
+		c.broker.Coordinates(c.ctx, acl.Read, req.Group),
+	)}
+	resp.Topics = make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))
+	for i, in := range req.Topics {
+		out := &resp.Topics[i]
+		out.Topic = in.Topic
+		out.Partitions = make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(in.Partitions))
+		t, topicErr := c.groupTopic(acl.Read, in.Topic, [16]byte{}, false)
+		for j, at := range in.Partitions {
+			out.Partitions[j].Partition = at.Partition
+			p, err := partitionIn(t, topicErr, at.Partition)
+			commits.add(&out.Partitions[j].ErrorCode, p, err, at.Offset, at.LeaderEpoch, at.Metadata)
+		}
+	}
+	producer := &group.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
+	commits.commit(c, req.Group, identity(req.MemberID, req.InstanceID, req.Generation), producer, func(err error) int16 {
+		if errors.Is(err, fault.UnknownGroup) {
+			return fault.IllegalGeneration.Kafka()
+		}
+		if req.Version >= 4 {
+			err = asAbortable(err)
+		}
+		return coordinatorCode(err)
+	})
+}

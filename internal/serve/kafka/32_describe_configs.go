@@ -1,0 +1,99 @@
+package kafka
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/machine/meta"
+)
+
+// DescribeConfigs v1-4, for topics and brokers. The broker with no name holds the topic
+// defaults that were set while running.
+func init() {
+	register(api{min: 1, max: 4, frameBytesMax: frameMedium, repeatable: true}, describeConfigs)
+}
+
+// configResource is something that has settings.
+type configResource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+// check refuses a resource that is neither a topic, nor this broker, nor all brokers.
+func (r configResource) check(b *broker.Broker) error {
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeTopic:
+	case r.kind != kmsg.ConfigResourceTypeBroker:
+		return fault.New(fault.InvalidRequest, "only topics and brokers have settings, not resources of type %d (%s)", r.kind, r.kind)
+	case r.name != "" && r.name != strconv.Itoa(int(b.NodeID())):
+		return fault.New(fault.InvalidRequest, "this is broker %d, not %.100q", b.NodeID(), r.name)
+	}
+	return nil
+}
+
+func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
+	key := func(r kmsg.DescribeConfigsRequestResource) configResource {
+		return configResource{r.ResourceType, r.ResourceName}
+	}
+	for _, r := range distinct(req.Resources, key) {
+		all, err := key(r).settings(c)
+		out := kmsg.DescribeConfigsResponseResource{
+			ResourceType: r.ResourceType, ResourceName: r.ResourceName, ErrorCode: adminCode(err), ErrorMessage: errorMessage(err),
+		}
+		for _, s := range all {
+			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, s.Name) {
+				out.Configs = append(out.Configs, describeSetting(req, r.ResourceType, s))
+			}
+		}
+		resp.Resources = append(resp.Resources, out)
+	}
+}
+
+func (r configResource) settings(c *call) ([]meta.Setting, error) {
+	if err := r.check(c.broker); err != nil {
+		return nil, err
+	}
+	if r.kind == kmsg.ConfigResourceTypeTopic {
+		return c.broker.TopicSettings(c.ctx, r.name)
+	}
+	all, err := c.broker.NodeSettings(c.ctx)
+	if r.name == "" {
+		all = slices.DeleteFunc(all, func(s meta.Setting) bool { return s.Source != meta.SourceLiveDefault })
+	}
+	return all, err
+}
+
+func describeSetting(req *kmsg.DescribeConfigsRequest, of kmsg.ConfigResourceType, s meta.Setting) kmsg.DescribeConfigsResponseResourceConfig {
+	out := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: s.Name, Value: &s.Value, Source: kmsg.ConfigSource(s.Source), ConfigType: kmsg.ConfigType(s.Type),
+	}
+	if of == kmsg.ConfigResourceTypeBroker {
+		_, live := settings.TopicName(s.Name)
+		out.ReadOnly = !live && !settings.IsShared(s.Name)
+	}
+	if req.IncludeDocumentation {
+		out.Documentation = &s.Doc
+	}
+	if req.IncludeSynonyms {
+		add := func(source meta.Source, value string) {
+			name := s.Name
+			if source != meta.SourceTopic {
+				name = cmp.Or(s.BrokerName, name)
+			}
+			out.ConfigSynonyms = append(out.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+				Name: name, Value: &value, Source: kmsg.ConfigSource(source),
+			})
+		}
+		if s.Source != meta.SourceBuiltIn {
+			add(s.Source, s.Value)
+		}
+		add(meta.SourceBuiltIn, s.Default)
+	}
+	return out
+}

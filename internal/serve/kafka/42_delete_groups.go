@@ -1,0 +1,21 @@
+package kafka
+
+// DeleteGroups, versions 0 to 2. It deletes cursors too, but no group that has members.
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/oncelog/oncelog/internal/security/acl"
+)
+
+func init() { register(api{min: 0, max: 2, frameBytesMax: frameMedium}, deleteGroups) }
+
+func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroupsResponse) {
+	for _, name := range req.Groups {
+		err := c.broker.Coordinates(c.ctx, acl.Delete, name)
+		if err == nil {
+			err = c.broker.DeleteGroup(c.ctx, name)
+		}
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: coordinatorCode(err)})
+	}
+}

@@ -1,0 +1,111 @@
+package rest
+
+import (
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/security/auth"
+)
+
+// ConsoleHeader marks a request that a script in the console made. A session's cookie
+// counts for a change only beside it, and its refusals do not bring up the browser's own dialog.
+const ConsoleHeader = "X-Oncelog-Console"
+
+const loginBytesMax = 8 << 10
+
+func init() {
+	route(http.MethodGet, "/v1/login", showLogin)
+	route(http.MethodPost, "/v1/login", logIn)
+	route(http.MethodPost, "/v1/logout", logOut)
+}
+
+// cookieName differs by node, since browsers share cookies among the ports of a host.
+func cookieName(b *broker.Broker) string { return "oncelog-session-" + strconv.Itoa(int(b.NodeID())) }
+
+func clientHost(r *http.Request) string {
+	host, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return acl.CanonicalHost(host)
+}
+
+// Identify returns who made a request to a server that needs a login, by its Basic
+// credentials or its session. With an error, the principal is one that has not logged in.
+func Identify(b *broker.Broker, r *http.Request) (*acl.Principal, error) {
+	caller := &acl.Principal{Host: clientHost(r)}
+	var u *auth.User
+	if name, password, ok := r.BasicAuth(); ok {
+		var err error
+		if u, err = b.Gate().Password(r.Context(), caller.Host, name, password); err != nil {
+			return caller, err
+		}
+	} else if cookie, err := r.Cookie(cookieName(b)); err == nil && (r.Method == http.MethodGet || r.Header.Get(ConsoleHeader) != "") {
+		u, caller.Session = b.Gate().Session(cookie.Value)
+	}
+	if u == nil {
+		return caller, broker.ErrNoLogin
+	}
+	caller.User, caller.Stamp = u.Name, u.Stamp()
+	return caller, nil
+}
+
+// loginState says whether the server needs a login, and whom the caller is logged in as.
+type loginState struct {
+	Auth bool   `json:"auth"`
+	User string `json:"user"`
+}
+
+func showLogin(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
+	state := loginState{Auth: b.Gate() != nil}
+	if caller := acl.PrincipalOf(r.Context()); caller != nil {
+		state.User = caller.User
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	return writeJSON(w, state)
+}
+
+func logIn(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
+	var body struct {
+		User     string `json:"user"`
+		Password string `json:"password"`
+	}
+	// The decoder's own message could quote a part of the password.
+	if readJSON(w, r, loginBytesMax, &body, "") != nil {
+		return fault.New(fault.InvalidRequest, `this route takes {"user": "...", "password": "..."}, in at most %d bytes`, loginBytesMax)
+	}
+	if b.Gate() == nil {
+		return writeJSON(w, loginState{})
+	}
+	u, err := b.Gate().Password(r.Context(), clientHost(r), body.User, body.Password)
+	if err != nil {
+		return err
+	}
+	closeSession(b, r) // The browser is about to lose the cookie by which it could.
+	setSession(b, w, r, b.Gate().OpenSession(u), int(auth.SessionLife.Seconds()))
+	return writeJSON(w, loginState{Auth: true, User: u.Name})
+}
+
+func logOut(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
+	if b.Gate() != nil && closeSession(b, r) {
+		setSession(b, w, r, "", -1)
+	}
+	return writeJSON(w, loginState{Auth: b.Gate() != nil})
+}
+
+// closeSession ends the session that a request names, and reports whether it names one.
+func closeSession(b *broker.Broker, r *http.Request) bool {
+	cookie, err := r.Cookie(cookieName(b))
+	if err == nil {
+		b.Gate().CloseSession(cookie.Value)
+	}
+	return err == nil
+}
+
+func setSession(b *broker.Broker, w http.ResponseWriter, r *http.Request, token string, seconds int) {
+	http.SetCookie(w, &http.Cookie{
+		Name: cookieName(b), Value: token, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Secure: r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https",
+	})
+}

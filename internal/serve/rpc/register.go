@@ -1,0 +1,91 @@
+package rpc
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpcreflect"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/protoconv"
+)
+
+// service makes one service's handler, and returns it with its path.
+type service func(*broker.Broker, ...connect.HandlerOption) (string, http.Handler)
+
+var services []service
+
+// register adds a service. Call it from init.
+func register(s service) { services = append(services, s) }
+
+// Register adds every service to mux. gRPC clients need the server to speak HTTP/2.
+func Register(mux *http.ServeMux, b *broker.Broker) {
+	options := []connect.HandlerOption{
+		connect.WithInterceptors(faultCodes{}),
+		connect.WithReadMaxBytes(wire.MessageBytesMax),
+		// Most clients accept gzip unasked, and it costs far more than the network that it saves.
+		connect.WithCompressMinBytes(wire.MessageBytesMax),
+		connect.WithCodec(boundedProto{}),
+		connect.WithCodec(strictJSON("json")),
+		connect.WithCodec(strictJSON("json; charset=utf-8")),
+	}
+	var names []string
+	mount := func(path string, handler http.Handler) { mux.Handle(http.MethodPost+" "+path, handler) }
+	for _, s := range services {
+		path, handler := s(b, options...)
+		mount(path, handler)
+		names = append(names, strings.Trim(path, "/"))
+	}
+	reflector := grpcreflect.NewStaticReflector(names...)
+	limit := connect.WithReadMaxBytes(reflectionBytesMax)
+	mount(grpcreflect.NewHandlerV1(reflector, limit))
+	mount(grpcreflect.NewHandlerV1Alpha(reflector, limit))
+}
+
+const reflectionBytesMax = 64 << 10
+
+// Methods describes every method that Register serves, apart from reflection's, in order of name.
+// A method's path is "/" + its parent's full name + "/" + its name.
+func Methods() []protoreflect.MethodDescriptor {
+	var methods []protoreflect.MethodDescriptor
+	for _, s := range services {
+		path, _ := s(nil)
+		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(path, "/")))
+		if err != nil {
+			panic(err) // The generated code that gave the path also registers the name.
+		}
+		list := found.(protoreflect.ServiceDescriptor).Methods()
+		for i := range list.Len() {
+			methods = append(methods, list.Get(i))
+		}
+	}
+	slices.SortFunc(methods, func(a, b protoreflect.MethodDescriptor) int {
+		return strings.Compare(string(a.FullName()), string(b.FullName()))
+	})
+	return methods
+}
+
+// faultCodes turns handlers' errors into statuses.
+type faultCodes struct{}
+
+func (faultCodes) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
+		res, err := next(ctx, req)
+		return res, wire.Error(err)
+	}
+}
+
+func (faultCodes) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		return wire.Error(next(ctx, conn))
+	}
+}
+
+func (faultCodes) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}

@@ -1,0 +1,54 @@
+package rpc
+
+import (
+	"context"
+	"net/http"
+
+	"connectrpc.com/connect"
+
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/protoconv"
+)
+
+func init() {
+	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
+		return oncelogv1connect.NewStatusServiceHandler(statusService{b}, opts...)
+	})
+}
+
+type statusService struct{ b *broker.Broker }
+
+func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequest) (*oncelogv1.GetStatusResponse, error) {
+	status, err := s.b.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	res := &oncelogv1.GetStatusResponse{ClusterId: s.b.ClusterID(), Node: int32(s.b.NodeID()), OpenTransactions: int32(len(status.OpenTxns))}
+	room := status.Disk
+	res.Disk = &oncelogv1.DiskSummary{TotalBytes: room.TotalBytes, FreeBytes: room.FreeBytes, LimitBytes: room.LimitBytes, UsedBytes: room.UsedBytes}
+	for _, n := range status.Nodes {
+		res.Nodes = append(res.Nodes, &oncelogv1.NodeSummary{Id: int32(n.ID), Alive: n.Alive, Replicas: n.Replicas, Leaders: n.Leaders})
+	}
+	for _, t := range status.Topics {
+		res.Topics = append(res.Topics, &oncelogv1.TopicSummary{
+			Name: t.Name, Partitions: t.Partitions, Offsets: t.Offsets, Bytes: t.Bytes, Ids: t.IDs, IdBytes: t.IDBytes,
+			UnderReplicated: t.UnderReplicated, Unavailable: t.Unavailable,
+		})
+	}
+	for _, lag := range status.Lags {
+		res.Lags = append(res.Lags, &oncelogv1.LagSummary{Cursor: wire.Text(lag.Cursor), Topic: lag.Topic, Records: lag.Records, Missed: lag.Missed})
+	}
+	if len(status.OpenTxns) > 0 {
+		oldest := status.OpenTxns[0]
+		res.OldestTransaction = &oncelogv1.TransactionSummary{Id: wire.Text(oldest.ID), Began: wire.FromTime(oldest.Began)}
+	}
+	for _, text := range status.Blockers {
+		res.Blockers = append(res.Blockers, wire.Text(text))
+	}
+	for _, text := range status.Problems {
+		res.Problems = append(res.Problems, wire.Text(text))
+	}
+	return res, nil
+}

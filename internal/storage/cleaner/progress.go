@@ -1,0 +1,93 @@
+package cleaner
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/segment"
+)
+
+// sightingsMax bounds the stored progress. Beyond it two sightings become one, which
+// keeps some tombstones a little longer.
+const sightingsMax = 64
+
+// progress is what the cleaner has done to a log. It is the log's note.
+type progress struct {
+	// Clean is the offset below which no record is superseded by another below it.
+	Clean int64 `cbor:"1,keyasint,omitempty"`
+	// Expired is the offset below which tombstones and markers have been kept long enough.
+	Expired   int64      `cbor:"2,keyasint,omitempty"`
+	Sightings []sighting `cbor:"3,keyasint,omitempty"`
+	// Dropped is one past the last tombstone or marker that has been dropped.
+	Dropped int64 `cbor:"4,keyasint,omitempty"`
+}
+
+// sighting says when a pass finished that had seen every tombstone and marker below End.
+type sighting struct {
+	End int64 `cbor:"1,keyasint"`
+	At  int64 `cbor:"2,keyasint"` // Unix nanoseconds
+	// Tombstones is whether it met new ones. Markers alone are not worth a pass of their own.
+	Tombstones bool `cbor:"3,keyasint,omitempty"`
+}
+
+func loadProgress(log *segment.Log) (progress, error) { return decodeProgress(log.Note()) }
+
+func decodeProgress(note []byte) (p progress, err error) {
+	if len(note) > 0 {
+		if err := shard.Unmarshal(note, &p); err != nil {
+			return p, fmt.Errorf("read the cleaner's progress: %w", err)
+		}
+	}
+	return p, nil
+}
+
+func (p *progress) store(log *segment.Log) error {
+	note, err := shard.Marshal(p)
+	if err == nil {
+		log.SetNote(note)
+	}
+	return err
+}
+
+// expire folds into Expired the sightings that are older than retention, and reports
+// whether there were tombstones among them.
+func (p *progress) expire(age func(int64) time.Duration, retention time.Duration) (tombstones bool) {
+	for len(p.Sightings) > 0 && age(p.Sightings[0].At) >= retention {
+		tombstones = tombstones || p.Sightings[0].Tombstones
+		p.Expired, p.Sightings = p.Sightings[0].End, p.Sightings[1:]
+	}
+	return tombstones
+}
+
+func (p *progress) sight(s sighting) {
+	all := append(p.Sightings, s)
+	if len(all) > sightingsMax {
+		// Drop the one whose neighbours are closest in time, so that the rest stay evenly spread.
+		best := 1
+		for i := 2; i < len(all)-1; i++ {
+			if all[i+1].At-all[i-1].At < all[best+1].At-all[best-1].At {
+				best = i
+			}
+		}
+		all[best+1].Tombstones = all[best+1].Tombstones || all[best].Tombstones
+		all = slices.Delete(all, best, best+1)
+	}
+	p.Sightings = all
+}
+
+func ageAt(now time.Time) func(int64) time.Duration {
+	return func(since int64) time.Duration { return time.Duration(now.UnixNano() - since) }
+}
+
+// Dropped returns one past the last tombstone or marker that compaction has dropped from
+// a log. A follower that ends below it needs a whole copy: with only the rest, it would
+// keep deleted keys and open transactions. It rises before the records go, so ask after reading.
+func Dropped(log *segment.Log) (int64, error) { return DroppedBy(log.Note()) }
+
+// DroppedBy is Dropped for the note of a checkpoint.
+func DroppedBy(note []byte) (int64, error) {
+	p, err := decodeProgress(note)
+	return p.Dropped, err
+}

@@ -1,0 +1,328 @@
+package segment
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/storage/batch"
+)
+
+// segmentBytesMax keeps positions within the 32 bits that the seek index has for them.
+const segmentBytesMax = math.MaxInt32
+
+// recentMarks is how many of the newest boundaries a log remembers, which is where
+// readers that keep up start.
+const recentMarks = 8
+
+// Log is one partition's segments. Restore, Append, AppendAbort and Checkpoint are
+// called one at a time. All other methods may run concurrently with anything.
+type Log struct {
+	fs   vfs.FS
+	dir  string
+	pool *Pool
+
+	// layout counts the changes after which a read under way must start again.
+	layout atomic.Uint64
+	// rewriteMu is held while a Rewrite changes its files, and while resets rises.
+	rewriteMu sync.Mutex
+	resets    uint64
+	// indexMu is held while a transaction index is written or checked, or a seek index rebuilt.
+	indexMu sync.Mutex
+	// dirDurable is whether dir's own name is. Only Restore and a checkpoint's Sync use it.
+	dirDurable bool
+
+	mu          sync.Mutex
+	segments    []*segment
+	garbage     []*segment // out of the log, but perhaps listed by the last durable checkpoint
+	end         int64
+	size        int64
+	generation  uint64
+	note        []byte
+	rollBytes   int64
+	rollAge     time.Duration
+	buffer      *buffer // the active segment's unwritten batches
+	gathered    int     // the size of the last write
+	flushQueued bool
+	recent      [recentMarks]Mark // of the active segment, in no order
+	appends     uint
+	header      [batch.HeaderSize]byte
+	vector      [3][]byte
+	err         error
+}
+
+// New returns an empty log in dir. It does no I/O, and makes dir when it first writes.
+func New(fs vfs.FS, dir string, pool *Pool) *Log {
+	return &Log{fs: fs, dir: dir, pool: pool, rollBytes: 1 << 30}
+}
+
+// SetLimits says when Append starts a new segment: when the batch would take the active
+// one past segmentBytes, or its first batch is segmentAge old. An age of zero or less is no limit.
+func (l *Log) SetLimits(segmentBytes int64, segmentAge time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rollBytes, l.rollAge = min(segmentBytes, segmentBytesMax), segmentAge
+}
+
+// Append adds a copy of b, stamped with a base offset and a leader epoch. base may leave a
+// gap after the last batch. wallNanos is the time by which segments age. Readers see the
+// batch at once, and it is durable after the next checkpoint.
+func (l *Log) Append(b batch.Batch, base int64, epoch int32, wallNanos int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		return l.err
+	}
+	if err := checkNext(b, base, l.end); err != nil {
+		return fmt.Errorf("append to %s: %w", l.dir, err)
+	}
+	s := l.active()
+	if s != nil && (s.End.Pos+int64(len(b)) > l.rollBytes || l.agedOut(s.FirstAppend, wallNanos)) {
+		if err := l.roll(); err != nil {
+			return err
+		}
+		s = nil
+	}
+	fresh := s == nil
+	if fresh {
+		s = l.newSegment(newMeta(base, 0, l.pool.opts.MarkInterval))
+		s.Active, s.FirstAppend = true, wallNanos
+	}
+
+	header, records := batch.Batch(l.header[:]), b[batch.HeaderSize:]
+	copy(header, b)
+	header.SetBaseOffset(base)
+	header.SetLeaderEpoch(epoch)
+	if l.reserve(len(b)) {
+		l.buffer.data = append(append(l.buffer.data, header...), records...)
+	} else if err := l.write(s, s.End.after(header), header, records); err != nil {
+		if fresh {
+			s.log.retire()
+		}
+		return err
+	}
+
+	if fresh {
+		l.segments = append(l.segments, s)
+	}
+	l.recent[l.appends%recentMarks] = s.End
+	l.appends++
+	s.add(header)
+	s.LastAppend = wallNanos
+	l.end = s.End.Offset
+	l.size += int64(len(b))
+	return nil
+}
+
+// checkNext is the last check before bytes are stored for good.
+func checkNext(b batch.Batch, base, end int64) error {
+	if len(b) < batch.HeaderSize || b.Size() != len(b) || b.Count() < 1 || b.LastOffsetDelta() < 0 {
+		return fmt.Errorf("the batch for offset %d is empty or not whole", base)
+	}
+	if base < end {
+		return fmt.Errorf("offset %d is below the end, %d", base, end)
+	}
+	return nil
+}
+
+func (l *Log) active() *segment {
+	if n := len(l.segments); n > 0 && l.segments[n-1].Active {
+		return l.segments[n-1]
+	}
+	return nil
+}
+
+// reserve makes room in the buffer for n more bytes, or reports that they are to be written now.
+func (l *Log) reserve(n int) bool {
+	size := len(l.buffer.bytes()) + n
+	if size <= cap(l.buffer.bytes()) {
+		return true
+	}
+	if n > bufferBytesMax/2 {
+		return false
+	}
+	if !l.flushQueued {
+		l.flushQueued = true
+		l.pool.flushLater(l)
+	}
+	share := l.pool.share()
+	if size > share {
+		return false
+	}
+	// Room for a few such batches, or for as much as last time, spares growing through each size.
+	grown := l.pool.growBuffer(l.buffer, min(max(size, 4*n, l.gathered), share))
+	if grown != nil {
+		l.buffer = grown
+	}
+	return grown != nil
+}
+
+// write empties the buffer, and then one more batch if given, into s, which then reaches end.
+func (l *Log) write(s *segment, end Mark, header, records []byte) error {
+	bufs := l.vector[:0]
+	for _, part := range [...][]byte{l.buffer.bytes(), header, records} {
+		if len(part) > 0 {
+			bufs = append(bufs, part)
+		}
+	}
+	err := s.log.write(s.written.Pos, bufs...)
+	clear(l.vector[:])
+	if err != nil {
+		return err
+	}
+	l.pool.writes.Add(1)
+	l.pool.freeBuffer(l.buffer)
+	l.buffer, l.gathered = nil, int(end.Pos-s.written.Pos)
+	s.log.wrote(end.Pos)
+	s.checked.wrote(s.written)
+	s.written = end
+	return nil
+}
+
+func (l *Log) flush() error {
+	if l.buffer == nil {
+		return nil
+	}
+	s := l.active()
+	return l.write(s, s.End, nil, nil)
+}
+
+// agedOut reports whether a segment begun at first is too old to take an append. So is one
+// begun under a clock that was ahead, whose times would hold back the records after them.
+func (l *Log) agedOut(first, now int64) bool {
+	age := time.Duration(now - first)
+	return l.rollAge > 0 && (age >= l.rollAge || age < -time.Hour)
+}
+
+// Roll seals the active segment, if there is one. The next append starts another.
+func (l *Log) Roll() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		return l.err
+	}
+	return l.roll()
+}
+
+func (l *Log) roll() error {
+	s := l.active()
+	if s == nil {
+		return nil
+	}
+	if err := l.flush(); err != nil {
+		return err
+	}
+	s.Active = false
+	clear(l.recent[:])
+	return nil
+}
+
+// DropBefore removes the segments that lie wholly below offset, the active one included,
+// and returns their size. Their files go after the next durable checkpoint.
+func (l *Log) DropBefore(offset int64) (bytes int64, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n := l.find(offset)
+	if l.err != nil || n == 0 {
+		return 0, l.err
+	}
+	if n == len(l.segments) {
+		// A checkpoint under way may list the buffered batches. If there is no room for
+		// them the segment stays, and goes with a later call.
+		if err := l.roll(); fault.CodeOf(err) == fault.DiskFull {
+			n--
+		} else if err != nil {
+			return 0, err
+		}
+	}
+	return l.replace(0, n), nil
+}
+
+// replace puts with in the place of segments [i, j), and returns the bytes saved.
+func (l *Log) replace(i, j int, with ...*segment) (saved int64) {
+	for _, s := range l.segments[i:j] {
+		saved += s.End.Pos
+	}
+	for _, s := range with {
+		saved -= s.End.Pos
+	}
+	l.garbage = append(l.garbage, l.segments[i:j]...)
+	l.segments = slices.Replace(l.segments, i, j, with...)
+	l.size -= saved
+	l.layout.Add(1)
+	return saved
+}
+
+// find returns the index of the first segment that has anything at or past offset.
+func (l *Log) find(offset int64) int {
+	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].End.Offset > offset })
+}
+
+// NeedsCheckpoint reports whether dropped or replaced files are waiting for a checkpoint.
+func (l *Log) NeedsCheckpoint() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.garbage) > 0
+}
+
+// End is one past the last batch ever appended.
+func (l *Log) End() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.end
+}
+
+// Size is the bytes of all batches.
+func (l *Log) Size() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.size
+}
+
+// Segments describes the segments, oldest first.
+func (l *Log) Segments() []Info {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	infos := make([]Info, len(l.segments))
+	for i, s := range l.segments {
+		infos[i] = s.info()
+	}
+	return infos
+}
+
+// fail stops the log for good.
+func (l *Log) fail(err error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.err = cmp.Or(l.err, err)
+	return err
+}
+
+// Close drops what no checkpoint has covered and closes the files. Spans stay readable until released.
+func (l *Log) Close() error {
+	l.disownRewrites()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reset()
+	l.err = fault.New(fault.Closed, "the log in %s is closed", l.dir)
+	return nil
+}
+
+func (l *Log) reset() {
+	for _, s := range slices.Concat(l.segments, l.garbage) {
+		for _, f := range s.files() {
+			f.retire()
+		}
+	}
+	l.pool.freeBuffer(l.buffer)
+	l.segments, l.garbage, l.buffer, l.size = nil, nil, nil, 0
+	clear(l.recent[:])
+	l.layout.Add(1)
+}
