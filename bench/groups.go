@@ -121,12 +121,12 @@ func measureIdleCursors(t *Trial) error {
 	if err != nil {
 		return err
 	}
-	conn, err := remote.New(remote.Config{Addresses: t.Servers[0].URL()})
+	conn, err := apiclient.New(apiclient.Config{Addresses: t.Servers[0].URL()})
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	records, cursors := remote.Stub(conn, oncelogv1connect.NewRecordServiceClient), remote.Stub(conn, oncelogv1connect.NewCursorServiceClient)
+	records, cursors := apiclient.Stub(conn, oncelogv1connect.NewRecordServiceClient), apiclient.Stub(conn, oncelogv1connect.NewCursorServiceClient)
 	for p := range int32(partitions) {
 		req := &oncelogv1.AppendRequest{Topic: topic, Partition: &p, Records: []*oncelogv1.Record{{Value: payload(100)}}}
 		if _, err := records.Append(t.Ctx, req); err != nil {

@@ -155,12 +155,12 @@ func lockAtManyIDs(t *Trial) error {
 // idDiskAtRest sizes the set's files once merging has ended and the files that it replaced
 // are gone. The journal is left out: its size is capped, whatever the number of IDs.
 func idDiskAtRest(t *Trial) (bytes int64, err error) {
-	conn, err := remote.New(remote.Config{Addresses: t.Servers[0].URL()})
+	conn, err := apiclient.New(apiclient.Config{Addresses: t.Servers[0].URL()})
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
-	service := remote.Stub(conn, oncelogv1connect.NewIDServiceClient)
+	service := apiclient.Stub(conn, oncelogv1connect.NewIDServiceClient)
 	err = t.Retry(func() error {
 		time.Sleep(500 * time.Millisecond)
 		bytes = 0

@@ -15,7 +15,7 @@ import (
 type Option func(*options)
 
 type options struct {
-	remote.Config
+	apiclient.Config
 	writerLease time.Duration
 }
 
@@ -43,7 +43,7 @@ const (
 // Client is a connection to a server or a cluster.
 type Client struct {
 	options options
-	conn    *remote.Conn
+	conn    *apiclient.Conn
 	topics  oncelogv1connect.TopicServiceClient
 	records oncelogv1connect.RecordServiceClient
 
@@ -60,21 +60,21 @@ type Client struct {
 // It connects on first use. Until a server has answered once, a call that reaches none
 // fails at once, so a wrong address shows.
 func Dial(addresses string, opts ...Option) (*Client, error) {
-	o := options{Config: remote.Config{Addresses: addresses}}
+	o := options{Config: apiclient.Config{Addresses: addresses}}
 	for _, apply := range opts {
 		apply(&o)
 	}
-	o.RetryFor = cmp.Or(o.RetryFor, remote.DefaultRetryFor)
+	o.RetryFor = cmp.Or(o.RetryFor, apiclient.DefaultRetryFor)
 	o.writerLease = max(cmp.Or(o.writerLease, defaultWriterLease), writerLeaseMin)
-	conn, err := remote.New(o.Config)
+	conn, err := apiclient.New(o.Config)
 	if err != nil {
 		return nil, err
 	}
 	c := &Client{
 		options: o,
 		conn:    conn,
-		topics:  remote.Stub(conn, oncelogv1connect.NewTopicServiceClient),
-		records: remote.Stub(conn, oncelogv1connect.NewRecordServiceClient),
+		topics:  apiclient.Stub(conn, oncelogv1connect.NewTopicServiceClient),
+		records: apiclient.Stub(conn, oncelogv1connect.NewRecordServiceClient),
 		queues:  map[logID]*queue{},
 		writers: map[*writer]bool{},
 	}

@@ -22,7 +22,7 @@ func (l *remoteLog) Cursor(ctx context.Context, name string, opts ...oncelog.Cur
 // DeleteCursor removes a cursor or consumer group from every partition, and so frees what
 // it held back. It fails with [oncelog.ErrGroupActive] while Kafka consumers are in the group.
 func (c *Client) DeleteCursor(ctx context.Context, name string) error {
-	cursors := remote.Stub(c.conn, oncelogv1connect.NewCursorServiceClient)
+	cursors := apiclient.Stub(c.conn, oncelogv1connect.NewCursorServiceClient)
 	_, err := change(ctx, c, cursors.DeleteCursor, &oncelogv1.DeleteCursorRequest{Name: name}, oncelog.ErrCursorNotFound)
 	return err
 }

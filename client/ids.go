@@ -26,9 +26,9 @@ func (c *Client) EnsureIDSet(ctx context.Context, name string, opts oncelog.IDSe
 	if opts.Shards != int(int32(opts.Shards)) {
 		return nil, fault.New(fault.InvalidRequest, "an ID set cannot have %d shards", opts.Shards)
 	}
-	s := idSet{c.conn, remote.Stub(c.conn, oncelogv1connect.NewIDServiceClient), name}
-	set := &oncelogv1.IDSet{Name: name, WindowMs: wire.CeilMillis(opts.Window), LockTimeoutMs: wire.CeilMillis(opts.LockTimeout), Shards: int32(opts.Shards)}
-	if _, err := remote.Call(ctx, c.conn, s.service.CreateIDSet, &oncelogv1.CreateIDSetRequest{Set: set, Ensure: true}); err != nil {
+	s := idSet{c.conn, apiclient.Stub(c.conn, oncelogv1connect.NewIDServiceClient), name}
+	set := &oncelogv1.IDSet{Name: name, WindowMs: protoconv.CeilMillis(opts.Window), LockTimeoutMs: protoconv.CeilMillis(opts.LockTimeout), Shards: int32(opts.Shards)}
+	if _, err := apiclient.Call(ctx, c.conn, s.service.CreateIDSet, &oncelogv1.CreateIDSetRequest{Set: set, Ensure: true}); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -36,12 +36,12 @@ func (c *Client) EnsureIDSet(ctx context.Context, name string, opts oncelog.IDSe
 
 // DeleteIDSet forgets an ID set, with all its IDs and locks.
 func (c *Client) DeleteIDSet(ctx context.Context, name string) error {
-	_, err := remote.Stub(c.conn, oncelogv1connect.NewIDServiceClient).DeleteIDSet(ctx, &oncelogv1.DeleteIDSetRequest{Name: name})
+	_, err := apiclient.Stub(c.conn, oncelogv1connect.NewIDServiceClient).DeleteIDSet(ctx, &oncelogv1.DeleteIDSetRequest{Name: name})
 	return err
 }
 
 type idSet struct {
-	conn    *remote.Conn
+	conn    *apiclient.Conn
 	service oncelogv1connect.IDServiceClient
 	name    string
 }
@@ -72,7 +72,7 @@ func (s idSet) Forget(ctx context.Context, owner string, ids ...string) (oncelog
 
 func (s idSet) call(ctx context.Context, call *idset.Call) (result oncelog.IDResult, err error) {
 	attempt := func() error {
-		status, flagged, err := wire.CallIDs(ctx, s.service, s.name, call)
+		status, flagged, err := protoconv.CallIDs(ctx, s.service, s.name, call)
 		result = oncelog.IDResult{Status: idset.Convert[oncelog.IDStatus](status)}
 		if call.Op == idset.Lock {
 			result.Retaken = idset.Convert[int](flagged)

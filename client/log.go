@@ -44,7 +44,7 @@ func (l *remoteLog) Read(ctx context.Context, opts ...oncelog.ReadOption) iter.S
 
 func (l *remoteLog) offsets(ctx context.Context) (*oncelogv1.GetOffsetsResponse, error) {
 	t, c := l.topic, l.topic.client
-	return remote.Call(ctx, c.conn, c.records.GetOffsets, &oncelogv1.GetOffsetsRequest{Topic: t.name, TopicId: t.id, Partition: l.index})
+	return apiclient.Call(ctx, c.conn, c.records.GetOffsets, &oncelogv1.GetOffsetsRequest{Topic: t.name, TopicId: t.id, Partition: l.index})
 }
 
 func (l *remoteLog) Tell(ctx context.Context) (int64, error) {
@@ -59,11 +59,11 @@ func (l *remoteLog) Start(ctx context.Context) (int64, error) {
 
 func (l *remoteLog) Trim(ctx context.Context) (oncelog.Trimmed, error) {
 	t, c := l.topic, l.topic.client
-	res, err := remote.Call(ctx, c.conn, c.topics.TrimPartition, &oncelogv1.TrimPartitionRequest{Topic: t.name, TopicId: t.id, Partition: l.index})
+	res, err := apiclient.Call(ctx, c.conn, c.topics.TrimPartition, &oncelogv1.TrimPartitionRequest{Topic: t.name, TopicId: t.id, Partition: l.index})
 	if err != nil {
 		return oncelog.Trimmed{}, err
 	}
-	return oncelog.Trimmed{Deleted: res.Trimmed, Bytes: res.Bytes, Start: res.Start, FirstTime: wire.ToTime(res.StartTime), HeldBy: res.HeldBy}, nil
+	return oncelog.Trimmed{Deleted: res.Trimmed, Bytes: res.Bytes, Start: res.Start, FirstTime: protoconv.ToTime(res.StartTime), HeldBy: res.HeldBy}, nil
 }
 
 func (l *remoteLog) TruncateBefore(ctx context.Context, offset int64) error {
@@ -72,6 +72,6 @@ func (l *remoteLog) TruncateBefore(ctx context.Context, offset int64) error {
 		return fault.New(fault.OffsetOutOfRange, "cannot truncate %s-%d before the negative offset %d", t.name, l.index, offset)
 	}
 	req := &oncelogv1.TruncateTopicRequest{Name: t.name, TopicId: t.id, Partition: &l.index, Before: record.AtOffset(offset).String()}
-	_, err := remote.Call(ctx, c.conn, c.topics.TruncateTopic, req)
+	_, err := apiclient.Call(ctx, c.conn, c.topics.TruncateTopic, req)
 	return err
 }

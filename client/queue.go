@@ -62,7 +62,7 @@ func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
 		for h := range r.Headers {
 			r.Headers[h].Value = bytes.Clone(r.Headers[h].Value)
 		}
-		p.size += wire.Size(r)
+		p.size += protoconv.Size(r)
 	}
 	c := l.topic.client
 	c.mu.Lock()
@@ -71,7 +71,7 @@ func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
 		c.room.Wait()
 	}
 	if c.closed {
-		p.complete(nil, remote.ErrClosed)
+		p.complete(nil, apiclient.ErrClosed)
 		return p
 	}
 	q := c.queues[l.id()]

@@ -49,7 +49,7 @@ func change[Req, Res any](ctx context.Context, c *Client, method func(context.Co
 
 // CreateTopic creates a topic durably, or fails with [oncelog.ErrTopicExists].
 func (c *Client) CreateTopic(ctx context.Context, name string, opts oncelog.TopicOptions) (*Topic, error) {
-	req := &oncelogv1.CreateTopicRequest{Name: wire.Text(name), Partitions: opts.Partitions, Replicas: int32(opts.Replicas), Settings: opts.AllSettings()}
+	req := &oncelogv1.CreateTopicRequest{Name: protoconv.Text(name), Partitions: opts.Partitions, Replicas: int32(opts.Replicas), Settings: opts.AllSettings()}
 	res, err := change(ctx, c, c.topics.CreateTopic, req, oncelog.ErrTopicExists)
 	if err == nil && res == nil {
 		return c.Topic(ctx, name)
@@ -95,13 +95,13 @@ func (c *Client) Topic(ctx context.Context, name string) (*Topic, error) {
 }
 
 func (c *Client) describe(ctx context.Context, name string) (*oncelogv1.Topic, error) {
-	res, err := remote.Call(ctx, c.conn, c.topics.DescribeTopic, &oncelogv1.DescribeTopicRequest{Name: wire.Text(name)})
+	res, err := apiclient.Call(ctx, c.conn, c.topics.DescribeTopic, &oncelogv1.DescribeTopicRequest{Name: protoconv.Text(name)})
 	return res.GetTopic(), err
 }
 
 // Topics returns every topic that the user may see, in order of name.
 func (c *Client) Topics(ctx context.Context) ([]*Topic, error) {
-	res, err := remote.Call(ctx, c.conn, c.topics.ListTopics, &oncelogv1.ListTopicsRequest{})
+	res, err := apiclient.Call(ctx, c.conn, c.topics.ListTopics, &oncelogv1.ListTopicsRequest{})
 	topics := make([]*Topic, len(res.GetTopics()))
 	for i, m := range res.GetTopics() {
 		topics[i], _ = c.topic(m, nil)
@@ -143,7 +143,7 @@ func (t *Topic) append(ctx context.Context, req *oncelogv1.AppendRequest, record
 		return nil, err
 	}
 	t.partitions.Store(res.TopicPartitions)
-	return record.ConvertResults[oncelog.Result](wire.ToResults(res)), nil
+	return record.ConvertResults[oncelog.Result](protoconv.ToResults(res)), nil
 }
 
 // Read is [oncelog.Topic.Read]: it reads all the topic's partitions.
@@ -164,7 +164,7 @@ func (t *Topic) read(ctx context.Context, partition *int32, opts []oncelog.ReadO
 				return
 			}
 			for _, m := range messages {
-				if !yield(oncelog.Record(wire.ToRecord(m)), nil) {
+				if !yield(oncelog.Record(protoconv.ToRecord(m)), nil) {
 					return
 				}
 			}
@@ -175,7 +175,7 @@ func (t *Topic) read(ctx context.Context, partition *int32, opts []oncelog.ReadO
 // Settings returns every setting of the topic with the value that is in effect.
 func (t *Topic) Settings(ctx context.Context) (map[string]string, error) {
 	c := t.client
-	res, err := remote.Call(ctx, c.conn, c.topics.DescribeTopic, &oncelogv1.DescribeTopicRequest{Name: t.name, TopicId: t.id, WithSettings: true})
+	res, err := apiclient.Call(ctx, c.conn, c.topics.DescribeTopic, &oncelogv1.DescribeTopicRequest{Name: t.name, TopicId: t.id, WithSettings: true})
 	return res.GetEffectiveSettings(), err
 }
 
@@ -185,7 +185,7 @@ func (t *Topic) Alter(ctx context.Context, values map[string]string) error {
 		return nil
 	}
 	c := t.client
-	_, err := remote.Call(ctx, c.conn, c.topics.AlterTopic, &oncelogv1.AlterTopicRequest{Name: t.name, TopicId: t.id, Set: values})
+	_, err := apiclient.Call(ctx, c.conn, c.topics.AlterTopic, &oncelogv1.AlterTopicRequest{Name: t.name, TopicId: t.id, Set: values})
 	return err
 }
 

@@ -28,10 +28,10 @@ func (l *remoteLog) OpenWriter(ctx context.Context, opts ...oncelog.WriterOption
 	}
 	host, _ := os.Hostname() // The name is only for messages.
 	req := &oncelogv1.OpenWriterRequest{
-		Topic: t.name, TopicId: t.id, Partition: l.index, Writer: remote.Token(), TakeOver: o.TakeOver,
-		Owner: wire.Text(cmp.Or(o.Name, fmt.Sprintf("process %d on %.200s", os.Getpid(), host))), LeaseMs: c.options.writerLease.Milliseconds(),
+		Topic: t.name, TopicId: t.id, Partition: l.index, Writer: apiclient.Token(), TakeOver: o.TakeOver,
+		Owner: protoconv.Text(cmp.Or(o.Name, fmt.Sprintf("process %d on %.200s", os.Getpid(), host))), LeaseMs: c.options.writerLease.Milliseconds(),
 	}
-	if _, err := remote.Call(ctx, c.conn, c.records.OpenWriter, req); err != nil {
+	if _, err := apiclient.Call(ctx, c.conn, c.records.OpenWriter, req); err != nil {
 		return nil, err
 	}
 	own := &remoteLog{topic: t, index: l.index, writer: req.Writer}
@@ -39,7 +39,7 @@ func (l *remoteLog) OpenWriter(ctx context.Context, opts ...oncelog.WriterOption
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return nil, remote.ErrClosed
+		return nil, apiclient.ErrClosed
 	}
 	renewal, stop := context.WithCancel(context.Background())
 	w.stopRenewal, c.writers[w] = stop, true
@@ -57,7 +57,7 @@ func (w *writer) renew(ctx context.Context) {
 			return
 		}
 		attempt, cancel := context.WithTimeout(ctx, c.options.writerLease)
-		_, err := remote.Call(attempt, c.conn, c.records.RenewWriter, req)
+		_, err := apiclient.Call(attempt, c.conn, c.records.RenewWriter, req)
 		cancel()
 		if errors.Is(err, oncelog.ErrFenced) || errors.Is(err, oncelog.ErrTopicNotFound) {
 			return // The next append reports it.
@@ -83,6 +83,6 @@ func (w *writer) release(ctx context.Context) error {
 	t, c := w.log.topic, w.log.topic.client
 	ctx, cancel := context.WithTimeout(ctx, max(c.options.writerLease, defaultWriterLease)) // By then it has lapsed anyway.
 	defer cancel()
-	_, err := remote.Call(ctx, c.conn, c.records.ReleaseWriter, &oncelogv1.ReleaseWriterRequest{Topic: t.name, TopicId: t.id, Partition: w.log.index, Writer: w.log.writer})
+	_, err := apiclient.Call(ctx, c.conn, c.records.ReleaseWriter, &oncelogv1.ReleaseWriterRequest{Topic: t.name, TopicId: t.id, Partition: w.log.index, Writer: w.log.writer})
 	return err
 }

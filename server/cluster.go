@@ -16,7 +16,7 @@ import (
 const handoverTime = 5 * time.Second
 
 // newMember returns what makes this node part of a cluster, or nil for a single node.
-func (s *Server) newMember(ctx context.Context, dir string) (*control.Member, error) {
+func (s *Server) newMember(ctx context.Context, dir string) (*membership.Member, error) {
 	cfg := s.cfg
 	switch {
 	case cfg.Peer == "" && (len(cfg.Cluster) > 0 || cfg.Join != "" || cfg.ReadOnly || cfg.NodeID != 0 && cfg.NodeID != 1):
@@ -36,7 +36,7 @@ func (s *Server) newMember(ctx context.Context, dir string) (*control.Member, er
 	if _, _, err := net.SplitHostPort(cfg.Join); cfg.Join != "" && err != nil {
 		return nil, fault.New(fault.InvalidRequest, "--join is %q, which is not HOST:PORT", cfg.Join)
 	}
-	member := control.Config{
+	member := membership.Config{
 		Dir: dir, NodeID: shard.NodeID(cfg.NodeID), Founders: founders, Join: cfg.Join, ReadOnly: cfg.ReadOnly, Rack: cfg.Rack,
 		Listen: s.listenForPeers, Log: s.log, GiveUp: ctx.Done(),
 	}
@@ -45,7 +45,7 @@ func (s *Server) newMember(ctx context.Context, dir string) (*control.Member, er
 			return (&tls.Dialer{Config: mutual}).DialContext(ctx, "tcp", address)
 		}
 	}
-	return control.New(member), nil
+	return membership.New(member), nil
 }
 
 // listenForPeers returns the address that other nodes dial: this node's entry in

@@ -277,7 +277,7 @@ func TestRecoveringALostMajority(t *testing.T) {
 	}
 	survivor.stop()
 
-	recovered, err := control.Recover(broker.Config{Dir: survivor.dir}, cluster.Loss{Lost: []shard.NodeID{1, 3}}, false)
+	recovered, err := membership.Recover(broker.Config{Dir: survivor.dir}, cluster.Loss{Lost: []shard.NodeID{1, 3}}, false)
 	if err != nil || len(recovered.Copies) == 0 {
 		t.Fatalf("recovered %v, %v", recovered, err)
 	}

@@ -57,7 +57,7 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 		w.Header().Set("WWW-Authenticate", `Basic realm="oncelog", charset="UTF-8"`)
 	}
 	if r.Method == http.MethodPost && (strings.HasPrefix(r.URL.Path, "/oncelog.") || strings.HasPrefix(r.URL.Path, "/grpc.")) {
-		_ = rpcErrors.Write(w, r, wire.Error(err)) // It fails only if the client has gone.
+		_ = rpcErrors.Write(w, r, protoconv.Error(err)) // It fails only if the client has gone.
 		return
 	}
 	rest.WriteError(w, err)

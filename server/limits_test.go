@@ -234,7 +234,7 @@ func TestOurClientResumesAfterItIsCutOff(t *testing.T) {
 	const records = 48
 	srv := oncelogtest.Start(t, oncelogtest.WithSettings(map[string]string{"queued.max.request.bytes": "1024"}))
 	backlog(t, srv, 1, records, 512<<10)
-	conn := must(remote.New(remote.Config{Addresses: srv.URL()}))
+	conn := must(apiclient.New(apiclient.Config{Addresses: srv.URL()}))
 	defer conn.Close()
 	next := int64(0)
 	for batch, err := range conn.Read(t.Context(), &oncelogv1.ReadRequest{Topic: "t"}) {

@@ -163,9 +163,9 @@ func TestLosingAccessEndsWhatIsOpen(t *testing.T) {
 			r.grant("read topic t", "read group g")
 			stream, idle, fetched := r.follow("t", nil), r.kafka("ann"), r.parkFetch("t", 1)
 			defer idle.Close()
-			conn := must(remote.New(remote.Config{Addresses: r.URL(), User: "ann", Password: passwordOf("ann")}))
+			conn := must(apiclient.New(apiclient.Config{Addresses: r.URL(), User: "ann", Password: passwordOf("ann")}))
 			defer conn.Close()
-			rpc := must(remote.Stub(conn, oncelogv1connect.NewRecordServiceClient).Read(t.Context(), &oncelogv1.ReadRequest{Topic: "t", From: "latest", Follow: true}))
+			rpc := must(apiclient.Stub(conn, oncelogv1connect.NewRecordServiceClient).Read(t.Context(), &oncelogv1.ReadRequest{Topic: "t", From: "latest", Follow: true}))
 			defer rpc.Close()
 			if !rpc.Receive() {
 				t.Fatal(rpc.Err())
@@ -234,10 +234,10 @@ func TestADeletedUserGetsNoFurtherRecordFromAnyNode(t *testing.T) {
 		})
 		rigs = append(rigs, r)
 	}
-	root := must(remote.New(remote.Config{Addresses: nodes[0].URL(), User: "root", Password: passwordOf("root")}))
+	root := must(apiclient.New(apiclient.Config{Addresses: nodes[0].URL(), User: "root", Password: passwordOf("root")}))
 	defer root.Close()
 	first := rigs[0]
-	first.access = remote.Stub(root, oncelogv1connect.NewAccessServiceClient)
+	first.access = apiclient.Stub(root, oncelogv1connect.NewAccessServiceClient)
 	first.appendTo("t")
 	first.grant("read topic t")
 	var streams []*bufio.Reader

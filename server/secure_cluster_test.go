@@ -45,9 +45,9 @@ func TestASecureClusterKeepsIDsThroughARotationAndAFailover(t *testing.T) {
 	nodes[2].stop()
 	check(auth.AddToSeed(vfs.OS(), nodes[2].dir, testUsers()[0]))
 	nodes[2].start().await()
-	root := must(remote.New(remote.Config{Addresses: nodes[1].URL(), TLS: ca.Client(), User: "root", Password: passwordOf("root")}))
+	root := must(apiclient.New(apiclient.Config{Addresses: nodes[1].URL(), TLS: ca.Client(), User: "root", Password: passwordOf("root")}))
 	defer root.Close()
-	service := remote.Stub(root, oncelogv1connect.NewIDServiceClient)
+	service := apiclient.Stub(root, oncelogv1connect.NewIDServiceClient)
 	soon(t, "root can log in", func() bool {
 		_, err := service.CreateIDSet(ctx, &oncelogv1.CreateIDSetRequest{Set: &oncelogv1.IDSet{Name: "s", LockTimeoutMs: 3_600_000}, Ensure: true})
 		return err == nil

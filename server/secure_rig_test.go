@@ -46,8 +46,8 @@ func newSecureRig(t *testing.T, cfg server.Config) *secureRig {
 	}
 	cfg.Auth, cfg.Kafka, cfg.HTTP = true, "127.0.0.1:0", "127.0.0.1:0"
 	r.Server = must(server.Open(r.dir, cfg))
-	conn := must(remote.New(remote.Config{Addresses: r.URL(), User: "root", Password: passwordOf("root")}))
-	r.access = remote.Stub(conn, oncelogv1connect.NewAccessServiceClient)
+	conn := must(apiclient.New(apiclient.Config{Addresses: r.URL(), User: "root", Password: passwordOf("root")}))
+	r.access = apiclient.Stub(conn, oncelogv1connect.NewAccessServiceClient)
 	t.Cleanup(func() {
 		conn.Close()
 		r.http.CloseIdleConnections()

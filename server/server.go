@@ -27,7 +27,7 @@ type Server struct {
 	cfg     Config
 	log     *slog.Logger
 	broker  *broker.Broker
-	member  *control.Member // nil on a single node
+	member  *membership.Member // nil on a single node
 	metrics *metrics
 	certs   *certs.Source // nil without TLS
 

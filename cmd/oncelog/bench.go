@@ -29,7 +29,7 @@ const benchBatchBytesMax = 16 << 20
 // bench measures a running server through its gRPC API.
 type bench struct {
 	app                        *app
-	conn                       *remote.Conn
+	conn                       *apiclient.Conn
 	duration                   time.Duration
 	size, bytesMax             int64
 	batch, writers, partitions int
@@ -112,7 +112,7 @@ type appendWork struct {
 }
 
 func (b *bench) measure(ctx context.Context, work appendWork) (err error) {
-	topics := remote.Stub(b.conn, oncelogv1connect.NewTopicServiceClient)
+	topics := apiclient.Stub(b.conn, oncelogv1connect.NewTopicServiceClient)
 	req := &oncelogv1.CreateTopicRequest{Name: "oncelog-bench-" + strings.ToLower(rand.Text()[:8]), Partitions: int32(b.partitions), Settings: map[string]string{
 		"dedup.window.ms": "0", "dedup.id": "header:id", "dedup.routing": "any", "cleanup.policy": "delete",
 		"retention.ms": "-1", "retention.bytes": "-1", "max.message.bytes": strconv.Itoa(2 * benchBatchBytesMax),

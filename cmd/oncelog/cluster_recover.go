@@ -53,7 +53,7 @@ func clusterRecoverCommand(a *app) *cobra.Command {
 		case len(lost) == 0:
 			return usagef("--lost is required: name the nodes that are lost for good, such as --lost 2,3")
 		}
-		inv, err := control.Recover(at, cluster.Loss{Lost: nodeIDs(lost), Survivors: nodeIDs(survivors)}, dryRun)
+		inv, err := membership.Recover(at, cluster.Loss{Lost: nodeIDs(lost), Survivors: nodeIDs(survivors)}, dryRun)
 		if err != nil {
 			return err
 		}
@@ -70,7 +70,7 @@ func nodeIDs(numbers []int32) (ids []shard.NodeID) {
 }
 
 func (a *app) cancelRecovery(at broker.Config) error {
-	pending, err := control.CancelRecovery(at)
+	pending, err := membership.CancelRecovery(at)
 	if err == nil && pending {
 		a.notef("the recovery is cancelled on this node")
 	} else if err == nil {

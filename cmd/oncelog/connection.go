@@ -17,7 +17,7 @@ import (
 // connection holds the flags that say which server to use, and the connection made from them.
 type connection struct {
 	server, user, passwordFile, caFile string
-	conn                               *remote.Conn
+	conn                               *apiclient.Conn
 }
 
 // clientCommand gives cmd the flags of a command that talks to a server, and returns it.
@@ -46,11 +46,11 @@ func stub[T any](a *app, newClient func(connect.HTTPClient, string, ...connect.C
 		var none T
 		return none, err
 	}
-	return remote.Stub(conn, newClient), nil
+	return apiclient.Stub(conn, newClient), nil
 }
 
 // connect returns the connection that the flags describe. It is closed when the command ends.
-func (a *app) connect() (*remote.Conn, error) {
+func (a *app) connect() (*apiclient.Conn, error) {
 	c := &a.connection
 	if c.conn != nil {
 		return c.conn, nil
@@ -59,7 +59,7 @@ func (a *app) connect() (*remote.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.conn, err = remote.New(config); err != nil {
+	if c.conn, err = apiclient.New(config); err != nil {
 		return nil, usagef("--server: %w", err)
 	}
 	return c.conn, nil
@@ -71,8 +71,8 @@ const startGrace = 2 * time.Second
 // serverPatience is how long a reply may take before the server must show that it is alive, and how long it has to.
 const serverPatience = 10 * time.Second
 
-func (c *connection) config() (config remote.Config, err error) {
-	config = remote.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace), Patience: serverPatience}
+func (c *connection) config() (config apiclient.Config, err error) {
+	config = apiclient.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace), Patience: serverPatience}
 	if (c.user == "") != (c.passwordFile == "") {
 		return config, usagef("--user and --password-file go together")
 	}

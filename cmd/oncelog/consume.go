@@ -108,7 +108,7 @@ func consumeSelection(ctx context.Context, a *app, o *consumeOptions, out *recor
 			return err
 		}
 		for _, m := range messages {
-			r := wire.ToRecord(m)
+			r := protoconv.ToRecord(m)
 			out.add(&r)
 		}
 		_, _ = shown.Write(out.buffer)

@@ -30,7 +30,7 @@ const (
 type cursorConsumer struct {
 	*consumeOptions
 	app     *app
-	conn    *remote.Conn
+	conn    *apiclient.Conn
 	out     *recordWriter
 	topicID string
 	// turn is held from a batch's output to its acknowledgement, so only one is ever in doubt.
@@ -108,8 +108,8 @@ func (c *cursorConsumer) open(ctx context.Context, partition int32) (*cursor.Rea
 		return nil, 0, usagef("with --cursor and --follow, --to cannot be a time that is yet to come")
 	case c.to.Kind != record.PositionUnset:
 		ref := &oncelogv1.CursorRef{Name: c.cursor, Topic: c.topic, TopicId: c.topicID, Partition: partition}
-		seek := remote.Stub(conn, oncelogv1connect.NewCursorServiceClient).SeekCursor
-		at, err := remote.Call(ctx, conn, seek, &oncelogv1.SeekCursorRequest{Cursor: ref, To: c.to.String(), DryRun: true})
+		seek := apiclient.Stub(conn, oncelogv1connect.NewCursorServiceClient).SeekCursor
+		at, err := apiclient.Call(ctx, conn, seek, &oncelogv1.SeekCursorRequest{Cursor: ref, To: c.to.String(), DryRun: true})
 		if err != nil {
 			return nil, 0, err
 		}

@@ -88,7 +88,7 @@ func (a *app) exportTopic(ctx context.Context, dir, name string) (result exporte
 			return result, err
 		}
 		for _, m := range messages {
-			r := wire.ToRecord(m)
+			r := protoconv.ToRecord(m)
 			if r.Value == nil {
 				result.Tombstones++
 				continue

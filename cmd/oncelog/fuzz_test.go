@@ -37,7 +37,7 @@ func FuzzArguments(f *testing.F) {
 		if opErr == nil && op.String() == "" || kindErr == nil && kind.String() == "" {
 			t.Fatalf("it is operation %d or type %d, which has no name", op, kind)
 		}
-		if conn, err := remote.New(remote.Config{Addresses: text}); err == nil { // It connects to nothing until it is used.
+		if conn, err := apiclient.New(apiclient.Config{Addresses: text}); err == nil { // It connects to nothing until it is used.
 			if conn.Close(); strings.Contains(text, "@") {
 				t.Fatal("an address holds a user")
 			}

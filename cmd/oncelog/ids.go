@@ -67,7 +67,7 @@ func (f *idSetFlags) set(name string) (*oncelogv1.IDSet, error) {
 			return nil, usagef("--%s must be above zero", flag)
 		}
 	}
-	return &oncelogv1.IDSet{Name: name, WindowMs: wire.CeilMillis(f.window), LockTimeoutMs: wire.CeilMillis(f.lockTimeout), Shards: f.shards}, nil
+	return &oncelogv1.IDSet{Name: name, WindowMs: protoconv.CeilMillis(f.window), LockTimeoutMs: protoconv.CeilMillis(f.lockTimeout), Shards: f.shards}, nil
 }
 
 func summarizeIDSet(set *oncelogv1.IDSet) string {

@@ -112,7 +112,7 @@ func readIDs(a *app) (ids []string, err error) {
 }
 
 func sendIDs(ctx context.Context, service idClient, set string, call *idset.Call) (idsAnswer, error) {
-	status, flagged, err := wire.CallIDs(ctx, service, set, call)
+	status, flagged, err := protoconv.CallIDs(ctx, service, set, call)
 	if call.Op == idset.Lock {
 		return idsAnswer{Status: status, Retaken: flagged}, err
 	}

@@ -22,7 +22,7 @@ const uploadBatchBytes = 2 << 20
 // upload appends a stream of records to a topic, in order. One batch is in flight while the
 // next fills, and whatever has gathered is sent as soon as it can be, so a slow source is not delayed.
 type upload struct {
-	conn       *remote.Conn
+	conn       *apiclient.Conn
 	topic      string
 	partition  *int32
 	partitions int32 // of the topic, once known
@@ -59,7 +59,7 @@ func (o origin) String() string {
 	return fmt.Sprintf("%s: line %d", o.name, o.line)
 }
 
-func newUpload(conn *remote.Conn, topic string, partition *int32) *upload {
+func newUpload(conn *apiclient.Conn, topic string, partition *int32) *upload {
 	u := &upload{conn: conn, topic: topic, partition: partition, filling: new(uploadBatch)}
 	u.changed.L = &u.mu
 	return u
@@ -114,7 +114,7 @@ func (u *upload) add(r *record.Record, from origin) error {
 	}
 	b, copied := u.filling, *r
 	copied.Key, copied.Value = b.keep(r.Key), b.keep(r.Value)
-	b.records, b.origins, b.size = append(b.records, copied), append(b.origins, from), b.size+wire.Size(r)
+	b.records, b.origins, b.size = append(b.records, copied), append(b.origins, from), b.size+protoconv.Size(r)
 	if len(b.records) == 1 {
 		u.changed.Broadcast()
 	}

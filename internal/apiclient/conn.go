@@ -1,4 +1,4 @@
-package remote
+package apiclient
 
 import (
 	"context"
@@ -127,8 +127,8 @@ func (c *Conn) Close() {
 func Stub[T any](c *Conn, newClient func(connect.HTTPClient, string, ...connect.ClientOption) T) T {
 	return newClient(c, "http://oncelog",
 		connect.WithInterceptors(interceptor{c}),
-		connect.WithCodec(wire.Codec{}),
-		connect.WithReadMaxBytes(wire.MessageBytesMax),
+		connect.WithCodec(protoconv.Codec{}),
+		connect.WithReadMaxBytes(protoconv.MessageBytesMax),
 		connect.WithAcceptCompression("gzip", nil, nil))
 }
 

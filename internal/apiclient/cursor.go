@@ -1,4 +1,4 @@
-package remote
+package apiclient
 
 import (
 	"cmp"
@@ -54,7 +54,7 @@ func (s cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Bat
 	if err != nil {
 		return nil, err
 	}
-	return &cursor.Batch{Records: wire.ToRecords(res.Records), Epoch: res.Epoch, Next: res.Next, End: res.End, Missed: res.Missed}, nil
+	return &cursor.Batch{Records: protoconv.ToRecords(res.Records), Epoch: res.Epoch, Next: res.Next, End: res.End, Missed: res.Missed}, nil
 }
 
 func (s cursorSource) Ack(ctx context.Context, epoch uint64, before int64, offsets []int64) error {

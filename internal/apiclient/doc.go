@@ -1,7 +1,7 @@
-// Package remote connects to the gRPC API of a server or a cluster. The Go client
+// Package apiclient connects to the gRPC API of a server or a cluster. The Go client
 // and the command line share it.
 //
 // A Conn talks to one address at a time, since any node forwards to the right one,
 // and moves to the next address when that one fails. Appends go straight to a
 // partition's leader where that is among the addresses. Every error has a fault code.
-package remote
+package apiclient

@@ -1,4 +1,4 @@
-package remote
+package apiclient
 
 import (
 	"context"
@@ -100,7 +100,7 @@ func (c *Conn) explain(ctx context.Context, err error) error {
 	if !ok {
 		return err
 	}
-	failure := wire.Fault(status)
+	failure := protoconv.Fault(status)
 	if _, hasDeadline := ctx.Deadline(); hasDeadline && status.Code() == connect.CodeDeadlineExceeded {
 		return context.DeadlineExceeded
 	}

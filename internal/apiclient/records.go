@@ -1,4 +1,4 @@
-package remote
+package apiclient
 
 import (
 	"cmp"
@@ -32,12 +32,12 @@ func Token() uint64 { return rand.Uint64() | 1 }
 func (c *Conn) Append(ctx context.Context, req *oncelogv1.AppendRequest, records []record.Record, partitions int32) (*oncelogv1.AppendResponse, error) {
 	size := 0
 	for i := range records {
-		size += wire.Size(&records[i])
+		size += protoconv.Size(&records[i])
 	}
-	if size > wire.MessageBytesMax {
-		return nil, fault.New(fault.RequestTooLarge, "an append over the network may hold at most %d MiB: split it", wire.MessageBytesMax>>20)
+	if size > protoconv.MessageBytesMax {
+		return nil, fault.New(fault.RequestTooLarge, "an append over the network may hold at most %d MiB: split it", protoconv.MessageBytesMax>>20)
 	}
-	req.Records = wire.FromRecords(records)
+	req.Records = protoconv.FromRecords(records)
 	select {
 	case req.Session = <-c.sessions:
 	default:

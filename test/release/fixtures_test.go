@@ -95,7 +95,7 @@ func (s *site) openAll(dir string) (nodes []*node) {
 	}
 	for id := range s.peers {
 		data := filepath.Join(dir, fmt.Sprint(id))
-		nodes = append(nodes, must(s.open(data, control.New(s.memberConfig(data, id)))))
+		nodes = append(nodes, must(s.open(data, membership.New(s.memberConfig(data, id)))))
 	}
 	awaitRules(s.t, shard.RulesNewest, nodes...)
 	// Until then, clients would be sent to the addresses that the fixture's writer had.

@@ -25,7 +25,7 @@ func (c pastClock) Read() (int64, time.Duration) {
 // node is this build, running in the test's process.
 type node struct {
 	*broker.Broker
-	member *control.Member // nil on a single node
+	member *membership.Member // nil on a single node
 	kafka  *kafka.Server
 	addr   string
 }
@@ -46,7 +46,7 @@ func newSite(t *testing.T, from time.Time, peers map[int32]string) *site {
 }
 
 // memberConfig describes one of the founders.
-func (s *site) memberConfig(dir string, id int32) control.Config {
+func (s *site) memberConfig(dir string, id int32) membership.Config {
 	cfg := s.joinerConfig(dir, id, s.peers[id], "")
 	cfg.Founders = map[shard.NodeID]string{}
 	for id, address := range s.peers {
@@ -55,8 +55,8 @@ func (s *site) memberConfig(dir string, id int32) control.Config {
 	return cfg
 }
 
-func (s *site) joinerConfig(dir string, id int32, address, join string) control.Config {
-	return control.Config{
+func (s *site) joinerConfig(dir string, id int32, address, join string) membership.Config {
+	return membership.Config{
 		Dir: dir, NodeID: shard.NodeID(id), Join: join, Log: s.log,
 		Dial:   func(ctx context.Context, to string) (net.Conn, error) { return s.net.Dialer(address)(ctx, to) },
 		Listen: func() (net.Listener, string, error) { return s.net.Listen(address), address, nil },
@@ -64,7 +64,7 @@ func (s *site) joinerConfig(dir string, id int32, address, join string) control.
 }
 
 // open starts a node, which is a single one if member is nil.
-func (s *site) open(dir string, member *control.Member) (n *node, err error) {
+func (s *site) open(dir string, member *membership.Member) (n *node, err error) {
 	n = &node{member: member}
 	cfg := broker.Config{Dir: dir, Log: s.log, Clock: s.clock, Auth: s.auth}
 	if member != nil {

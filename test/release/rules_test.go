@@ -15,13 +15,13 @@ import (
 
 func TestNewRulesWaitForAReadOnlyNodeAndThenKeepOlderNodesOut(t *testing.T) {
 	s := newSite(t, time.Now(), map[int32]string{1: "one", 2: "two", 3: "three"})
-	configs := []control.Config{
+	configs := []membership.Config{
 		s.memberConfig(t.TempDir(), 1), s.memberConfig(t.TempDir(), 2), s.memberConfig(t.TempDir(), 3), s.joinerConfig(t.TempDir(), 4, "four", "one"),
 	}
 	configs[3].ReadOnly = true
-	open := func(cfg control.Config, rules uint16) (*node, error) {
+	open := func(cfg membership.Config, rules uint16) (*node, error) {
 		cfg.Rules = rules
-		return s.open(cfg.Dir, control.New(cfg))
+		return s.open(cfg.Dir, membership.New(cfg))
 	}
 	var nodes []*node
 	for _, cfg := range configs {
@@ -50,7 +50,7 @@ func TestNewRulesWaitForAReadOnlyNodeAndThenKeepOlderNodesOut(t *testing.T) {
 	awaitRules(t, shard.Rules2, nodes...)
 
 	nodes[3].stop()
-	for _, cfg := range []control.Config{configs[3], s.joinerConfig(t.TempDir(), 5, "five", "one")} {
+	for _, cfg := range []membership.Config{configs[3], s.joinerConfig(t.TempDir(), 5, "five", "one")} {
 		if _, err := open(cfg, shard.Rules1); !errors.Is(err, fault.NewerFormat) || !strings.Contains(err.Error(), "upgrade oncelog") {
 			t.Errorf("older node %d started with %v", cfg.NodeID, err)
 		}

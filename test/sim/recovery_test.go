@@ -63,7 +63,7 @@ func (w *world) declareLost(lost nodeIDs, on ...shard.NodeID) (last *cluster.Inv
 	w.t.Helper()
 	for _, n := range w.these(on...) {
 		var err error
-		last, err = control.Recover(n.directory(), cluster.Loss{Lost: lost}, false)
+		last, err = membership.Recover(n.directory(), cluster.Loss{Lost: lost}, false)
 		w.check(err)
 	}
 	return last
@@ -154,7 +154,7 @@ func TestRecoveryPassesOverADamagedCopy(t *testing.T) {
 	simulate(t, votersOnly, func(w *world) {
 		part := w.unevenCopies()
 		w.declareLost(nodeIDs{3, 4, 5}, 2) // It checkpoints, so that a replay cannot mend the file.
-		_, err := control.CancelRecovery(w.nodes[1].directory())
+		_, err := membership.CancelRecovery(w.nodes[1].directory())
 		w.check(err)
 		const path = dataDir + "/topics/t-0/00000000000000000000.log"
 		data, err := vfs.ReadFile(w.nodes[1].fs, path)
@@ -210,7 +210,7 @@ func TestRecoveryWaitsWhileALostNodeIsRunning(t *testing.T) {
 
 		w.kill(1, 2)
 		for _, n := range w.these(1, 2) {
-			_, err := control.CancelRecovery(n.directory())
+			_, err := membership.CancelRecovery(n.directory())
 			w.check(err)
 		}
 		w.boot(1, 2, 3)

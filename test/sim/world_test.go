@@ -68,7 +68,7 @@ type node struct {
 
 type process struct {
 	*broker.Broker
-	member *control.Member
+	member *membership.Member
 }
 
 func newWorld(t *testing.T, seed uint64) *world {
@@ -172,7 +172,7 @@ func (w *world) start(n *node) error {
 	n.fs.SetHook(w.hook(n, n.fs))
 	log := slog.New(slog.NewTextHandler(nodeLog{w, n, n.fs}, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	listener := w.net.Listen(n.host)
-	cfg := control.Config{
+	cfg := membership.Config{
 		FS: n.fs, Dir: dataDir, NodeID: n.id, Log: log, Dial: w.net.Dialer(n.host), Founders: map[shard.NodeID]string{},
 		ReadOnly: n.id == nodesMax && w.seed%2 == 0,
 		Listen:   func() (net.Listener, string, error) { return listener, n.host, nil },
@@ -188,7 +188,7 @@ func (w *world) start(n *node) error {
 		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096",
 	})
 	w.check(err)
-	member := control.New(cfg)
+	member := membership.New(cfg)
 	b, err := broker.Open(broker.Config{
 		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, Cluster: member, MaxDiskBytes: n.diskBytes,
 		Tune: func(c *shard.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },

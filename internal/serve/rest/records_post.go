@@ -16,7 +16,7 @@ import (
 
 const (
 	recordsPath         = "/v1/topics/{topic}/records"
-	recordsBodyBytesMax = wire.MessageBytesMax
+	recordsBodyBytesMax = protoconv.MessageBytesMax
 	recordsMax          = 250_000
 )
 

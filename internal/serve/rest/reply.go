@@ -42,7 +42,7 @@ func WriteError(w http.ResponseWriter, err error) {
 }
 
 func writeFailure(w http.ResponseWriter, status int, err error) {
-	w.Header().Set(wire.ErrorHeader, string(fault.CodeOf(err)))
+	w.Header().Set(protoconv.ErrorHeader, string(fault.CodeOf(err)))
 	setContentType(w, "application/json")
 	w.WriteHeader(status)
 	_ = writeJSON(w, failure{err.Error()})

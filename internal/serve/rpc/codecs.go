@@ -19,7 +19,7 @@ const fieldsMax = 2 << 20
 var errTooManyFields = fmt.Errorf("the request has more than %d fields: send it in several parts", fieldsMax)
 
 // boundedProto is the binary codec, with fieldsMax.
-type boundedProto struct{ wire.Codec }
+type boundedProto struct{ protoconv.Codec }
 
 func (c boundedProto) Unmarshal(data []byte, m any) error {
 	if len(data) > 2*fieldsMax && countFields(data, m.(proto.Message).ProtoReflect().Descriptor()) > fieldsMax {

@@ -36,7 +36,7 @@ type consoleService struct{ b *broker.Broker }
 func (s consoleService) GetViewer(ctx context.Context, _ *oncelogv1.GetViewerRequest) (*oncelogv1.GetViewerResponse, error) {
 	res := &oncelogv1.GetViewerResponse{Node: int32(s.b.NodeID())}
 	if who := acl.PrincipalOf(ctx); who != nil {
-		res.User = wire.Text(who.User)
+		res.User = protoconv.Text(who.User)
 	}
 	return res, nil
 }
@@ -63,7 +63,7 @@ func (s consoleService) GetOverview(ctx context.Context, _ *oncelogv1.GetOvervie
 			switch {
 			case m.Problem != "":
 			case g.Err != nil:
-				m.Problem = wire.Text(fmt.Sprintf("partition %d: %v", i, g.Err))
+				m.Problem = protoconv.Text(fmt.Sprintf("partition %d: %v", i, g.Err))
 			case g.Stats.OverQuota:
 				m.Problem = fmt.Sprintf("partition %d is over its backlog quota, and refuses writes", i)
 			case s.b.Driver().Leader(t.Partitions[i]).Node == 0 && s.b.Driver().Replica(t.Partitions[i]) != nil:
@@ -104,15 +104,15 @@ func (s consoleService) GetTimeline(ctx context.Context, req *oncelogv1.GetTimel
 		ends := g.Stats.Ends
 		m := &oncelogv1.PartitionTimeline{
 			Partition: page[i].Index, Start: ends.Start, Stable: ends.Stable, End: ends.High, Bytes: g.Stats.Bytes,
-			FirstTime: wire.FromTime(g.FirstTime), LastTime: wire.FromTime(g.LastTime),
+			FirstTime: protoconv.FromTime(g.FirstTime), LastTime: protoconv.FromTime(g.LastTime),
 			Segments: timelineSegments(g.Segments), SegmentCount: int32(len(g.Segments)),
-			OverQuota: g.Stats.OverQuota, Writer: wire.Text(g.Writer),
+			OverQuota: g.Stats.OverQuota, Writer: protoconv.Text(g.Writer),
 		}
 		if g.Slowest != nil && g.HeldBytes > 0 {
-			m.HeldBy, m.HeldFrom, m.HeldBytes = wire.Text(g.Slowest.Name), g.Slowest.Offset, g.HeldBytes
+			m.HeldBy, m.HeldFrom, m.HeldBytes = protoconv.Text(g.Slowest.Name), g.Slowest.Offset, g.HeldBytes
 		}
 		if g.Err != nil {
-			m.Error = wire.Text(g.Err.Error())
+			m.Error = protoconv.Text(g.Err.Error())
 		}
 		res.Partitions = append(res.Partitions, m)
 	}
@@ -122,7 +122,7 @@ func (s consoleService) GetTimeline(ctx context.Context, req *oncelogv1.GetTimel
 func timelineSegments(all []partition.SegmentInfo) (shown []*oncelogv1.TimelineSegment) {
 	for run := range slices.Chunk(all, max(1, (len(all)+timelineSegmentsMax-1)/timelineSegmentsMax)) {
 		last := run[len(run)-1]
-		m := &oncelogv1.TimelineSegment{Base: run[0].Base, End: last.End, Newest: wire.FromTime(last.MaxTime)}
+		m := &oncelogv1.TimelineSegment{Base: run[0].Base, End: last.End, Newest: protoconv.FromTime(last.MaxTime)}
 		for _, segment := range run {
 			m.Bytes += segment.Bytes
 		}
@@ -144,7 +144,7 @@ func (s consoleService) ExplainSettings(ctx context.Context, req *oncelogv1.Expl
 	for _, setting := range all {
 		_, own := t.Overrides[setting.Name]
 		res.Settings = append(res.Settings, &oncelogv1.ExplainedSetting{
-			Name: setting.Name, Value: wire.Text(setting.Value), Meaning: setting.Doc, Own: own, NoEffect: setting.NoEffect,
+			Name: setting.Name, Value: protoconv.Text(setting.Value), Meaning: setting.Doc, Own: own, NoEffect: setting.NoEffect,
 		})
 	}
 	return res, nil
@@ -179,7 +179,7 @@ func (s consoleService) GetTopology(ctx context.Context, _ *oncelogv1.GetTopolog
 	for _, n := range v.SortedNodes() {
 		res.Nodes = append(res.Nodes, &oncelogv1.TopologyNode{
 			Id: int32(n.ID), Alive: s.b.Alive(n.ID), ReadOnly: n.ReadOnly, Draining: n.Draining,
-			Rack: wire.Text(n.Rack), Peer: wire.Text(n.Peer), Replicas: replicas[n.ID], Leads: leads[n.ID],
+			Rack: protoconv.Text(n.Rack), Peer: protoconv.Text(n.Peer), Replicas: replicas[n.ID], Leads: leads[n.ID],
 		})
 	}
 	return res, nil

@@ -72,7 +72,7 @@ func (s cursorService) ReadCursor(ctx context.Context, req *oncelogv1.ReadCursor
 		return nil, err
 	}
 	return &oncelogv1.ReadCursorResponse{
-		Records: wire.FromRecords(batch.Records), Next: batch.Next, End: batch.End, Missed: batch.Missed, TopicId: c.topicID, Epoch: batch.Epoch,
+		Records: protoconv.FromRecords(batch.Records), Next: batch.Next, End: batch.End, Missed: batch.Missed, TopicId: c.topicID, Epoch: batch.Epoch,
 	}, nil
 }
 

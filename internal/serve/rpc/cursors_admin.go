@@ -99,13 +99,13 @@ func (s cursorService) DeleteCursor(ctx context.Context, req *oncelogv1.DeleteCu
 }
 
 func cursorMessage(d *group.Description, lags []broker.Lag) *oncelogv1.Cursor {
-	m := &oncelogv1.Cursor{Name: wire.Text(d.Name), Kind: "group", State: string(d.State), Protocol: wire.Text(d.Protocol)}
+	m := &oncelogv1.Cursor{Name: protoconv.Text(d.Name), Kind: "group", State: string(d.State), Protocol: protoconv.Text(d.Protocol)}
 	for _, member := range d.Members {
-		out := &oncelogv1.CursorMember{Id: wire.Text(member.ID), InstanceId: wire.Text(member.InstanceID), ClientId: wire.Text(member.ClientID), Host: member.ClientHost}
+		out := &oncelogv1.CursorMember{Id: protoconv.Text(member.ID), InstanceId: protoconv.Text(member.InstanceID), ClientId: protoconv.Text(member.ClientID), Host: member.ClientHost}
 		assigned := d.Assigned(&member)
 		for _, topic := range slices.Sorted(maps.Keys(assigned)) {
 			for _, index := range assigned[topic] {
-				out.Partitions = append(out.Partitions, fmt.Sprintf("%s-%d", wire.Text(topic), index))
+				out.Partitions = append(out.Partitions, fmt.Sprintf("%s-%d", protoconv.Text(topic), index))
 			}
 		}
 		m.Members = append(m.Members, out)
@@ -116,10 +116,10 @@ func cursorMessage(d *group.Description, lags []broker.Lag) *oncelogv1.Cursor {
 			Lag: lag.Records, LagBytes: lag.Bytes, Missed: lag.Missed, Holes: int64(lag.Holes), HoldsData: lag.Protecting, Pending: lag.Pending,
 		}
 		if lag.UpdatedMs != 0 {
-			out.Updated = wire.FromTime(time.UnixMilli(lag.UpdatedMs))
+			out.Updated = protoconv.FromTime(time.UnixMilli(lag.UpdatedMs))
 		}
 		if lag.Err != nil {
-			out.Error = wire.Text(lag.Err.Error())
+			out.Error = protoconv.Text(lag.Err.Error())
 		}
 		if lag.Cursor && len(d.Members) == 0 {
 			m.Kind = "cursor"

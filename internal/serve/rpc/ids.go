@@ -31,7 +31,7 @@ type idsRequest interface {
 }
 
 func (s idService) call(ctx context.Context, op idset.Op, req idsRequest, timeoutMs int64) (status, flagged []uint32, err error) {
-	call := &idset.Call{Op: op, IDs: wire.IDStrings(req.GetIds()), Owner: req.GetOwner(), Timeout: settings.Millis(timeoutMs)}
+	call := &idset.Call{Op: op, IDs: protoconv.IDStrings(req.GetIds()), Owner: req.GetOwner(), Timeout: settings.Millis(timeoutMs)}
 	reply, err := s.b.CallIDs(ctx, req.GetSet(), call)
 	if err != nil {
 		return nil, nil, err

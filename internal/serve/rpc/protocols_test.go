@@ -49,7 +49,7 @@ func TestEveryProtocolCarriesRecordsAndFaults(t *testing.T) {
 
 		_, err = records.Append(ctx, &oncelogv1.AppendRequest{Topic: topic, Partition: new(int32), ExpectedOffset: new(int64), Records: got})
 		status, _ := errors.AsType[*connect.Error](err)
-		if status == nil || status.Code() != connect.CodeFailedPrecondition || !errors.Is(wire.Fault(status), fault.OffsetConflict) {
+		if status == nil || status.Code() != connect.CodeFailedPrecondition || !errors.Is(protoconv.Fault(status), fault.OffsetConflict) {
 			t.Errorf("%s: a conflict gave %v", topic, err)
 		}
 	}

@@ -43,7 +43,7 @@ func (s recordService) Append(ctx context.Context, req *oncelogv1.AppendRequest)
 			return nil, fault.New(fault.InvalidTimestamp, "record %d: its time is not a valid timestamp", i)
 		}
 	}
-	records := wire.ToRecords(req.Records)
+	records := protoconv.ToRecords(req.Records)
 	var t *meta.Topic
 	var err error
 	if req.TopicId == "" {
@@ -58,7 +58,7 @@ func (s recordService) Append(ctx context.Context, req *oncelogv1.AppendRequest)
 	if err != nil {
 		return nil, err
 	}
-	res := wire.FromResults(results)
+	res := protoconv.FromResults(results)
 	res.TopicPartitions, res.Node = int32(len(t.Partitions)), int32(s.b.NodeID())
 	if req.Partition != nil || len(t.Partitions) == 1 {
 		res.Leader = int32(s.b.Driver().Leader(t.Partitions[req.GetPartition()]).Node)
@@ -108,8 +108,8 @@ func (s recordService) Read(ctx context.Context, req *oncelogv1.ReadRequest, str
 	}
 	for records, err := range reader.Batches(ctx) {
 		for err == nil && len(records) > 0 {
-			n := wire.Fitting(records, responseBytes)
-			err = stream.Send(&oncelogv1.ReadResponse{Records: wire.FromRecords(records[:n])})
+			n := protoconv.Fitting(records, responseBytes)
+			err = stream.Send(&oncelogv1.ReadResponse{Records: protoconv.FromRecords(records[:n])})
 			records = records[n:]
 		}
 		if err != nil {

@@ -27,9 +27,9 @@ func register(s service) { services = append(services, s) }
 func Register(mux *http.ServeMux, b *broker.Broker) {
 	options := []connect.HandlerOption{
 		connect.WithInterceptors(faultCodes{}),
-		connect.WithReadMaxBytes(wire.MessageBytesMax),
+		connect.WithReadMaxBytes(protoconv.MessageBytesMax),
 		// Most clients accept gzip unasked, and it costs far more than the network that it saves.
-		connect.WithCompressMinBytes(wire.MessageBytesMax),
+		connect.WithCompressMinBytes(protoconv.MessageBytesMax),
 		connect.WithCodec(boundedProto{}),
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
@@ -76,13 +76,13 @@ type faultCodes struct{}
 func (faultCodes) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, req connect.AnyRequest) (connect.AnyResponse, error) {
 		res, err := next(ctx, req)
-		return res, wire.Error(err)
+		return res, protoconv.Error(err)
 	}
 }
 
 func (faultCodes) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
-		return wire.Error(next(ctx, conn))
+		return protoconv.Error(next(ctx, conn))
 	}
 }
 

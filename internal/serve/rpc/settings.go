@@ -46,7 +46,7 @@ func (s settingsService) AlterDefaults(ctx context.Context, req *oncelogv1.Alter
 func (s settingsService) PreviewChange(ctx context.Context, req *oncelogv1.PreviewChangeRequest) (*oncelogv1.PreviewChangeResponse, error) {
 	losses, err := s.losses(ctx, req)
 	for i, loss := range losses {
-		losses[i] = wire.Text(loss)
+		losses[i] = protoconv.Text(loss)
 	}
 	return &oncelogv1.PreviewChangeResponse{Losses: losses}, err
 }

@@ -38,17 +38,17 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 		})
 	}
 	for _, lag := range status.Lags {
-		res.Lags = append(res.Lags, &oncelogv1.LagSummary{Cursor: wire.Text(lag.Cursor), Topic: lag.Topic, Records: lag.Records, Missed: lag.Missed})
+		res.Lags = append(res.Lags, &oncelogv1.LagSummary{Cursor: protoconv.Text(lag.Cursor), Topic: lag.Topic, Records: lag.Records, Missed: lag.Missed})
 	}
 	if len(status.OpenTxns) > 0 {
 		oldest := status.OpenTxns[0]
-		res.OldestTransaction = &oncelogv1.TransactionSummary{Id: wire.Text(oldest.ID), Began: wire.FromTime(oldest.Began)}
+		res.OldestTransaction = &oncelogv1.TransactionSummary{Id: protoconv.Text(oldest.ID), Began: protoconv.FromTime(oldest.Began)}
 	}
 	for _, text := range status.Blockers {
-		res.Blockers = append(res.Blockers, wire.Text(text))
+		res.Blockers = append(res.Blockers, protoconv.Text(text))
 	}
 	for _, text := range status.Problems {
-		res.Problems = append(res.Problems, wire.Text(text))
+		res.Problems = append(res.Problems, protoconv.Text(text))
 	}
 	return res, nil
 }

@@ -44,7 +44,7 @@ func cleanedMessages(cleaned []broker.Cleaned) []*oncelogv1.CleanedPartition {
 	for i, c := range cleaned {
 		messages[i] = &oncelogv1.CleanedPartition{
 			Partition: c.Partition, Start: c.Start, BytesFreed: c.BytesFreed, RecordsRemoved: c.RecordsRemoved,
-			DirtyBytes: c.DirtyBytes, HeldBy: wire.Text(c.HeldBy), Values: c.Values,
+			DirtyBytes: c.DirtyBytes, HeldBy: protoconv.Text(c.HeldBy), Values: c.Values,
 		}
 		if c.Tombstone >= 0 {
 			messages[i].Tombstone = &c.Tombstone

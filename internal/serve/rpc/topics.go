@@ -89,10 +89,10 @@ func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.Glance) *o
 		Leader: int32(leader.Node), InSync: nodeNumbers(leader.InSync),
 	}
 	if d.Err != nil {
-		m.Error = wire.Text(d.Err.Error())
+		m.Error = protoconv.Text(d.Err.Error())
 	}
 	if d.Slowest != nil && d.HeldBytes > 0 {
-		m.HeldBy, m.HeldFrom, m.HeldBytes = wire.Text(d.Slowest.Name), d.Slowest.Offset, d.HeldBytes
+		m.HeldBy, m.HeldFrom, m.HeldBytes = protoconv.Text(d.Slowest.Name), d.Slowest.Offset, d.HeldBytes
 	}
 	if placement := b.View().Shards[p.Shard]; placement != nil {
 		m.Replicas = nodeNumbers(placement.Replicas)
@@ -181,6 +181,6 @@ func (s topicService) TrimPartition(ctx context.Context, req *oncelogv1.TrimPart
 		return nil, err
 	}
 	return &oncelogv1.TrimPartitionResponse{
-		Trimmed: trim.Start > trim.From, Start: trim.Start, StartTime: wire.FromTime(trim.FirstTime), Bytes: trim.Bytes, HeldBy: wire.Text(trim.HeldBy),
+		Trimmed: trim.Start > trim.From, Start: trim.Start, StartTime: protoconv.FromTime(trim.FirstTime), Bytes: trim.Bytes, HeldBy: protoconv.Text(trim.HeldBy),
 	}, nil
 }

@@ -37,7 +37,7 @@ func (s txnService) AppendAtomic(ctx context.Context, req *oncelogv1.AppendAtomi
 	}
 	res := new(oncelogv1.AppendAtomicResponse)
 	for i := range results {
-		one := wire.FromResults(results[i])
+		one := protoconv.FromResults(results[i])
 		one.TopicPartitions = int32(len(appends[i].Topic.Partitions))
 		res.Results = append(res.Results, one)
 	}
@@ -50,7 +50,7 @@ func (s txnService) resolve(ctx context.Context, a *oncelogv1.TopicRecords) (bro
 			return broker.TxnAppend{}, fault.New(fault.InvalidTimestamp, "record %d: its time is not a valid timestamp", i)
 		}
 	}
-	records := wire.ToRecords(a.Records)
+	records := protoconv.ToRecords(a.Records)
 	t, err := s.b.TopicForAppend(ctx, a.Topic, records)
 	index := int32(broker.AnyPartition)
 	if err == nil && a.Partition != nil {
