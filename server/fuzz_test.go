@@ -26,9 +26,9 @@ import (
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/serve/rpc"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // unplugged is a node with no socket and no disk, behind two doors: one open, and one that needs a login.
@@ -43,7 +43,7 @@ func newUnplugged(t testing.TB) *unplugged {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b, err := broker.Open(broker.Config{FS: vfs.NewMem(), Dir: "data", Settings: &limits, Auth: true, SyncNever: true})
+	b, err := broker.Open(broker.Config{FS: memfs.New(), Dir: "data", Settings: &limits, Auth: true, SyncNever: true})
 	if err != nil {
 		t.Fatal(err)
 	}

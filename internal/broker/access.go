@@ -65,7 +65,7 @@ func (b *Broker) AlterCredentials(ctx context.Context, req *meta.CredentialsRequ
 }
 
 // DeleteUser deletes a user, and returns the ACLs that went with it. Its connections and streams end.
-func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.Rules, error) {
+func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.List, error) {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
 		return nil, err
@@ -78,20 +78,20 @@ func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.
 	} else {
 		err = changeAccess(ctx, b, meta.DeleteUser, &name)
 	}
-	return v.Rules.Select(func(r acl.Rule) bool { return r.User == name }), err
+	return v.ACLs.Select(func(r acl.Rule) bool { return r.User == name }), err
 }
 
-// Rules returns every ACL, in order of user.
-func (b *Broker) Rules(ctx context.Context) (acl.Rules, error) {
+// ACLs returns every ACL, in order of user.
+func (b *Broker) ACLs(ctx context.Context) (acl.List, error) {
 	v, err := b.accessView(ctx, acl.Describe)
 	if err != nil {
 		return nil, err
 	}
-	return v.Rules, nil
+	return v.ACLs, nil
 }
 
-// AddRules adds ACLs, all or none. One that exists already is no error.
-func (b *Broker) AddRules(ctx context.Context, rules []acl.Rule) (err error) {
+// AddACLs adds ACLs, all or none. One that exists already is no error.
+func (b *Broker) AddACLs(ctx context.Context, rules []acl.Rule) (err error) {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
@@ -102,20 +102,20 @@ func (b *Broker) AddRules(ctx context.Context, rules []acl.Rule) (err error) {
 		}
 	}
 	if len(rules) > 0 {
-		err = changeAccess(ctx, b, meta.AddRules, &canonical)
+		err = changeAccess(ctx, b, meta.AddACLs, &canonical)
 	}
 	return err
 }
 
-// RemoveRules removes the ACLs that match accepts, and returns them.
-func (b *Broker) RemoveRules(ctx context.Context, match func(acl.Rule) bool, dryRun bool) (acl.Rules, error) {
+// RemoveACLs removes the ACLs that match accepts, and returns them.
+func (b *Broker) RemoveACLs(ctx context.Context, match func(acl.Rule) bool, dryRun bool) (acl.List, error) {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
 		return nil, err
 	}
-	rules := v.Rules.Select(match)
+	rules := v.ACLs.Select(match)
 	if len(rules) > 0 && !dryRun {
-		err = changeAccess(ctx, b, meta.RemoveRules, new([]acl.Rule(rules)))
+		err = changeAccess(ctx, b, meta.RemoveACLs, new([]acl.Rule(rules)))
 	}
 	return rules, err
 }

@@ -42,7 +42,7 @@ func (b *Broker) authorizeSome(ctx context.Context, op acl.Operation, t acl.Reso
 }
 
 // caller returns whom to check against which rules. With no principal, err is the verdict.
-func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.Rules, error) {
+func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 	p := acl.PrincipalOf(ctx)
 	if p == nil {
 		return nil, nil, nil
@@ -59,7 +59,7 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.Rules, error) 
 	case u.Admin:
 		return nil, nil, nil
 	}
-	return p, v.Rules, nil
+	return p, v.ACLs, nil
 }
 
 // Gate returns what checks this node's logins, or nil if it needs none.

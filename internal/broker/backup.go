@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/repair/backup"
 	"github.com/oncelog/oncelog/internal/security/acl"
-	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // backupLinkDir holds, within the data directory, hard links to the files of the backup under way.
@@ -21,7 +21,7 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
-	cutter, ok := b.driver.(shard.Cutter)
+	cutter, ok := b.driver.(engine.Cutter)
 	if !ok {
 		return fault.New(fault.Unsupported, "this node cannot be backed up while it runs")
 	}
@@ -39,7 +39,7 @@ func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) (err
 
 	m := &backup.Manifest{Taken: b.now().UTC(), ClusterID: b.ClusterID(), NodeID: int32(b.NodeID()), Member: b.Clustered()}
 	linkDir := filepath.Join(b.cfg.Dir, backupLinkDir)
-	var cut *shard.Cut
+	var cut *engine.Cut
 	if member, ok := cutter.(memberCutter); ok {
 		cut, err = b.cutMember(ctx, member, linkDir)
 	} else {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -41,13 +42,13 @@ const (
 
 // memberCutter is the driver of a cluster's member.
 type memberCutter interface {
-	shard.Cutter
+	engine.Cutter
 	// States checkpoints shards that have no files.
-	States(ctx context.Context, ids []shard.ID) (map[shard.ID]shard.Saved, error)
+	States(ctx context.Context, ids []shard.ID) (map[shard.ID]engine.Saved, error)
 }
 
 // cutMember returns a consistent cut of the whole cluster, in the form of a single node's.
-func (b *Broker) cutMember(ctx context.Context, cutter memberCutter, linkDir string) (cut *shard.Cut, err error) {
+func (b *Broker) cutMember(ctx context.Context, cutter memberCutter, linkDir string) (cut *engine.Cut, err error) {
 	v, err := b.FreshView(ctx)
 	if err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func (b *Broker) cutMember(ctx context.Context, cutter memberCutter, linkDir str
 	return nil, err
 }
 
-func (b *Broker) cutPaused(ctx context.Context, cutter memberCutter, linkDir string) (*shard.Cut, error) {
+func (b *Broker) cutPaused(ctx context.Context, cutter memberCutter, linkDir string) (*engine.Cut, error) {
 	v := b.View()
 	b.tellPause(ctx, true)
 	defer b.tellPause(context.WithoutCancel(ctx), false)
@@ -161,8 +162,8 @@ func (b *Broker) errNotHeld(spec shard.Spec) error {
 }
 
 // makeAlone turns a member's cut into a single node's, which can be restored without the others.
-func (b *Broker) makeAlone(cut *shard.Cut) (err error) {
-	held := map[shard.ID]*shard.Saved{}
+func (b *Broker) makeAlone(cut *engine.Cut) (err error) {
+	held := map[shard.ID]*engine.Saved{}
 	for i := range cut.Shards {
 		if saved := &cut.Shards[i].Saved; saved.Index > 0 {
 			held[saved.Spec.ID] = saved

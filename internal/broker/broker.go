@@ -11,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/node/timekeeper"
 	"github.com/oncelog/oncelog/internal/security/auth"
@@ -40,7 +41,7 @@ type Config struct {
 	// Cluster makes this node a member of a cluster. Nil is a single node.
 	Cluster Cluster
 	// Tune, if set, adjusts the driver's configuration, for tests.
-	Tune func(*shard.Config)
+	Tune func(*engine.Config)
 }
 
 // Cluster is what replication adds to a Broker.
@@ -48,7 +49,7 @@ type Cluster interface {
 	// Identify returns the identity to run under, given the directory's if it has one.
 	Identify(stored datadir.Identity, found bool) (datadir.Identity, error)
 	// Open returns the Raft driver. It does not wait for other nodes.
-	Open(cfg shard.Config, id datadir.Identity) (shard.Driver, error)
+	Open(cfg engine.Config, id datadir.Identity) (shard.Driver, error)
 	// Host starts and removes this node's replicas to match a View.
 	Host(ctx context.Context, v *meta.View) error
 	// Alive reports whether another node has been heard from lately.
@@ -151,13 +152,13 @@ func (b *Broker) Healthy() error {
 // health is what every driver can say of itself.
 type health interface {
 	Err() error
-	Stats() shard.Stats
+	Stats() engine.Stats
 }
 
 func (b *Broker) health() health { return b.driver.(health) }
 
 // DriverStats describes the journal and the shards.
-func (b *Broker) DriverStats() shard.Stats { return b.health().Stats() }
+func (b *Broker) DriverStats() engine.Stats { return b.health().Stats() }
 
 // Ready returns why the node cannot serve, or nil if it can.
 func (b *Broker) Ready() error {

@@ -17,12 +17,13 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/repair/backup"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // cleanRig is a node with one topic of three partitions, in fake time.
 type cleanRig struct {
 	*testing.T
-	fs    *vfs.Mem
+	fs    *memfs.FS
 	b     *broker.Broker
 	topic *meta.Topic
 }
@@ -33,7 +34,7 @@ func withCleanRig(t *testing.T, values settings.Values, story func(*cleanRig)) {
 
 func withCleanRigOn(t *testing.T, node *settings.Broker, values settings.Values, story func(*cleanRig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &cleanRig{T: t, fs: vfs.NewMem()}
+		r := &cleanRig{T: t, fs: memfs.New()}
 		var err error
 		r.b, err = broker.Open(broker.Config{FS: r.fs, Dir: "data", Settings: node})
 		r.check(err)
@@ -148,7 +149,7 @@ func TestEraseReachesEveryPartitionAndTheJournal(t *testing.T) {
 			}
 		}
 		r.expectOnDisk("harmless", values...)
-		r.fs = r.fs.Image(vfs.DropUnsynced, 0)
+		r.fs = r.fs.Image(memfs.DropUnsynced, 0)
 		b, err := broker.Open(broker.Config{FS: r.fs, Dir: "data"})
 		r.check(err)
 		defer b.Close()

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -22,7 +22,7 @@ const day = 24 * time.Hour
 type clockRig struct {
 	*broker.Broker
 	t     *testing.T
-	fs    *vfs.Mem
+	fs    *memfs.FS
 	clock *shardtest.Clock
 	topic *meta.Topic
 }
@@ -30,7 +30,7 @@ type clockRig struct {
 func withClockRig(t *testing.T, name string, story func(*clockRig)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			r := &clockRig{t: t, fs: vfs.NewMem(), clock: shardtest.NewClock()}
+			r := &clockRig{t: t, fs: memfs.New(), clock: shardtest.NewClock()}
 			r.open()
 			defer func() { r.must(r.Close()) }()
 			_, err := r.CreateIDSet(t.Context(), "s", broker.IDSetOptions{Window: 7 * day, Shards: 1})
@@ -68,7 +68,7 @@ func (r *clockRig) restart(by time.Duration) {
 }
 
 func (r *clockRig) crash(by time.Duration) {
-	r.fs = r.fs.PowerCut(vfs.DropUnsynced, 0)
+	r.fs = r.fs.PowerCut(memfs.DropUnsynced, 0)
 	_ = r.Close() // The power is off.
 	r.clock.Step(by)
 	r.open()

@@ -14,12 +14,13 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // TestTrimsNeverTakeUnacknowledgedRecords races the creation and rewinding of cursors and
@@ -32,7 +33,7 @@ func TestTrimsNeverTakeUnacknowledgedRecords(t *testing.T) {
 	}
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
-			race := &trimRace{t: t, fs: vfs.NewMem(), seed: seed}
+			race := &trimRace{t: t, fs: memfs.New(), seed: seed}
 			for i, name := range []string{"cursor-a", "cursor-b", "kafka"} {
 				race.actors = append(race.actors, &raceActor{race: race, name: name, rng: rand.New(rand.NewPCG(seed, uint64(i)))})
 			}
@@ -46,7 +47,7 @@ func TestTrimsNeverTakeUnacknowledgedRecords(t *testing.T) {
 type trimRace struct {
 	t       *testing.T
 	seed    uint64
-	fs      *vfs.Mem
+	fs      *memfs.FS
 	b       *Broker
 	p       Partition
 	actors  []*raceActor
@@ -68,7 +69,7 @@ func (m slowPositions) Serve(ctx context.Context, op shard.Code, req any) (any, 
 func (r *trimRace) boot() {
 	ctx := r.t.Context()
 	var err error
-	r.b, err = Open(Config{Dir: "data", FS: r.fs, Tune: func(cfg *shard.Config) {
+	r.b, err = Open(Config{Dir: "data", FS: r.fs, Tune: func(cfg *engine.Config) {
 		factory := cfg.Factory
 		cfg.Factory = func(env shard.Env) (shard.Machine, error) {
 			m, err := factory(env)
@@ -130,7 +131,7 @@ func (r *trimRace) live(life uint64) {
 		}
 		time.Sleep(time.Millisecond)
 	}
-	image := r.fs.PowerCut(vfs.Loss(rng.IntN(3)), rng.Uint64())
+	image := r.fs.PowerCut(memfs.Loss(rng.IntN(3)), rng.Uint64())
 	cancel()
 	workers.Wait()
 	_ = r.b.Close() // It has lost its disk.

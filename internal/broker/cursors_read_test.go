@@ -7,11 +7,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // cursorRig is a node with default settings in simulated time, and a cursor on its one topic.
@@ -36,7 +36,7 @@ func (c *leapingClock) Read() (int64, time.Duration) {
 func withCursorRig(t *testing.T, story func(cursorRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		clock := &leapingClock{began: time.Now()}
-		b, err := Open(Config{Dir: "data", FS: vfs.NewMem(), Clock: clock})
+		b, err := Open(Config{Dir: "data", FS: memfs.New(), Clock: clock})
 		r := cursorRig{b, t, Cursor{Name: "c"}, clock}
 		r.check(nil, err)
 		defer b.Close()

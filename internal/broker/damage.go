@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -106,7 +107,7 @@ func (b *Broker) summarizeDamage(ctx context.Context, s *Status, answers []descr
 }
 
 // checkCut keeps a backup from succeeding with files that could not be read after a restore.
-func (b *Broker) checkCut(ctx context.Context, linkDir string, cut *shard.Cut) error {
+func (b *Broker) checkCut(ctx context.Context, linkDir string, cut *engine.Cut) error {
 	for _, s := range cut.Shards {
 		spec := s.Saved.Spec
 		r := b.driver.Replica(spec.ID)

@@ -9,11 +9,11 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -25,7 +25,7 @@ func TestRotatedKeysLastAsLongAsTheirIDs(t *testing.T) {
 		}
 	}
 	clock := shardtest.NewClock()
-	cfg := broker.Config{Dir: "data", FS: vfs.NewMem(), Clock: clock}
+	cfg := broker.Config{Dir: "data", FS: memfs.New(), Clock: clock}
 	b, err := broker.Open(cfg)
 	must(err)
 	defer func() { must(b.Close()) }()

@@ -4,14 +4,14 @@ import (
 	"errors"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
-	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 // Offline locks an existing directory and gives work what a driver would be opened with.
 // Nothing leads or serves meanwhile. view shows the metadata, once work has loaded it.
-func Offline(cfg Config, work func(cfg shard.Config, id datadir.Identity, view func() *meta.View) error) (err error) {
+func Offline(cfg Config, work func(cfg engine.Config, id datadir.Identity, view func() *meta.View) error) (err error) {
 	b, err := unopened(cfg)
 	if err != nil {
 		return err

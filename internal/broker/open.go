@@ -9,6 +9,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
@@ -107,10 +108,10 @@ func (b *Broker) identify() error {
 	return datadir.Write(b.cfg.FS, b.cfg.Dir, b.identity)
 }
 
-func (b *Broker) driverConfig() shard.Config {
+func (b *Broker) driverConfig() engine.Config {
 	b.clock = b.newClock()
 	factories := b.assemble()
-	cfg := shard.Config{
+	cfg := engine.Config{
 		FS: b.cfg.FS, Dir: b.cfg.Dir, NodeID: b.NodeID(), SyncNever: b.cfg.SyncNever, Log: b.log, Clock: b.clock,
 		JournalBytesMax: b.cfg.Settings.JournalBytesMax, RulesInForce: b.identity.Format, RecordRules: b.recordRules,
 		Factory: func(env shard.Env) (shard.Machine, error) {
@@ -133,7 +134,7 @@ func (b *Broker) openDriver() error {
 	if b.Clustered() {
 		driver, err = b.cfg.Cluster.Open(cfg, b.identity)
 	} else {
-		driver, err = shard.Open(cfg)
+		driver, err = engine.Open(cfg)
 	}
 	if err != nil {
 		return err

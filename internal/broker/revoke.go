@@ -98,7 +98,7 @@ func (b *Broker) WhileAllowed(ctx context.Context, op acl.Operation, on ...acl.R
 func (b *Broker) followAccess() {
 	for seen := new(meta.View); ; {
 		v := b.View()
-		if !maps.Equal(v.Users, seen.Users) || !slices.Equal(v.Rules, seen.Rules) {
+		if !maps.Equal(v.Users, seen.Users) || !slices.Equal(v.ACLs, seen.ACLs) {
 			b.accessWatches.mu.Lock()
 			watches := slices.Collect(maps.Keys(b.accessWatches.recheck))
 			b.accessWatches.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // copier moves each record of the topic "in" to both partitions of "out", exactly once.
@@ -99,8 +100,8 @@ func (c copier) check(ctx context.Context, acknowledged int64) error {
 	return nil
 }
 
-func copierDisk(t *testing.T) *vfs.Mem {
-	fsys, ctx := vfs.NewMem(), t.Context()
+func copierDisk(t *testing.T) *memfs.FS {
+	fsys, ctx := memfs.New(), t.Context()
 	b, err := Open(Config{Dir: "data", FS: fsys})
 	if err != nil {
 		t.Fatal(err)
@@ -122,12 +123,12 @@ func TestTransactIsAllOrNoneAtEveryPowerCut(t *testing.T) {
 		start := copierDisk(t)
 		for step, finished := 1, false; !finished; step++ {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
-			disk := start.Image(vfs.DropUnsynced, 0)
+			disk := start.Image(memfs.DropUnsynced, 0)
 			c, err := openCopier(ctx, disk)
 			if err != nil {
 				t.Fatal(err)
 			}
-			disk.SetHook(vfs.FailAt(disk.Steps()+step, vfs.ErrPowerCut))
+			disk.SetHook(memfs.FailAt(disk.Steps()+step, memfs.ErrPowerCut))
 			// The journal may keep retrying on the dead disk, until it is closed.
 			doomed := c.b
 			time.AfterFunc(time.Second, func() { _ = doomed.Close() })
@@ -135,7 +136,7 @@ func TestTransactIsAllOrNoneAtEveryPowerCut(t *testing.T) {
 			if finished = !disk.Halted(); finished && (acknowledged != copierRecords || step < 30) {
 				t.Fatalf("%d records were copied in %d steps", acknowledged, step)
 			}
-			loss := vfs.Loss(step % 3)
+			loss := memfs.Loss(step % 3)
 			disk = disk.PowerCut(loss, uint64(step))
 			_ = doomed.Close()
 

@@ -74,6 +74,9 @@ func Complete(done Completion, reply any) {
 	}
 }
 
+// EntryBytesMax is the size of the largest command.
+const EntryBytesMax = 256 << 20
+
 // CheckSize refuses a command that is too large for the journal.
 func CheckSize(n int) error {
 	if n > EntryBytesMax {

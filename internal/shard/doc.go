@@ -1,18 +1,4 @@
-// Package shard defines the state machine that everything durable is made of, and
-// drives such machines on a single node.
-//
-// A [Machine] is given committed entries by a [Driver]. The [Sequencer] is the driver of a
-// single node: it gathers proposals into groups, writes and syncs each group to the journal
-// while the one before is applied, and then releases the replies. The [Keeper], which the
-// cluster's driver shares, checkpoints shards so that the journal can be reused.
-//
-// Invariants:
-//
-//   - A reply is released only after its entry is durable (or, with SyncNever, written) and flushed.
-//   - A shard's checkpoint, its tail, and its records in the journal from the checkpoint's
-//     position on are together all of its history.
-//   - A shard's files are deleted only after its removal is durable.
-//
-// Lock order: Sequencer.membersMu, Sequencer.applyMu, Sequencer.mu; Keeper.saveMu, Keeper.mu,
-// Held.mu. Completions run with no lock held.
+// Package shard is the contract that everything durable is built on. A [Machine] is a deterministic
+// state machine, a [Driver] gives it committed entries, and shards reach each other by the messages
+// that [Define] registers. The machines are under machine/, and the drivers under engine/.
 package shard

@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 var stories = map[string]func(*node){
@@ -26,7 +26,7 @@ func TestInMemory(t *testing.T) {
 	for name, story := range stories {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			fs := vfs.NewMem()
+			fs := memfs.New()
 			fs.SetLimit(diskBytes)
 			story(start(t, fs, ".", 0))
 		})
@@ -120,7 +120,7 @@ func otherFreesDisk(n *node) {
 }
 
 func TestTheLimitBoundsEveryFile(t *testing.T) {
-	n := start(t, vfs.NewMem(), ".", diskBytes)
+	n := start(t, memfs.New(), ".", diskBytes)
 	n.seed(10)
 	set, err := n.EnsureIDSet(ctx, "s", broker.IDSetOptions{})
 	n.must(err)
@@ -148,7 +148,7 @@ func TestTheLimitBoundsEveryFile(t *testing.T) {
 }
 
 func TestManyWritersStayUnderTheLimit(t *testing.T) {
-	n := start(t, vfs.NewMem(), ".", diskBytes)
+	n := start(t, memfs.New(), ".", diskBytes)
 	p, req := n.partition("big"), &partition.AppendRequest{Records: []record.Record{{Value: make([]byte, 200<<10)}}}
 	var writers sync.WaitGroup
 	for range 200 {
@@ -171,7 +171,7 @@ func TestManyWritersStayUnderTheLimit(t *testing.T) {
 }
 
 func TestATinyLimitIsRefused(t *testing.T) {
-	if _, err := broker.Open(broker.Config{Dir: "data", FS: vfs.NewMem(), MaxDiskBytes: 1000}); !errors.Is(err, fault.InvalidSetting) {
+	if _, err := broker.Open(broker.Config{Dir: "data", FS: memfs.New(), MaxDiskBytes: 1000}); !errors.Is(err, fault.InvalidSetting) {
 		t.Fatal(err)
 	}
 }

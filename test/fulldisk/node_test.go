@@ -19,6 +19,7 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 const (
@@ -85,8 +86,8 @@ func (n *node) open() {
 // restart stops the node and starts it again. In memory it first does so by a power cut.
 func (n *node) restart() {
 	n.t.Helper()
-	if mem, ok := n.fs.(*vfs.Mem); ok {
-		n.fs = mem.PowerCut(vfs.KeepUnsynced, 0)
+	if mem, ok := n.fs.(*memfs.FS); ok {
+		n.fs = mem.PowerCut(memfs.KeepUnsynced, 0)
 		_ = n.Close()
 		n.open()
 		n.checkReads()

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // TestLog cuts the power at every step of appending, rolling, checkpointing, trimming,
@@ -102,7 +102,7 @@ func (r *logRun) do(synced bool, op func()) {
 	}
 }
 
-func (r *logRun) start(fs *vfs.Mem) {
+func (r *logRun) start(fs *memfs.FS) {
 	fs.RecordSyncSites()
 	r.do(false, func() {
 		r.node = r.open(r.watch(fs))
@@ -110,13 +110,13 @@ func (r *logRun) start(fs *vfs.Mem) {
 	})
 }
 
-func (r *logRun) stop() *vfs.Mem {
+func (r *logRun) stop() *memfs.FS {
 	r.sites = slices.Compact(slices.Sorted(slices.Values(append(r.sites, r.node.fs.SyncSites()...))))
 	return r.node.kill()
 }
 
 func (r *logRun) play() {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	fs.SkipSync(r.skipped)
 	r.start(fs)
 	defer func() { r.stop() }()
@@ -130,7 +130,7 @@ func (r *logRun) play() {
 	for _, op := range append(ops, r.trim, r.checkpoint, func() { r.delete("a") }, r.scrub, r.append) {
 		op()
 	}
-	r.record(r.node.fs, vfs.Step{Op: "the end"})
+	r.record(r.node.fs, memfs.Step{Op: "the end"})
 }
 
 func (r *logRun) pick() (string, broker.Partition) {
@@ -266,23 +266,23 @@ func (r *logRun) crash() {
 	if r.syncNever {
 		r.checkpoint() // The history has no branches, so lose nothing.
 	}
-	r.start(r.stop().Image(vfs.TearUnsynced, r.seed))
+	r.start(r.stop().Image(memfs.TearUnsynced, r.seed))
 }
 
 // durable returns how many operations must survive a cut.
-func (r *logRun) durable(c cut, loss vfs.Loss) int {
-	if r.syncNever && loss != vfs.KeepUnsynced {
+func (r *logRun) durable(c cut, loss memfs.Loss) int {
+	if r.syncNever && loss != memfs.KeepUnsynced {
 		return c.synced
 	}
 	return c.acked
 }
 
 // verify recovers one cut, and holds the node to what it then showed through another.
-func (r *logRun) verify(c cut, disk *vfs.Mem, loss vfs.Loss) {
+func (r *logRun) verify(c cut, disk *memfs.FS, loss memfs.Loss) {
 	least := r.durable(c, loss)
 	// A process killed with a name unsynced leaves that to the next, so cut its recovery too.
 	var recovery recorder
-	recovery.paused.Store(loss != vfs.KeepUnsynced || c.step.Op != vfs.OpSyncDir)
+	recovery.paused.Store(loss != memfs.KeepUnsynced || c.step.Op != memfs.OpSyncDir)
 	n := r.open(recovery.watch(disk))
 	defer n.kill()
 	recovery.paused.Store(true)
@@ -291,22 +291,22 @@ func (r *logRun) verify(c cut, disk *vfs.Mem, loss vfs.Loss) {
 	}
 	m := n.match(r.history[least : c.begun+1]).clone()
 	n.checkFiles(m, r.history[least].erased)
-	if loss == vfs.DropUnsynced {
+	if loss == memfs.DropUnsynced {
 		return
 	}
 
 	survives := func() {
-		again := r.open(n.fs.Image(vfs.DropUnsynced, 0))
+		again := r.open(n.fs.Image(memfs.DropUnsynced, 0))
 		defer again.kill()
 		again.match([]logModel{m})
 	}
-	if loss == vfs.KeepUnsynced {
+	if loss == memfs.KeepUnsynced {
 		survives()
 		for i, second := range recovery.taken() {
 			for way := range c.tears() {
-				again := r.open(second.disk.Image(vfs.TearUnsynced, r.seed<<32|uint64(c.step.N<<16|i<<8|way)))
+				again := r.open(second.disk.Image(memfs.TearUnsynced, r.seed<<32|uint64(c.step.N<<16|i<<8|way)))
 				defer again.kill()
-				again.match(r.history[r.durable(c, vfs.TearUnsynced) : c.begun+1])
+				again.match(r.history[r.durable(c, memfs.TearUnsynced) : c.begun+1])
 			}
 		}
 	}
@@ -322,7 +322,7 @@ func (r *logRun) verify(c cut, disk *vfs.Mem, loss vfs.Loss) {
 		}
 		m.appended(name, values[0])
 	}
-	if loss == vfs.KeepUnsynced {
+	if loss == memfs.KeepUnsynced {
 		check(n.Driver().Scrub(ctx)) // Now only checkpoints and segments hold it.
 		survives()
 	}

@@ -12,11 +12,11 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
-	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 const dataDir = "data"
@@ -65,7 +65,7 @@ func attempt(f func()) (err error) {
 // node is a broker on a file system in memory.
 type node struct {
 	*broker.Broker
-	fs *vfs.Mem
+	fs *memfs.FS
 }
 
 // machine is how nodes are opened.
@@ -76,21 +76,21 @@ type machine struct {
 
 // open starts a node whose journal is so small that its files are reused all the time.
 // Unless values say otherwise, retention and cleaning run only when a scenario asks.
-func (m machine) open(fs *vfs.Mem) *node {
+func (m machine) open(fs *memfs.FS) *node {
 	values := settings.Values{"log.retention.check.interval.ms": "1d", "log.cleaner.backoff.ms": "1d",
 		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096"}
 	maps.Copy(values, m.values)
 	b, err := broker.Open(broker.Config{
 		Dir: dataDir, FS: fs, SyncNever: m.syncNever, Settings: new(must(settings.ParseBroker(values))),
-		Tune: func(c *shard.Config) { c.JournalBytesMax = 64 << 10 },
+		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 },
 	})
 	check(err)
 	return &node{b, fs}
 }
 
 // kill stops the node at once, and returns its disk with unsynced writes still unsynced.
-func (n *node) kill() *vfs.Mem {
-	left := n.fs.PowerCut(vfs.KeepUnsynced, 0)
+func (n *node) kill() *memfs.FS {
+	left := n.fs.PowerCut(memfs.KeepUnsynced, 0)
 	_ = n.Close() // It fails, since the power is off.
 	return left
 }
@@ -107,8 +107,8 @@ func (n *node) read(p broker.Partition) (records []record.Record, ends partition
 
 // cut is the disk just before one step of I/O.
 type cut struct {
-	disk *vfs.Mem
-	step vfs.Step
+	disk *memfs.FS
+	step memfs.Step
 	// The first acked operations had been acknowledged, the first synced of them had been
 	// followed by a sync, and no more than the first begun had started.
 	synced, acked, begun int
@@ -132,8 +132,8 @@ type recorder struct {
 	cuts []cut
 }
 
-func (r *recorder) watch(fs *vfs.Mem) *vfs.Mem {
-	fs.SetHook(func(step vfs.Step) error {
+func (r *recorder) watch(fs *memfs.FS) *memfs.FS {
+	fs.SetHook(func(step memfs.Step) error {
 		if step.Op.Mutates() && !r.paused.Load() {
 			r.record(fs, step)
 		}
@@ -142,9 +142,9 @@ func (r *recorder) watch(fs *vfs.Mem) *vfs.Mem {
 	return fs
 }
 
-func (r *recorder) record(fs *vfs.Mem, step vfs.Step) {
+func (r *recorder) record(fs *memfs.FS, step memfs.Step) {
 	c := cut{step: step, synced: int(r.synced.Load()), acked: int(r.acked.Load())}
-	c.disk = fs.Image(vfs.KeepUnsynced, 0)
+	c.disk = fs.Image(memfs.KeepUnsynced, 0)
 	c.begun = int(r.begun.Load())
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -158,9 +158,9 @@ func (r *recorder) taken() []cut {
 }
 
 // each recovers every cut in each way, and returns the first finding.
-func (r *recorder) each(seed uint64, verify func(c cut, disk *vfs.Mem, loss vfs.Loss)) error {
+func (r *recorder) each(seed uint64, verify func(c cut, disk *memfs.FS, loss memfs.Loss)) error {
 	for i, c := range r.taken() {
-		losses := append([]vfs.Loss{vfs.DropUnsynced, vfs.KeepUnsynced}, slices.Repeat([]vfs.Loss{vfs.TearUnsynced}, c.tears())...)
+		losses := append([]memfs.Loss{memfs.DropUnsynced, memfs.KeepUnsynced}, slices.Repeat([]memfs.Loss{memfs.TearUnsynced}, c.tears())...)
 		for way, loss := range losses {
 			err := attempt(func() { verify(c, c.disk.Image(loss, seed<<32|uint64(i)<<8|uint64(way)), loss) })
 			if err != nil {

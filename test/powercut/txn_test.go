@@ -12,7 +12,6 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/machine/txn"
@@ -20,6 +19,7 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 const (
@@ -107,7 +107,7 @@ func (r *txnRun) checkAll(n *node, op int, ended bool) {
 
 func (r *txnRun) play() {
 	r.paused.Store(true)
-	r.node = compacting.open(r.watch(vfs.NewMem()))
+	r.node = compacting.open(r.watch(memfs.New()))
 	defer func() { r.node.kill() }()
 	topic, _, err := r.node.CreateTopic(ctx, broker.NewTopic{Name: "t", Partitions: partitions, Replicas: 1, Settings: settings.Values{
 		"cleanup.policy": "compact", "segment.bytes": "400", "min.cleanable.dirty.ratio": "0", "max.compaction.lag.ms": "100",
@@ -297,13 +297,15 @@ func (r *txnRun) timeOut() {
 }
 
 func (r *txnRun) crash() {
-	r.do(false, func(int) { r.node = compacting.open(r.watch(r.node.kill().Image(vfs.TearUnsynced, r.random.Uint64()))) })
+	r.do(false, func(int) {
+		r.node = compacting.open(r.watch(r.node.kill().Image(memfs.TearUnsynced, r.random.Uint64())))
+	})
 }
 
 // verify recovers one cut, and leaves the node to end its transactions and compact. The
 // operation in flight may have happened or not, but the same in both partitions and throughout.
-func (r *txnRun) verify(c cut, disk *vfs.Mem, loss vfs.Loss) {
-	if loss == vfs.KeepUnsynced {
+func (r *txnRun) verify(c cut, disk *memfs.FS, loss memfs.Loss) {
+	if loss == memfs.KeepUnsynced {
 		return
 	}
 	n := compacting.open(disk)

@@ -286,7 +286,7 @@ func checkAccess(t *testing.T, n *node, era string) {
 		expect(t, era+"login with "+pass, login.Ping(t.Context()) == nil, pass == password)
 		login.Close()
 	}
-	rules := must(n.Rules(t.Context()))
+	rules := must(n.ACLs(t.Context()))
 	allowed := func(op acl.Operation) bool {
 		return rules.Allow(&acl.Principal{User: era + user}, op, acl.Resource{Type: acl.TypeTopic, Name: era + "orders"})
 	}

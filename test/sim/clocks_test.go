@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 const (
@@ -77,7 +77,7 @@ func (s *clockStory) setClocks(nodes []*node, skew time.Duration) {
 	s.note("%d clocks from node %d on are off by %v after a %s", len(nodes), nodes[0].id, skew, []string{"step", "crash", "restart"}[way])
 	switch way {
 	case 1:
-		s.crash(vfs.DropUnsynced, nodes...)
+		s.crash(memfs.DropUnsynced, nodes...)
 	case 2:
 		for _, n := range nodes {
 			s.end(n)

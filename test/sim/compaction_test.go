@@ -8,13 +8,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // A replica goes down holding a key and an open transaction. The others delete the key, abort
@@ -51,7 +51,7 @@ func TestAReplicaThatMissedACompactedTombstoneAndAbortMarkerLeads(t *testing.T) 
 		putInTxn("aborted", "never")
 		time.Sleep(time.Second)
 		w.check(absent.process.Load().Driver().Checkpoint(ctx))
-		w.crash(vfs.DropUnsynced, absent)
+		w.crash(memfs.DropUnsynced, absent)
 		time.Sleep(2 * time.Second)
 
 		put("deleted", nil)

@@ -5,9 +5,9 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // nemesis does the damage. Its choices depend only on the seed.
@@ -55,8 +55,8 @@ var mischiefs = []mischief{
 	{"mend", 14, func(x *nemesis, _ *node) { x.mend() }},
 }
 
-func (x *nemesis) pick() *node    { return x.nodes[x.random.IntN(x.size)] }
-func (x *nemesis) loss() vfs.Loss { return vfs.Loss(x.random.IntN(3)) }
+func (x *nemesis) pick() *node      { return x.nodes[x.random.IntN(x.size)] }
+func (x *nemesis) loss() memfs.Loss { return memfs.Loss(x.random.IntN(3)) }
 
 func (x *nemesis) comingStep(n *node) int64 { return int64(n.fs.Steps() + 1 + x.random.IntN(200)) }
 
@@ -77,7 +77,7 @@ func (x *nemesis) rampage(acts int) {
 	x.mend()
 	for _, n := range x.nodes[:x.size] {
 		if n.cutStep.Store(0); x.failed[n] || n.fs.Halted() {
-			x.crash(vfs.KeepUnsynced, n)
+			x.crash(memfs.KeepUnsynced, n)
 			x.mustStart(n)
 		}
 	}
@@ -99,7 +99,7 @@ func (x *nemesis) mend() {
 }
 
 func (x *nemesis) blackOut(*node) {
-	x.crash(vfs.Loss(x.random.IntN(2)), x.nodes[:]...)
+	x.crash(memfs.Loss(x.random.IntN(2)), x.nodes[:]...)
 	x.mend()
 }
 
@@ -112,7 +112,7 @@ func (x *nemesis) restart(n *node) {
 		x.end(n)
 	}
 	if n.fs.Halted() {
-		n.fs = n.fs.Image(vfs.TearUnsynced, x.seed)
+		n.fs = n.fs.Image(memfs.TearUnsynced, x.seed)
 	}
 	x.mustStart(n)
 }
@@ -135,8 +135,8 @@ func (x *nemesis) fill(n *node) {
 func (x *nemesis) wipe(n *node) {
 	if x.mayWipe && n.id <= founders {
 		x.mayWipe = false
-		x.crash(vfs.KeepUnsynced, n)
-		n.fs = vfs.NewMem()
+		x.crash(memfs.KeepUnsynced, n)
+		n.fs = memfs.New()
 		x.mustStart(n)
 		x.count("wipes", 1)
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 type nodeIDs = []shard.NodeID
@@ -37,7 +38,7 @@ func (w *world) these(ids ...shard.NodeID) (nodes []*node) {
 
 func (w *world) on(id shard.NodeID) *process { return w.nodes[id-1].process.Load() }
 
-func (w *world) kill(ids ...shard.NodeID) { w.crash(vfs.DropUnsynced, w.these(ids...)...) }
+func (w *world) kill(ids ...shard.NodeID) { w.crash(memfs.DropUnsynced, w.these(ids...)...) }
 
 func (w *world) boot(ids ...shard.NodeID) {
 	w.t.Helper()
@@ -72,7 +73,7 @@ func (w *world) declareLost(lost nodeIDs, on ...shard.NodeID) (last *cluster.Inv
 // recoverOn does what the manual says, up to the removal of the lost nodes.
 func (w *world) recoverOn(lost nodeIDs, survivors ...shard.NodeID) {
 	w.t.Helper()
-	w.crash(vfs.DropUnsynced, w.nodes[:]...)
+	w.crash(memfs.DropUnsynced, w.nodes[:]...)
 	w.declareLost(lost, survivors...)
 	w.boot(survivors...)
 	w.eventually(w.settled)

@@ -4,14 +4,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/repair/backup"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestNoRestoreGivesOutAnIDAgain(t *testing.T) {
 	simulate(t, votersOnly, func(w *world) {
-		fs := vfs.NewMem()
+		fs := memfs.New()
 		given := map[any]string{}
 		// use takes an ID of each kind from the store in dir, and backs it up in between if it is the first.
 		use := func(dir string) {

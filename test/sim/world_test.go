@@ -16,12 +16,13 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/memnet"
 )
 
@@ -53,7 +54,7 @@ type world struct {
 type node struct {
 	id      shard.NodeID
 	host    string
-	fs      *vfs.Mem
+	fs      *memfs.FS
 	process atomic.Pointer[process]
 
 	diskBytes int64 // its --max-disk
@@ -75,7 +76,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{t: t, seed: seed, began: time.Now(), net: memnet.New(time.Duration(1+seed%5) * time.Millisecond), seen: map[string]int{}}
 	for i := range w.nodes {
 		w.nodes[i] = &node{
-			id: shard.NodeID(i + 1), host: fmt.Sprintf("10.0.0.%d:1", i+1), fs: vfs.NewMem(),
+			id: shard.NodeID(i + 1), host: fmt.Sprintf("10.0.0.%d:1", i+1), fs: memfs.New(),
 			random: rand.New(rand.NewPCG(seed, uint64(i))), began: w.began,
 		}
 	}
@@ -121,8 +122,8 @@ func (n *node) Delays() []time.Duration {
 	return [][]time.Duration{nil, {late}, {late / 20}, {0, late}, {0}, {0}, {0}}[n.random.IntN(7)]
 }
 
-func (w *world) hook(n *node, fs *vfs.Mem) vfs.Hook {
-	return func(s vfs.Step) error {
+func (w *world) hook(n *node, fs *memfs.FS) memfs.Hook {
+	return func(s memfs.Step) error {
 		// Only the journal stalls: machines wait on plain mutexes, which would stop simulated time.
 		for n.stalled.Load() && strings.Contains(s.Path, journal.DirName) && !fs.Halted() {
 			time.Sleep(50 * time.Millisecond)
@@ -133,9 +134,9 @@ func (w *world) hook(n *node, fs *vfs.Mem) vfs.Hook {
 			// A node that still talked would report a failed disk, which is another fault.
 			w.net.Reset(n.host, true)
 			w.note("  node %d loses power at %s %s", n.id, s.Op, s.Path)
-			return vfs.ErrPowerCut
+			return memfs.ErrPowerCut
 		case step == n.failStep.Load():
-			return vfs.ErrInjected
+			return memfs.ErrInjected
 		}
 		return nil
 	}
@@ -148,7 +149,7 @@ var alarming = regexp.MustCompile(`damaged|cannot be trusted|make no sense|malfo
 type nodeLog struct {
 	w    *world
 	node *node
-	fs   *vfs.Mem
+	fs   *memfs.FS
 }
 
 func (l nodeLog) Write(line []byte) (int, error) {
@@ -191,7 +192,7 @@ func (w *world) start(n *node) error {
 	member := membership.New(cfg)
 	b, err := broker.Open(broker.Config{
 		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, Cluster: member, MaxDiskBytes: n.diskBytes,
-		Tune: func(c *shard.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
+		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
 	})
 	if err != nil {
 		member.Stop()
@@ -211,7 +212,7 @@ func (w *world) mustStart(n *node) {
 }
 
 // crash cuts the power to all the nodes before it waits for any.
-func (w *world) crash(loss vfs.Loss, nodes ...*node) {
+func (w *world) crash(loss memfs.Loss, nodes ...*node) {
 	for _, n := range nodes {
 		if n.process.Load() != nil {
 			n.fs = n.fs.PowerCut(loss, w.seed+uint64(n.fs.Steps()))
@@ -286,7 +287,7 @@ func (w *world) describe(id shard.ID) (text string) {
 
 // close stops every node, and prints what happened if the test has failed.
 func (w *world) close() {
-	w.crash(vfs.KeepUnsynced, w.nodes[:]...)
+	w.crash(memfs.KeepUnsynced, w.nodes[:]...)
 	if w.t.Failed() {
 		w.t.Log("\n" + strings.Join(w.diary, "\n"))
 	}

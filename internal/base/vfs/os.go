@@ -9,8 +9,8 @@ import (
 
 // Records may be private, so other users of the machine cannot read them.
 const (
-	fileMode = 0o600
-	dirMode  = 0o700
+	FileMode = 0o600
+	DirMode  = 0o700
 )
 
 // OS returns the operating system's file system.
@@ -41,7 +41,7 @@ func (osFS) List(dir string) ([]string, error) {
 }
 
 func (osFS) Lock(path string) (io.Closer, error) {
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, fileMode)
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, FileMode)
 	if err != nil {
 		return nil, err
 	}
@@ -54,10 +54,10 @@ func (osFS) Lock(path string) (io.Closer, error) {
 
 func (osFS) Space(path string) (Space, error) {
 	s, err := space(path)
-	return s, pathError("statfs", path, err)
+	return s, PathError("statfs", path, err)
 }
 
-func (osFS) MkdirAll(path string) error            { return os.MkdirAll(path, dirMode) }
+func (osFS) MkdirAll(path string) error            { return os.MkdirAll(path, DirMode) }
 func (osFS) Stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
 func (osFS) Rename(from, to string) error          { return rename(from, to) }
 func (osFS) Link(from, to string) error            { return os.Link(from, to) }
@@ -81,7 +81,8 @@ func (f osFile) Size() (int64, error) {
 	return info.Size(), nil
 }
 
-func pathError(op, path string, err error) error {
+// PathError names the operation and the file in an error, unless it is nil.
+func PathError(op, path string, err error) error {
 	if err == nil {
 		return nil
 	}

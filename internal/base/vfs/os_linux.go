@@ -26,7 +26,7 @@ func control(f *os.File, op string, call func(fd int) error) error {
 	if err != nil {
 		callErr = os.ErrClosed
 	}
-	return pathError(op, f.Name(), callErr)
+	return PathError(op, f.Name(), callErr)
 }
 
 func bypassCache(f *os.File) {

@@ -29,12 +29,12 @@ func OpenFilesMax() int {
 // out that a regular file cannot be polled.
 func openFile(path string, flag int) (*os.File, error) {
 	for {
-		fd, err := unix.Open(path, flag|unix.O_CLOEXEC, fileMode)
+		fd, err := unix.Open(path, flag|unix.O_CLOEXEC, FileMode)
 		if err == nil {
 			return os.NewFile(uintptr(fd), path), nil
 		}
 		if !errors.Is(err, unix.EINTR) {
-			return nil, pathError("open", path, err)
+			return nil, PathError("open", path, err)
 		}
 	}
 }

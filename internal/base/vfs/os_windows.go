@@ -23,7 +23,7 @@ func OpenFilesMax() int { return 1 << 24 }
 func openFile(path string, flag int) (*os.File, error) {
 	name, err := windows.UTF16PtrFromString(path)
 	if err != nil {
-		return nil, pathError("open", path, err)
+		return nil, PathError("open", path, err)
 	}
 	access := uint32(windows.GENERIC_READ)
 	if flag&(os.O_WRONLY|os.O_RDWR) != 0 {
@@ -43,7 +43,7 @@ func openFile(path string, flag int) (*os.File, error) {
 	const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
 	h, err := windows.CreateFile(name, access, share, nil, disposition, windows.FILE_ATTRIBUTE_NORMAL, 0)
 	if err != nil {
-		return nil, pathError("open", path, err)
+		return nil, PathError("open", path, err)
 	}
 	return os.NewFile(uintptr(h), path), nil
 }
@@ -51,14 +51,14 @@ func openFile(path string, flag int) (*os.File, error) {
 func rename(from, to string) error {
 	source, err := windows.UTF16PtrFromString(from)
 	if err != nil {
-		return pathError("rename", from, err)
+		return PathError("rename", from, err)
 	}
 	target, err := windows.UTF16PtrFromString(to)
 	if err != nil {
-		return pathError("rename", to, err)
+		return PathError("rename", to, err)
 	}
 	const flags = windows.MOVEFILE_REPLACE_EXISTING | windows.MOVEFILE_WRITE_THROUGH
-	return pathError("rename", from, windows.MoveFileEx(source, target, flags))
+	return PathError("rename", from, windows.MoveFileEx(source, target, flags))
 }
 
 // syncDir only checks that dir exists: NTFS logs changes to directories in order,

@@ -1,4 +1,4 @@
-package vfs
+package vfs_test
 
 import (
 	"errors"
@@ -7,15 +7,18 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestAShortageOfDescriptorsIsOutlastedOrNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		mem, sheds := NewMem(), 0
-		fsys := Patient(mem, func() { sheds++ })
+		mem, sheds := memfs.New(), 0
+		fsys := vfs.Patient(mem, func() { sheds++ })
 		shortFor := func(d time.Duration) {
 			until := time.Now().Add(d)
-			mem.SetHook(func(Step) error {
+			mem.SetHook(func(memfs.Step) error {
 				if time.Now().Before(until) {
 					return syscall.EMFILE
 				}
@@ -23,8 +26,8 @@ func TestAShortageOfDescriptorsIsOutlastedOrNamed(t *testing.T) {
 			})
 		}
 		for range 3 { // Shortages do not add up.
-			shortFor(descriptorPatience / 2)
-			if err := WriteFile(fsys, "/a", nil); err != nil || sheds == 0 {
+			shortFor(vfs.DescriptorPatience / 2)
+			if err := vfs.WriteFile(fsys, "/a", nil); err != nil || sheds == 0 {
 				t.Fatalf("got %v after %d calls to shed", err, sheds)
 			}
 		}
@@ -36,7 +39,7 @@ func TestAShortageOfDescriptorsIsOutlastedOrNamed(t *testing.T) {
 				t.Fatalf("a lasting shortage gave %v", err)
 			}
 		}
-		if took := time.Since(began); took > descriptorPatience+time.Second {
+		if took := time.Since(began); took > vfs.DescriptorPatience+time.Second {
 			t.Errorf("ten calls took %v", took)
 		}
 	})

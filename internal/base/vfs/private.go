@@ -24,6 +24,3 @@ func (osFS) MakePrivate(path string) error {
 	}
 	return err
 }
-
-// MakePrivate does nothing, since memory has no other users.
-func (*Mem) MakePrivate(string) error { return nil }

@@ -1,4 +1,4 @@
-package vfs
+package vfs_test
 
 import (
 	"bytes"
@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func must(t *testing.T, err error) {
@@ -25,8 +28,8 @@ func wantErr(t *testing.T, err, want error) {
 	}
 }
 
-func contents(fsys FS, path string) string {
-	data, err := ReadFile(fsys, path)
+func contents(fsys vfs.FS, path string) string {
+	data, err := vfs.ReadFile(fsys, path)
 	if err != nil {
 		return "missing"
 	}
@@ -34,15 +37,15 @@ func contents(fsys FS, path string) string {
 }
 
 func TestBothFileSystemsBehaveAlike(t *testing.T) {
-	for name, fsys := range map[string]FS{"os": OS(), "mem": NewMem()} {
+	for name, fsys := range map[string]vfs.FS{"os": vfs.OS(), "mem": memfs.New()} {
 		t.Run(name, func(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "a", "b")
 			at := func(name string) string { return filepath.Join(dir, name) }
-			must(t, MkdirAllSynced(fsys, dir))
-			_, err := Open(fsys, at("f"))
+			must(t, vfs.MkdirAllSynced(fsys, dir))
+			_, err := vfs.Open(fsys, at("f"))
 			wantErr(t, err, fs.ErrNotExist)
 
-			f, err := Create(fsys, at("f"))
+			f, err := vfs.Create(fsys, at("f"))
 			must(t, err)
 			defer f.Close()
 			many := slices.Repeat([][]byte{[]byte("ab"), nil}, 1500)
@@ -56,7 +59,7 @@ func TestBothFileSystemsBehaveAlike(t *testing.T) {
 			must(t, fsys.Link(at("f"), at("g")))
 			wantErr(t, fsys.Link(at("f"), at("g")), fs.ErrExist)
 			must(t, fsys.Rename(at("g"), at("h")))
-			must(t, CopyFile(fsys, at("c"), fsys, at("h"), 3))
+			must(t, vfs.CopyFile(fsys, at("c"), fsys, at("h"), 3))
 			must(t, fsys.Remove(at("f")))
 			names, err := fsys.List(dir)
 			must(t, err)
@@ -67,15 +70,15 @@ func TestBothFileSystemsBehaveAlike(t *testing.T) {
 				t.Fatalf("a removed file gave %d bytes and %v", n, err)
 			}
 
-			direct, err := fsys.OpenFile(at("d"), os.O_RDWR|os.O_CREATE|Direct)
+			direct, err := fsys.OpenFile(at("d"), os.O_RDWR|os.O_CREATE|vfs.Direct)
 			must(t, err)
-			_, err = direct.WriteAt(AlignedBuffer(2*BlockBytes), BlockBytes)
+			_, err = direct.WriteAt(vfs.AlignedBuffer(2*vfs.BlockBytes), vfs.BlockBytes)
 			must(t, errors.Join(err, direct.Close()))
 
 			lock, err := fsys.Lock(at("lock"))
 			must(t, err)
 			_, err = fsys.Lock(at("lock"))
-			wantErr(t, err, ErrLocked)
+			wantErr(t, err, vfs.ErrLocked)
 			must(t, lock.Close())
 
 			if s, err := fsys.Space(dir); err != nil || s.TotalBytes < s.FreeBytes || s.TotalBytes == 0 {
@@ -89,18 +92,18 @@ func TestBothFileSystemsBehaveAlike(t *testing.T) {
 
 func TestAtomicWriteSurvivesAPowerCutAtEveryStepAndNeedsEachSync(t *testing.T) {
 	run := func(skip string) (sites []string, ok bool) {
-		m := NewMem()
-		must(t, WriteFileAtomic(m, "f", []byte("old")))
+		m := memfs.New()
+		must(t, vfs.WriteFileAtomic(m, "f", []byte("old")))
 		m.RecordSyncSites()
 		m.SkipSync(skip)
 		ok = true
 		check := func(allowed ...string) {
 			for seed := range uint64(30) {
-				ok = ok && slices.Contains(allowed, contents(m.Image(TearUnsynced, seed), "f"))
+				ok = ok && slices.Contains(allowed, contents(m.Image(memfs.TearUnsynced, seed), "f"))
 			}
 		}
-		m.SetHook(func(Step) error { check("old", "new"); return nil })
-		must(t, WriteFileAtomic(m, "f", []byte("new")))
+		m.SetHook(func(memfs.Step) error { check("old", "new"); return nil })
+		must(t, vfs.WriteFileAtomic(m, "f", []byte("new")))
 		check("new")
 		return m.SyncSites(), ok
 	}
@@ -116,16 +119,16 @@ func TestAtomicWriteSurvivesAPowerCutAtEveryStepAndNeedsEachSync(t *testing.T) {
 }
 
 func TestTearingIsSeededAndSparesSyncedBytes(t *testing.T) {
-	m := NewMem()
-	must(t, WriteFileAtomic(m, "f", []byte("kept")))
+	m := memfs.New()
+	must(t, vfs.WriteFileAtomic(m, "f", []byte("kept")))
 	f, err := m.OpenFile("f", os.O_RDWR)
 	must(t, err)
 	_, err = f.WriteAt(bytes.Repeat([]byte("x"), 4000), 4)
 	must(t, err)
 	seen := map[string]bool{}
 	for seed := range uint64(50) {
-		got := contents(m.Image(TearUnsynced, seed), "f")
-		if got != contents(m.Image(TearUnsynced, seed), "f") || got[:4] != "kept" {
+		got := contents(m.Image(memfs.TearUnsynced, seed), "f")
+		if got != contents(m.Image(memfs.TearUnsynced, seed), "f") || got[:4] != "kept" {
 			t.Fatalf("seed %d gave %q", seed, got)
 		}
 		seen[got] = true
@@ -133,35 +136,35 @@ func TestTearingIsSeededAndSparesSyncedBytes(t *testing.T) {
 	if len(seen) < 5 {
 		t.Fatalf("only %d outcomes", len(seen))
 	}
-	killed := m.PowerCut(KeepUnsynced, 0)
-	if len(contents(killed, "f")) != 4004 || contents(killed.Image(DropUnsynced, 0), "f") != "kept" {
+	killed := m.PowerCut(memfs.KeepUnsynced, 0)
+	if len(contents(killed, "f")) != 4004 || contents(killed.Image(memfs.DropUnsynced, 0), "f") != "kept" {
 		t.Fatal("a kill must keep unsynced bytes, and leave them unsynced")
 	}
-	wantErr(t, f.Sync(), ErrPowerCut)
+	wantErr(t, f.Sync(), memfs.ErrPowerCut)
 }
 
 func TestASyncAfterAFailedOneWritesNothing(t *testing.T) {
-	m := NewMem()
-	must(t, WriteFileAtomic(m, "f", nil))
+	m := memfs.New()
+	must(t, vfs.WriteFileAtomic(m, "f", nil))
 	f, err := m.OpenFile("f", os.O_RDWR)
 	must(t, err)
 	must(t, f.WriteVecAt([][]byte{[]byte("lost")}, 0))
-	m.SetHook(FailAt(m.Steps()+1, ErrInjected))
-	wantErr(t, f.Sync(), ErrInjected)
+	m.SetHook(memfs.FailAt(m.Steps()+1, memfs.ErrInjected))
+	wantErr(t, f.Sync(), memfs.ErrInjected)
 	must(t, f.Sync())
-	if contents(m, "f") != "lost" || contents(m.Image(DropUnsynced, 0), "f") != "" {
+	if contents(m, "f") != "lost" || contents(m.Image(memfs.DropUnsynced, 0), "f") != "" {
 		t.Fatal("the write must be readable, and not durable")
 	}
 }
 
 func TestSizeLimit(t *testing.T) {
-	m := NewMem()
+	m := memfs.New()
 	m.SetLimit(10)
-	must(t, WriteFile(m, "a", make([]byte, 8)))
+	must(t, vfs.WriteFile(m, "a", make([]byte, 8)))
 	must(t, m.Link("a", "b"))
-	if err := WriteFile(m, "c", make([]byte, 3)); !IsNoSpace(err) {
+	if err := vfs.WriteFile(m, "c", make([]byte, 3)); !vfs.IsNoSpace(err) {
 		t.Fatalf("got %v", err)
 	}
 	must(t, errors.Join(m.Remove("a"), m.Remove("b")))
-	must(t, WriteFile(m, "c", make([]byte, 10)))
+	must(t, vfs.WriteFile(m, "c", make([]byte, 10)))
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -99,7 +100,7 @@ func (r *replica) handingOver() bool {
 func (d *Driver) Rebuild(id shard.ID, cause error) error {
 	r := d.replica(id)
 	if r == nil {
-		return shard.UnknownShard(id)
+		return engine.UnknownShard(id)
 	}
 	d.mu.Lock()
 	defer d.unlock()
@@ -114,7 +115,7 @@ func (d *Driver) Rebuild(id shard.ID, cause error) error {
 
 // Stats returns the member's figures now.
 func (d *Driver) Stats() Stats {
-	kept := d.keeper.Stats()
+	kept := d.checkpointer.Stats()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.stats

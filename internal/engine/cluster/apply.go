@@ -4,6 +4,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -150,7 +151,7 @@ func (t *task) apply() error {
 
 func (r *replica) applyCommand(e *pb.Entry) (any, error) {
 	entry := &r.applier.entry
-	if err := shard.DecodeEntry(entry, e.GetTerm(), e.GetIndex(), e.Data); err != nil {
+	if err := engine.DecodeEntry(entry, e.GetTerm(), e.GetIndex(), e.Data); err != nil {
 		return nil, err
 	}
 	if err := r.d.adoptRules(entry.Rules); err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -242,7 +243,7 @@ func (d *Driver) answer(ctx context.Context, from shard.NodeID, request []byte) 
 	}
 	if d.life.Err() != nil && fault.CodeOf(err) == fault.Timeout {
 		err = fault.New(fault.OutcomeUnknown, "node %d shut down while it served a call", d.cfg.NodeID)
-	} else if errors.Is(err, shard.ErrClosed) {
+	} else if errors.Is(err, engine.ErrClosed) {
 		err = fault.New(fault.NotLeader, "node %d is shutting down", d.cfg.NodeID)
 	}
 	return append(append(beginFrame(nil), answerRefusal), encode(fault.From(err))...)

@@ -8,7 +8,7 @@ import (
 
 // recoverClock starts the node's timekeeper, once the journal has been replayed.
 func (d *Driver) recoverClock(replicas map[shard.ID]*replica) {
-	keeper, ok := d.cfg.Clock.(shard.Timekeeper)
+	checkpointer, ok := d.cfg.Clock.(shard.Timekeeper)
 	if !ok {
 		return
 	}
@@ -16,17 +16,17 @@ func (d *Driver) recoverClock(replicas map[shard.ID]*replica) {
 	for _, r := range replicas {
 		stored = append(stored, r.applier.entry.Wall)
 	}
-	keeper.Recover(stored)
+	checkpointer.Recover(stored)
 }
 
 // clockReading returns the system clock for a ping, in Unix milliseconds. It travels in place
 // of the shard, which a ping has no other use for, so older nodes ignore it and send zero.
 func (d *Driver) clockReading() shard.ID {
-	keeper, ok := d.cfg.Clock.(shard.Timekeeper)
+	checkpointer, ok := d.cfg.Clock.(shard.Timekeeper)
 	if !ok {
 		return 0
 	}
-	wall, _ := keeper.System()
+	wall, _ := checkpointer.System()
 	return shard.ID(max(wall/int64(time.Millisecond), 1))
 }
 
@@ -46,7 +46,7 @@ func (p *peer) noteClock(reading shard.ID) {
 // compareClocks gives the timekeeper the peers' clocks. That of a peer that is down still
 // counts, since it is carried on by this node's elapsed time. The caller holds d.mu.
 func (d *Driver) compareClocks() {
-	keeper, ok := d.cfg.Clock.(shard.Timekeeper)
+	checkpointer, ok := d.cfg.Clock.(shard.Timekeeper)
 	metadata := d.replica(shard.MetaID)
 	if !ok || metadata == nil && len(d.peerList) == 0 {
 		return
@@ -60,5 +60,5 @@ func (d *Driver) compareClocks() {
 			clocks[p.id] = p.clock
 		}
 	}
-	keeper.Compare(clocks, members)
+	checkpointer.Compare(clocks, members)
 }

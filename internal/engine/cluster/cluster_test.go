@@ -14,8 +14,10 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -43,7 +45,7 @@ func TestAnyNodeTakesAWriteAndAllReplicasHaveIt(t *testing.T) {
 		}
 		r.wantEverywhere(2, "a", "b", "c")
 		for _, id := range r.ids() {
-			r.kill(id, vfs.DropUnsynced)
+			r.kill(id, memfs.DropUnsynced)
 		}
 		for _, id := range r.ids() {
 			r.start(id)
@@ -57,7 +59,7 @@ func TestWritesResumeSoonAfterALeaderIsLost(t *testing.T) {
 		lose   func(*rig) (undo func())
 		within time.Duration
 	}{
-		"killed":   {func(r *rig) func() { r.kill(1, vfs.TearUnsynced); return func() { r.start(1) } }, 500 * time.Millisecond},
+		"killed":   {func(r *rig) func() { r.kill(1, memfs.TearUnsynced); return func() { r.start(1) } }, 500 * time.Millisecond},
 		"isolated": {func(r *rig) func() { r.isolate(1); return r.net.Heal }, 1600 * time.Millisecond},
 		"deaf": {func(r *rig) func() {
 			r.net.Cut(host(2), host(1))
@@ -66,7 +68,7 @@ func TestWritesResumeSoonAfterALeaderIsLost(t *testing.T) {
 		}, 5 * time.Second},
 		"stalled": {func(r *rig) func() {
 			release := make(chan struct{})
-			r.nodes[1].fs.SetHook(func(vfs.Step) error { <-release; return nil })
+			r.nodes[1].fs.SetHook(func(memfs.Step) error { <-release; return nil })
 			go r.try(1, 2, "") //nolint:errcheck // It is refused in the end.
 			return func() { close(release) }
 		}, 6 * time.Second},
@@ -104,7 +106,7 @@ func TestAMinorityNeitherWritesNorReads(t *testing.T) {
 		_, err = r.try(1, 2, "lost")
 		wantErr(r.t, err, fault.OutcomeUnknown)
 		must(r.t, r.nodes[1].Checkpoint(ctx))
-		r.kill(1, vfs.DropUnsynced)
+		r.kill(1, memfs.DropUnsynced)
 		r.net.Heal()
 		r.add(2, 2, "c")
 		r.start(1)
@@ -124,7 +126,7 @@ func TestIdleGroupsSendNothing(t *testing.T) {
 		if s, sent := r.nodes[1].Stats(), r.net.Bytes()-before; s.Asleep != 300 || s.Leading != 100 || s.LogBytes != 0 || sent > 10_000 {
 			r.t.Fatalf("sent %d bytes: %+v", sent, s)
 		}
-		r.kill(3, vfs.KeepUnsynced)
+		r.kill(3, memfs.KeepUnsynced)
 		time.Sleep(5 * time.Second)
 		if s := r.nodes[1].Stats(); s.Asleep != 300 || s.Leaderless != 0 || s.UnderReplicated != s.Leading || s.Leading < 120 || s.Leading > 180 {
 			r.t.Fatalf("with a node down: %+v", s)
@@ -136,7 +138,7 @@ func TestALaggingReplicaTakesOnlyWhatItLacks(t *testing.T) {
 	simulate(t, 3, nil, func(r *rig) {
 		r.place(2, three)
 		first := r.flood(1, 2)
-		r.kill(3, vfs.TearUnsynced)
+		r.kill(3, memfs.TearUnsynced)
 		second := r.flood(1, 2)
 		r.start(3)
 		r.wantEverywhere(2, slices.Concat(first, second)...)
@@ -151,24 +153,24 @@ func TestAPowerCutAtAnyStepOfASnapshotLeavesAWholeReplica(t *testing.T) {
 		r.place(2, three)
 		r.add(1, 2, "first")
 		r.wantEverywhere(2, "first")
-		r.kill(3, vfs.KeepUnsynced)
+		r.kill(3, memfs.KeepUnsynced)
 		want := append([]string{"first"}, r.flood(1, 2)...)
 		r.isolate(3)
 		r.start(3)
-		images, fs := make(chan *vfs.Mem, 1000), r.nodes[3].fs
-		fs.SetHook(func(s vfs.Step) error {
+		images, fs := make(chan *memfs.FS, 1000), r.nodes[3].fs
+		fs.SetHook(func(s memfs.Step) error {
 			if s.Op.Mutates() {
-				images <- fs.Image(vfs.Loss(s.N%2), uint64(s.N))
+				images <- fs.Image(memfs.Loss(s.N%2), uint64(s.N))
 			}
 			return nil
 		})
 		r.net.Heal()
 		r.wantEverywhere(2, want...)
 		fs.SetHook(nil)
-		images <- fs.Image(vfs.DropUnsynced, 0)
+		images <- fs.Image(memfs.DropUnsynced, 0)
 		r.isolate(3)
 		for installed := false; len(images) > 0; {
-			r.kill(3, vfs.KeepUnsynced)
+			r.kill(3, memfs.KeepUnsynced)
 			r.nodes[3].fs = <-images
 			r.start(3)
 			must(r.t, r.nodes[3].Replica(2).Status().Err)
@@ -204,7 +206,7 @@ func TestALearnerFollowsAndNeverVotes(t *testing.T) {
 		r.place(2, nodes{1, 2}, 3)
 		r.add(3, 2, "a")
 		r.wantEverywhere(2, "a")
-		r.kill(2, vfs.KeepUnsynced)
+		r.kill(2, memfs.KeepUnsynced)
 		time.Sleep(5 * time.Second)
 		_, err := r.try(3, 2, "b")
 		wantErr(r.t, err, fault.NoLeader)
@@ -213,7 +215,7 @@ func TestALearnerFollowsAndNeverVotes(t *testing.T) {
 
 func TestAWipedOrDamagedReplicaIsRebuiltAndNeverVotesMeanwhile(t *testing.T) {
 	for name, spoil := range map[string]func(*node) error{
-		"wiped":   func(n *node) error { n.fs = vfs.NewMem(); return nil },
+		"wiped":   func(n *node) error { n.fs = memfs.New(); return nil },
 		"damaged": func(n *node) error { return vfs.WriteFile(n.fs, "data/lists/2/"+shardtest.ListFile, nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -221,11 +223,11 @@ func TestAWipedOrDamagedReplicaIsRebuiltAndNeverVotesMeanwhile(t *testing.T) {
 				r.place(2, three)
 				r.add(1, 2, "a")
 				r.wantEverywhere(2, "a")
-				r.kill(3, vfs.KeepUnsynced)
+				r.kill(3, memfs.KeepUnsynced)
 				r.add(1, 2, "only 1 and 2 have this")
 				must(r.t, r.nodes[2].Checkpoint(ctx))
-				r.kill(1, vfs.KeepUnsynced)
-				r.kill(2, vfs.KeepUnsynced)
+				r.kill(1, memfs.KeepUnsynced)
+				r.kill(2, memfs.KeepUnsynced)
 				must(r.t, spoil(r.nodes[2]))
 				r.start(2)
 				r.start(3)
@@ -247,7 +249,7 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 		alone := shardtest.New(r.t, shardtest.NewList, shardtest.ListSpec(2))
 		_, err := shardtest.Add.Call(ctx, alone, 2, new("alone"))
 		must(r.t, err)
-		r.nodes[1] = &node{fs: alone.FS.PowerCut(vfs.DropUnsynced, 0)}
+		r.nodes[1] = &node{fs: alone.FS.PowerCut(memfs.DropUnsynced, 0)}
 		r.plans[2] = cluster.Plan{Founders: []shard.Founder{{Node: 1}}}
 		r.plan(2, nodes{1})
 		r.start(1)
@@ -257,8 +259,8 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 		r.place(2, three)
 		r.wantEverywhere(2, "alone", "first member")
 		must(r.t, r.nodes[1].Close())
-		_, err = shard.Open(r.nodes[1].cfg.Config)
-		wantErr(r.t, err, shard.ErrMember)
+		_, err = engine.Open(r.nodes[1].cfg.Config)
+		wantErr(r.t, err, engine.ErrMember)
 	})
 }
 
@@ -271,8 +273,8 @@ func TestFoundersStartTogetherAndAWipedOneDoesNotStartAnother(t *testing.T) {
 		wantErr(r.t, err, fault.NoLeader)
 		r.start(3)
 		r.add(3, shard.MetaID, "a")
-		r.kill(2, vfs.KeepUnsynced)
-		r.nodes[2].fs = vfs.NewMem()
+		r.kill(2, memfs.KeepUnsynced)
+		r.nodes[2].fs = memfs.New()
 		r.start(2)
 		if time.Sleep(5 * time.Second); r.nodes[2].Replica(shard.MetaID) != nil {
 			r.t.Fatal("a wiped founder made an empty replica")
@@ -313,7 +315,7 @@ func TestASecondNodeWithATakenIDChangesNothing(t *testing.T) {
 		r.place(2, three)
 		r.add(1, 2, "a")
 		cfg := r.nodes[3].cfg
-		cfg.FS, cfg.Address, cfg.Listener, cfg.Dial = vfs.NewMem(), "twin", r.net.Listen("twin"), r.net.Dialer("twin")
+		cfg.FS, cfg.Address, cfg.Listener, cfg.Dial = memfs.New(), "twin", r.net.Listen("twin"), r.net.Dialer("twin")
 		twin, err := cluster.Open(cfg)
 		must(r.t, err)
 		defer twin.Close()
@@ -363,7 +365,7 @@ func TestRecoveryFromALostMajority(t *testing.T) {
 		r.add(3, 3, "b")
 		time.Sleep(time.Second)
 		for _, id := range r.ids() {
-			r.kill(id, vfs.DropUnsynced)
+			r.kill(id, memfs.DropUnsynced)
 		}
 		members := func() map[shard.NodeID]cluster.KnownNode {
 			return map[shard.NodeID]cluster.KnownNode{1: {}, 2: {}, 3: {Address: host(3)}, 4: {Address: host(4)}, 5: {Address: host(5)}}
@@ -389,7 +391,7 @@ func TestRecoveryFromALostMajority(t *testing.T) {
 func TestAMemberRefusesSyncNever(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	_, err = cluster.Open(cluster.Config{Config: shard.Config{Dir: t.TempDir(), Factory: shardtest.NewList, SyncNever: true}, ClusterID: "c", Listener: listener})
+	_, err = cluster.Open(cluster.Config{Config: engine.Config{Dir: t.TempDir(), Factory: shardtest.NewList, SyncNever: true}, ClusterID: "c", Listener: listener})
 	if err == nil || !strings.Contains(err.Error(), "--sync never") {
 		t.Fatal(err)
 	}

@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Config is what a member is opened with.
 type Config struct {
-	shard.Config
+	engine.Config
 	ClusterID string
 
 	// Listener takes peers' connections, and is closed with the driver. Address is where they reach it.
@@ -108,7 +109,7 @@ type Group struct {
 
 // Stats describes a member. Its counts start at Open.
 type Stats struct {
-	shard.Stats
+	engine.Stats
 	Leading, Asleep, Leaderless int // replicas
 	UnderReplicated             int // led here, with a voter that does not keep up
 	PeersAlive                  int

@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -33,7 +34,7 @@ func (f *diskFile) retired(id shard.ID, replica replicaID) bool {
 	return ok && replica <= last
 }
 
-func (f *diskFile) write(cfg shard.Config) error {
+func (f *diskFile) write(cfg engine.Config) error {
 	data := encode(f)
 	return vfs.WriteFileAtomic(cfg.FS, diskPath(cfg.Dir), binary.LittleEndian.AppendUint32(data, checksum(data)))
 }
@@ -55,7 +56,7 @@ func readDiskFile(fsys vfs.FS, dataDir string) (*diskFile, error) {
 }
 
 // openDiskFile reads the file, or else makes the directory a member's.
-func openDiskFile(cfg shard.Config) (*diskFile, error) {
+func openDiskFile(cfg engine.Config) (*diskFile, error) {
 	f, err := readDiskFile(cfg.FS, cfg.Dir)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return f, err
@@ -65,7 +66,7 @@ func openDiskFile(cfg shard.Config) (*diskFile, error) {
 		grown = true
 		return factory(env)
 	}
-	if err := shard.Settle(cfg); errors.Is(err, shard.ErrMember) {
+	if err := engine.Settle(cfg); errors.Is(err, engine.ErrMember) {
 		return nil, &fault.CorruptionError{Path: diskPath(cfg.Dir), Err: errors.New("the file is missing")}
 	} else if err != nil {
 		return nil, err

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -23,13 +24,13 @@ const appliersMax = 8
 
 // Driver is the shard.Driver of a cluster's member.
 type Driver struct {
-	cfg      Config
-	diskID   shard.DiskID
-	keeper   *shard.Keeper
-	journal  *journal.Journal
-	replicas atomic.Pointer[replicaSet] // changed under membersMu and mu
-	throttle *rate.Limiter
-	scratch  atomic.Uint64
+	cfg          Config
+	diskID       shard.DiskID
+	checkpointer *engine.Checkpointer
+	journal      *journal.Journal
+	replicas     atomic.Pointer[replicaSet] // changed under membersMu and mu
+	throttle     *rate.Limiter
+	scratch      atomic.Uint64
 
 	rulesMu vfs.Mutex     // held while a version is recorded
 	inForce atomic.Uint32 // the version of the rules
@@ -237,10 +238,10 @@ func load(cfg Config) (*Driver, error) {
 	if err := d.loadRecovery(); err != nil {
 		return nil, err
 	}
-	if d.keeper, err = shard.OpenKeeper(cfg.Config, (*keeperHost)(d)); err != nil {
+	if d.checkpointer, err = engine.OpenCheckpointer(cfg.Config, (*keeperHost)(d)); err != nil {
 		return nil, err
 	}
-	d.diskID, d.journal = d.disk.Disk, d.keeper.Journal()
+	d.diskID, d.journal = d.disk.Disk, d.checkpointer.Journal()
 	d.batchStart, d.durable = d.journal.End(), d.journal.End()
 	d.life, d.endLife = context.WithCancel(context.Background())
 	if err := d.replay(); err != nil {
@@ -257,7 +258,7 @@ func load(cfg Config) (*Driver, error) {
 		d.workers.Go(func() { d.runApplier(a) })
 	}
 	d.workers.Go(d.writeJournal)
-	d.keeper.Run()
+	d.checkpointer.Run()
 	return d, nil
 }
 
@@ -304,7 +305,7 @@ func (d *Driver) Close() error {
 	}
 	d.unlock()
 	d.workers.Wait()
-	err := d.keeper.Close()
+	err := d.checkpointer.Close()
 	return errors.Join(err, closeMachines(replicas))
 }
 
@@ -362,8 +363,8 @@ func (d *Driver) Commit() { d.Dispatch() }
 
 // Checkpoint implements shard.Driver, for this node's replicas.
 func (d *Driver) Checkpoint(ctx context.Context, ids ...shard.ID) error {
-	return d.keeper.Checkpoint(ctx, ids...)
+	return d.checkpointer.Checkpoint(ctx, ids...)
 }
 
 // Scrub implements shard.Driver, for this node's journal.
-func (d *Driver) Scrub(ctx context.Context) error { return d.keeper.Scrub(ctx) }
+func (d *Driver) Scrub(ctx context.Context) error { return d.checkpointer.Scrub(ctx) }

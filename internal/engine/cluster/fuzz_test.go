@@ -13,8 +13,10 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/memnet"
 )
 
@@ -37,7 +39,7 @@ var inertOp = shard.Define[string, shard.None](0xfe01, shard.ModeCommand, "inert
 // diskOf returns a data directory with the right checksums around any checkpoint of shard 7, records
 // and member file. Without the last it is a single node's.
 func diskOf(t *testing.T, saved, records, memberFile []byte) vfs.FS {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j, err := journal.Open(fsys, ".", journal.Options{FileBytesMax: 1 << 14})
 	if err != nil {
 		t.Fatal(err)
@@ -57,19 +59,19 @@ func diskOf(t *testing.T, saved, records, memberFile []byte) vfs.FS {
 func FuzzMember(f *testing.F) {
 	self, other := newReplicaID(0, 1), newReplicaID(0, 2)
 	spec, founders := shard.Spec{ID: 7, Dir: "seven"}, []shard.Founder{{Node: 1, Disk: 1}, {Node: 2, Disk: 2}}
-	state := shard.Saved{Spec: spec, Raft: encode(savedRaft{Self: self, Roster: foundingRoster(founders, 1), Term: 4})}
+	state := engine.Saved{Spec: spec, Raft: encode(savedRaft{Self: self, Roster: foundingRoster(founders, 1), Term: 4})}
 	saved, memberFile := encode(state), encode(diskFile{Format: diskFormat, Disk: 1, Retired: map[shard.ID]replicaID{8: self}})
 	greeting := func(l lane) hello {
 		return hello{Version: protocolVersion, Lane: l, Cluster: "test", From: 2, To: 1, Disk: 2, Address: "two", Rules: 1}
 	}
-	var stamp [shard.StampBytes]byte
-	shard.PutStamp(&stamp, &shard.Entry{Rules: 1, Op: inertOp.Code()})
+	var stamp [engine.StampBytes]byte
+	engine.PutStamp(&stamp, &shard.Entry{Rules: 1, Op: inertOp.Code()})
 	record := func(kind journal.Kind, data []byte) []byte {
 		return journal.AppendRecord(nil, journal.Record{Kind: kind, Shard: 7, Term: 4, Index: 1, Data: data})
 	}
 	none := []byte(nil)
 	f.Add(true, saved, slices.Concat(record(journal.KindRaftEntry, stamp[:]), record(journal.KindRaftState, make([]byte, 8))), memberFile, none)
-	f.Add(true, encode(shard.Saved{Spec: spec, Term: 4}), record(journal.KindCommand, stamp[:]), none, none)
+	f.Add(true, encode(engine.Saved{Spec: spec, Term: 4}), record(journal.KindCommand, stamp[:]), none, none)
 	raft := func(kind pb.MessageType, entries ...*pb.Entry) []byte {
 		return encodeMessages([]message{{kind: kindRaft, shard: 7, from: other, to: self, raft: &pb.Message{
 			Type: kind.Enum(), Term: new(uint64(4)), Index: new(uint64(0)), Commit: new(uint64(len(entries))), Entries: entries,
@@ -90,7 +92,7 @@ func FuzzMember(f *testing.F) {
 		}
 		synctest.Test(t, func(t *testing.T) {
 			network := memnet.New(time.Millisecond)
-			cfg := Config{ClusterID: "test", Address: "one", Listener: network.Listen("one"), Config: shard.Config{
+			cfg := Config{ClusterID: "test", Address: "one", Listener: network.Listen("one"), Config: engine.Config{
 				Dir: ".", NodeID: 1, JournalBytesMax: 64 << 10, Factory: func(shard.Env) (shard.Machine, error) { return inert{}, nil },
 			}}
 			cfg.Dial = func(context.Context, string) (net.Conn, error) { return nil, net.ErrClosed }

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/memnet"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
@@ -39,7 +41,7 @@ func wantErr(t testing.TB, err, want error) {
 
 type node struct {
 	*cluster.Driver // nil while it is down
-	fs              *vfs.Mem
+	fs              *memfs.FS
 	cfg             cluster.Config
 }
 
@@ -59,7 +61,7 @@ func simulate(t *testing.T, count shard.NodeID, tune func(*cluster.Config), stor
 		r := &rig{t: t, net: memnet.New(time.Millisecond), nodes: map[shard.NodeID]*node{}, plans: map[shard.ID]cluster.Plan{}, tune: tune}
 		defer func() {
 			for _, id := range r.ids() {
-				r.kill(id, vfs.KeepUnsynced)
+				r.kill(id, memfs.KeepUnsynced)
 			}
 		}()
 		for id := range count {
@@ -74,12 +76,12 @@ func (r *rig) ids() nodes { return slices.Sorted(maps.Keys(r.nodes)) }
 func (r *rig) start(id shard.NodeID) {
 	r.t.Helper()
 	if r.nodes[id] == nil {
-		r.nodes[id] = &node{fs: vfs.NewMem()}
+		r.nodes[id] = &node{fs: memfs.New()}
 	}
 	n := r.nodes[id]
 	must(r.t, vfs.MkdirAllSynced(n.fs, shardtest.Dir))
 	n.cfg = cluster.Config{
-		Config:    shard.Config{FS: n.fs, Dir: shardtest.Dir, Factory: shardtest.NewList, NodeID: id, JournalBytesMax: 256 << 10, RulesInForce: shard.RulesNewest},
+		Config:    engine.Config{FS: n.fs, Dir: shardtest.Dir, Factory: shardtest.NewList, NodeID: id, JournalBytesMax: 256 << 10, RulesInForce: shard.RulesNewest},
 		ClusterID: "test", Address: host(id), Listener: r.net.Listen(host(id)), Dial: r.net.Dialer(host(id)), LogBytesMax: 16 << 10,
 	}
 	if os.Getenv("ONCELOG_TEST_LOG") != "" {
@@ -94,7 +96,7 @@ func (r *rig) start(id shard.NodeID) {
 	r.publish()
 }
 
-func (r *rig) kill(id shard.NodeID, loss vfs.Loss) {
+func (r *rig) kill(id shard.NodeID, loss memfs.Loss) {
 	if n := r.nodes[id]; n.Driver != nil {
 		r.net.Reset(host(id), true)
 		n.fs = n.fs.PowerCut(loss, uint64(n.fs.Steps()))

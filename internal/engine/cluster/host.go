@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -18,7 +19,7 @@ func (d *Driver) lockMembers() error {
 	defer d.mu.Unlock()
 	if d.closed {
 		d.membersMu.Unlock()
-		return shard.ErrClosed
+		return engine.ErrClosed
 	}
 	return nil
 }
@@ -78,7 +79,7 @@ func (d *Driver) founds(plan Plan) bool {
 
 // found creates empty replicas. The caller holds membersMu.
 func (d *Driver) found(plans []Plan) error {
-	var saved []shard.Saved
+	var saved []engine.Saved
 	for _, plan := range plans {
 		if d.replica(plan.Spec.ID) != nil || !d.founds(plan) {
 			continue
@@ -87,12 +88,12 @@ func (d *Driver) found(plans []Plan) error {
 		if plan.Spec.ID == shard.MetaID {
 			s.Founders = plan.Founders
 		}
-		saved = append(saved, shard.Saved{Spec: plan.Spec, Raft: encode(s)})
+		saved = append(saved, engine.Saved{Spec: plan.Spec, Raft: encode(s)})
 	}
 	if len(saved) == 0 {
 		return nil
 	}
-	held, err := d.keeper.Create(saved)
+	held, err := d.checkpointer.Create(saved)
 	if err != nil {
 		return err
 	}
@@ -100,7 +101,7 @@ func (d *Driver) found(plans []Plan) error {
 }
 
 // activate restores saved shards and lets them join their groups. The caller holds membersMu.
-func (d *Driver) activate(held []*shard.Held, saved []shard.Saved) (err error) {
+func (d *Driver) activate(held []*engine.Held, saved []engine.Saved) (err error) {
 	var started []*replica
 	for i, h := range held {
 		s, failed := decodeSavedRaft(saved[i])
@@ -186,9 +187,9 @@ func (d *Driver) retireDismissed() {
 // retire deletes replicas, after recording that their IDs are spent. The caller holds membersMu.
 func (d *Driver) retire(replicas []*replica) error {
 	if len(replicas) == 0 {
-		return d.keeper.Purge()
+		return d.checkpointer.Purge()
 	}
-	held := make([]*shard.Held, len(replicas))
+	held := make([]*engine.Held, len(replicas))
 	err := d.changeDisk(func(retired map[shard.ID]replicaID) {
 		for i, r := range replicas {
 			retired[r.spec.ID], held[i] = r.id, r.held
@@ -199,12 +200,12 @@ func (d *Driver) retire(replicas []*replica) error {
 	}
 	d.mu.Lock()
 	for _, r := range replicas {
-		r.end(shard.UnknownShard(r.spec.ID))
+		r.end(engine.UnknownShard(r.spec.ID))
 	}
 	err = d.awaitDurable(d.appended(), false)
 	d.unlock()
 	if err == nil {
-		err = d.keeper.Forget(held)
+		err = d.checkpointer.Forget(held)
 	}
 	if err != nil {
 		return err
@@ -219,7 +220,7 @@ func (d *Driver) retire(replicas []*replica) error {
 	if err := closeMachines(replicas); err != nil {
 		d.cfg.Log.Warn("a removed replica did not close cleanly", "error", err)
 	}
-	return d.keeper.Purge()
+	return d.checkpointer.Purge()
 }
 
 // changeDisk durably edits the list of retired replicas. The caller holds membersMu.

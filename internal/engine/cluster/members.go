@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -140,7 +141,7 @@ type savedRaft struct {
 	Founders []shard.Founder `cbor:"8,keyasint,omitempty"`
 }
 
-func decodeSavedRaft(saved shard.Saved) (s savedRaft, err error) {
+func decodeSavedRaft(saved engine.Saved) (s savedRaft, err error) {
 	if err = shard.Unmarshal(saved.Raft, &s); err == nil && s.Self.node() <= 0 {
 		err = errors.New("it names no replica")
 	}

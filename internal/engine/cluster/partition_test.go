@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -16,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/cleaner"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 	"github.com/oncelog/oncelog/internal/storage/segment"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 var ordersSpec = shard.Spec{ID: 20, Kind: shard.KindPartition, Dir: "topics/orders-0", Name: "orders"}
@@ -63,19 +63,19 @@ func TestAPowerCutAtAnyStepOfAPartitionsDeltaLosesNothing(t *testing.T) {
 		o.missCompaction(1)
 		o.isolate(3)
 		o.start(3)
-		images, fs := make(chan *vfs.Mem, 1000), o.nodes[3].fs
-		fs.SetHook(func(s vfs.Step) error {
+		images, fs := make(chan *memfs.FS, 1000), o.nodes[3].fs
+		fs.SetHook(func(s memfs.Step) error {
 			if s.Op.Mutates() {
-				images <- fs.Image(vfs.Loss(s.N%3), uint64(s.N))
+				images <- fs.Image(memfs.Loss(s.N%3), uint64(s.N))
 			}
 			return nil
 		})
 		o.net.Heal()
 		o.await("node 3 took a delta", func() bool { return o.nodes[3].Stats().DeltasInstalled == 1 })
 		fs.SetHook(nil)
-		images <- fs.Image(vfs.DropUnsynced, 0)
+		images <- fs.Image(memfs.DropUnsynced, 0)
 		for o.isolate(3); len(images) > 0; {
-			o.kill(3, vfs.KeepUnsynced)
+			o.kill(3, memfs.KeepUnsynced)
 			o.nodes[3].fs = <-images
 			o.start(3)
 			must(t, o.nodes[3].Replica(ordersSpec.ID).Status().Err)
@@ -137,7 +137,7 @@ func (o orders) missCompaction(passes int) {
 	o.write(&committed, order("committed", "v"))
 	o.await("node 3 had the records", func() bool { return o.machine(3).Ends().High == 4 })
 	must(o.t, o.nodes[3].Checkpoint(ctx, ordersSpec.ID))
-	o.kill(3, vfs.TearUnsynced)
+	o.kill(3, memfs.TearUnsynced)
 
 	o.write(nil, record.Record{Key: []byte("deleted")})
 	tellOrders(o, partition.EndTxn, partition.Marker{Txn: aborted})

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/inspect"
 )
@@ -99,7 +100,7 @@ func Recover(cfg Config, loss Loss, members func() map[shard.NodeID]KnownNode, d
 }
 
 // CancelRecovery undoes a Recover that has not taken effect, and reports whether there was one.
-func CancelRecovery(cfg shard.Config) (bool, error) {
+func CancelRecovery(cfg engine.Config) (bool, error) {
 	file, err := readRecoveryFile(cfg)
 	if err != nil || file.Pending == nil {
 		return false, err

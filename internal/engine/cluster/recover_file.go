@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -39,12 +40,12 @@ func (inv Inventory) digest() digest {
 
 func recoveryPath(dataDir string) string { return filepath.Join(dataDir, journal.DirName, "recovery") }
 
-func (f recoveryFile) write(cfg shard.Config) error {
+func (f recoveryFile) write(cfg engine.Config) error {
 	data := encode(f)
 	return vfs.WriteFileAtomic(cfg.FS, recoveryPath(cfg.Dir), binary.LittleEndian.AppendUint32(data, checksum(data)))
 }
 
-func readRecoveryFile(cfg shard.Config) (f recoveryFile, err error) {
+func readRecoveryFile(cfg engine.Config) (f recoveryFile, err error) {
 	data, err := vfs.ReadFile(cfg.FS, recoveryPath(cfg.Dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil

@@ -7,6 +7,7 @@ import (
 	"maps"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -15,8 +16,8 @@ import (
 // journal shows them committed, so that they need not all fit in memory.
 func (d *Driver) replay() error {
 	replicas, touched := map[shard.ID]*replica{}, map[*replica]bool{}
-	err := d.keeper.Recover(shard.Recovery{
-		Restore: func(h *shard.Held, saved shard.Saved) (err error) {
+	err := d.checkpointer.Recover(engine.Recovery{
+		Restore: func(h *engine.Held, saved engine.Saved) (err error) {
 			// A shard without Raft state is a single node's, which becomes its only voter.
 			s := savedRaft{Self: newReplicaID(0, d.cfg.NodeID), Term: saved.Term}
 			if len(saved.Raft) == 0 {

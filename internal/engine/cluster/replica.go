@@ -11,6 +11,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -30,7 +31,7 @@ type replica struct {
 	d        *Driver
 	spec     shard.Spec
 	id       replicaID
-	held     *shard.Held
+	held     *engine.Held
 	machine  shard.Machine
 	founders []shard.Founder
 
@@ -121,7 +122,7 @@ type read struct {
 }
 
 // restore makes a replica from its checkpoint. A machine that cannot load its state leaves it stopped.
-func (d *Driver) restore(h *shard.Held, saved shard.Saved, s savedRaft) (r *replica, err error) {
+func (d *Driver) restore(h *engine.Held, saved engine.Saved, s savedRaft) (r *replica, err error) {
 	r = &replica{
 		d: d, spec: h.Spec, id: s.Self, held: h, founders: s.Founders,
 		log:  raftLog{base: saved.Index, baseTerm: saved.Term, total: &d.logBytes},
@@ -201,7 +202,7 @@ func (r *replica) fail(cause error) {
 
 func (r *replica) stop(cause error) {
 	if r.failure() == nil {
-		r.end(shard.Stopped(r.spec, cause))
+		r.end(engine.Stopped(r.spec, cause))
 		r.d.cfg.Log.Error("a replica has stopped", "error", r.failure())
 	}
 }
@@ -233,7 +234,7 @@ func (r *replica) errNotLeader() error {
 func (r *replica) refusal() error {
 	switch {
 	case r.d.closed:
-		return shard.ErrClosed
+		return engine.ErrClosed
 	case r.leader == nil || !r.leader.serving:
 		return r.errNotLeader()
 	}
@@ -260,7 +261,7 @@ func (r *replica) Now() shard.Time {
 func (r *replica) Propose(ctx context.Context, op shard.Code, head, body []byte, done shard.Completion) {
 	err := cmp.Or(shard.CheckSize(len(head)+len(body)), shard.RequireOp(r.d.Rules(), op))
 	if err == nil {
-		var stamp [shard.StampBytes]byte
+		var stamp [engine.StampBytes]byte
 		err = r.enqueue(ctx, op, proposal{data: bytes.Join([][]byte{stamp[:], head, body}, nil), done: done})
 	}
 	if err != nil {
@@ -282,7 +283,7 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 		if r.held.Lagging() {
 			return fault.New(fault.Busy, "the checkpoint of %s is stuck: check the disk of node %d", r.spec, d.cfg.NodeID)
 		}
-		if d.proposedBytes < d.cfg.LogBytesMax/4 && !d.keeper.Full() {
+		if d.proposedBytes < d.cfg.LogBytesMax/4 && !d.checkpointer.Full() {
 			break
 		}
 		if !stalled {
@@ -294,7 +295,7 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 		}
 	}
 	wall, elapsed := d.cfg.Clock.Read()
-	shard.PutStamp((*[shard.StampBytes]byte)(p.data), &shard.Entry{
+	engine.PutStamp((*[engine.StampBytes]byte)(p.data), &shard.Entry{
 		Clock: r.standing.Load().origin.Add(elapsed), Wall: wall, Rules: max(d.Rules(), r.leader.offered), Op: op,
 	})
 	if len(r.queued) == 0 {

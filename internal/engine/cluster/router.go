@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -52,9 +53,9 @@ func (d *Driver) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (a
 		d.mu.Unlock()
 		switch {
 		case closed:
-			return nil, shard.ErrClosed
+			return nil, engine.ErrClosed
 		case leader == 0 && !known:
-			return nil, shard.UnknownShard(to)
+			return nil, engine.UnknownShard(to)
 		case leader != 0 && leader != d.cfg.NodeID:
 			if reply, err := d.call(ctx, leader, to, op, req); !errors.Is(err, fault.NotLeader) {
 				return reply, err

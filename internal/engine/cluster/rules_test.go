@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 var (
@@ -29,7 +29,7 @@ func (v *releases) tune(c *cluster.Config) {
 }
 
 func (v *releases) restart(r *rig, id shard.NodeID, rules uint16) {
-	r.kill(id, vfs.KeepUnsynced)
+	r.kill(id, memfs.KeepUnsynced)
 	v.runs[id] = rules
 	r.start(id)
 	time.Sleep(10 * time.Second)
@@ -70,7 +70,7 @@ func TestNewerRulesWaitForEveryMember(t *testing.T) {
 
 		// A node that was upgraded and is down may come back rolled back.
 		v.restart(r, 4, shard.Rules2)
-		r.kill(4, vfs.KeepUnsynced)
+		r.kill(4, memfs.KeepUnsynced)
 		time.Sleep(10 * time.Second)
 		r.offerRules()
 		r.wantRules(2, shard.Rules1)
@@ -96,7 +96,7 @@ func TestTheRulesInForceSurviveRestartsAndTurnOlderNodesAway(t *testing.T) {
 		r.wantRules(2, shard.Rules2)
 		time.Sleep(time.Second)
 		for _, id := range three {
-			r.kill(id, vfs.KeepUnsynced)
+			r.kill(id, memfs.KeepUnsynced)
 		}
 		for _, id := range (nodes{1, 2}) {
 			if r.start(id); r.nodes[id].Rules() != shard.Rules2 {
@@ -111,7 +111,7 @@ func TestTheRulesInForceSurviveRestartsAndTurnOlderNodesAway(t *testing.T) {
 		_, err := cluster.Open(older)
 		wantErr(r.t, err, fault.NewerFormat)
 
-		r.nodes[3].fs, v.recorded[3] = vfs.NewMem(), 0
+		r.nodes[3].fs, v.recorded[3] = memfs.New(), 0
 		if v.restart(r, 3, shard.Rules1); r.nodes[1].Alive(3) || r.nodes[3].Replica(2) != nil {
 			r.t.Fatal("an older node with an empty disk was let in")
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -44,7 +45,7 @@ func (v verdict) err() error {
 
 // manifest precedes the parts' bytes.
 type manifest struct {
-	Saved shard.Saved  `cbor:"1,keyasint"`
+	Saved engine.Saved `cbor:"1,keyasint"`
 	Parts []shard.Part `cbor:"2,keyasint,omitempty"`
 	Delta bool         `cbor:"3,keyasint,omitempty"`
 	Note  []byte       `cbor:"4,keyasint,omitempty"`
@@ -79,10 +80,10 @@ func (d *Driver) clearScratch() error {
 }
 
 // pin checkpoints a shard, and links the checkpoint's files into dir.
-func (d *Driver) pin(ctx context.Context, spec shard.Spec, dir string) (saved shard.Saved, files []shard.File, err error) {
-	err = d.keeper.Visit(ctx, []shard.ID{spec.ID}, func(c *shard.Capture) error {
+func (d *Driver) pin(ctx context.Context, spec shard.Spec, dir string) (saved engine.Saved, files []shard.File, err error) {
+	err = d.checkpointer.Visit(ctx, []shard.ID{spec.ID}, func(c *engine.Capture) error {
 		saved, files = c.Saved, c.Files()
-		return shard.LinkFiles(d.cfg.FS, spec.Path(d.cfg.Dir), dir, files)
+		return engine.LinkFiles(d.cfg.FS, spec.Path(d.cfg.Dir), dir, files)
 	})
 	return saved, files, err
 }
@@ -111,7 +112,7 @@ func (d *Driver) syncTree(dir string) error {
 
 // unstage replaces a shard's files with the staged ones. They are linked and not moved,
 // so that it can start over after a crash, until the checkpoint no longer names them.
-func (d *Driver) unstage(h *shard.Held, saved shard.Saved, s savedRaft) error {
+func (d *Driver) unstage(h *engine.Held, saved engine.Saved, s savedRaft) error {
 	from, to := filepath.Join(d.scratchRoot(), filepath.FromSlash(s.Staged)), h.Spec.Path(d.cfg.Dir)
 	var files []shard.File
 	err := vfs.Walk(d.cfg.FS, from, func(path string, _ int64) error {
@@ -125,7 +126,7 @@ func (d *Driver) unstage(h *shard.Held, saved shard.Saved, s savedRaft) error {
 	for _, step := range []func() error{
 		func() error { return d.cfg.FS.RemoveAll(to) },
 		func() error { return d.cfg.FS.MkdirAll(to) },
-		func() error { return shard.LinkFiles(d.cfg.FS, from, to, files) },
+		func() error { return engine.LinkFiles(d.cfg.FS, from, to, files) },
 		func() error { return d.syncTree(to) },
 	} {
 		if err == nil {
@@ -137,5 +138,5 @@ func (d *Driver) unstage(h *shard.Held, saved shard.Saved, s savedRaft) error {
 	}
 	s.Staged = ""
 	saved.Raft = encode(s)
-	return d.keeper.Amend(h, saved)
+	return d.checkpointer.Amend(h, saved)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -64,7 +65,7 @@ func (d *Driver) takeSnapshot(ctx context.Context, conn net.Conn, o offer) (err 
 	}
 	defer func() {
 		// The new copy fits, but not beside the old one. That goes first, if the others can spare it.
-		if shard.IsDiskFull(err) && o.Spec.Dir != "" && d.full(d.cfg.NodeID) {
+		if engine.IsDiskFull(err) && o.Spec.Dir != "" && d.full(d.cfg.NodeID) {
 			_ = d.Rebuild(o.Spec.ID, err)
 		}
 	}()
@@ -199,7 +200,7 @@ func (d *Driver) install(ctx context.Context, o offer, m manifest, staged string
 	if err != nil {
 		return d.journal.Err() != nil, err
 	}
-	err = d.activate([]*shard.Held{held}, []shard.Saved{m.Saved})
+	err = d.activate([]*engine.Held{held}, []engine.Saved{m.Saved})
 	if err == nil {
 		err = d.replica(o.Spec.ID).failure()
 	}
@@ -214,7 +215,7 @@ func (d *Driver) install(ctx context.Context, o offer, m manifest, staged string
 
 // freeze applies Raft's rules for a snapshot. If it is needed, the old replica stops taking
 // part, and s gets its vote.
-func (d *Driver) freeze(o offer, saved shard.Saved, s *savedRaft) (old *replica, needed bool, err error) {
+func (d *Driver) freeze(o offer, saved engine.Saved, s *savedRaft) (old *replica, needed bool, err error) {
 	d.mu.Lock()
 	defer d.unlock()
 	if err := d.checkOffer(o); err != nil {
@@ -235,9 +236,9 @@ func (d *Driver) freeze(o offer, saved shard.Saved, s *savedRaft) (old *replica,
 }
 
 // record makes the snapshot the shard's checkpoint, and closes the old replica.
-func (d *Driver) record(ctx context.Context, old *replica, saved shard.Saved, s savedRaft) (*shard.Held, error) {
+func (d *Driver) record(ctx context.Context, old *replica, saved engine.Saved, s savedRaft) (*engine.Held, error) {
 	if old != nil && old.id == s.Self {
-		err := d.keeper.Overwrite(ctx, old.held, saved)
+		err := d.checkpointer.Overwrite(ctx, old.held, saved)
 		d.mu.Lock()
 		if old.frozen = err == nil; old.frozen {
 			old.end(old.errNotLeader())
@@ -256,7 +257,7 @@ func (d *Driver) record(ctx context.Context, old *replica, saved shard.Saved, s 
 			return nil, err
 		}
 	}
-	held, err := d.keeper.Create([]shard.Saved{saved})
+	held, err := d.checkpointer.Create([]engine.Saved{saved})
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,9 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func sampleMessages() []message {
@@ -49,7 +51,7 @@ func TestVersion1OfTheRaftLane(t *testing.T) {
 
 func TestVersion1OfTheMemberFile(t *testing.T) {
 	data, _ := hex.DecodeString("a30101020504a1071b000000020000000323f00892")
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	if err := errors.Join(fsys.MkdirAll("journal"), vfs.WriteFile(fsys, diskPath("."), data)); err != nil {
 		t.Fatal(err)
 	}
@@ -93,6 +95,6 @@ func FuzzPeerInput(f *testing.F) {
 			_ = shard.Unmarshal(data, v)
 		}
 		_, _ = decodeChange(data)
-		_, _ = decodeSavedRaft(shard.Saved{Raft: data})
+		_, _ = decodeSavedRaft(engine.Saved{Raft: data})
 	})
 }

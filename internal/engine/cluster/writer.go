@@ -7,6 +7,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -45,7 +46,7 @@ func (d *Driver) write(batch *journal.Batch) bool {
 	for {
 		d.unlock()
 		err := d.journal.Write(batch)
-		d.keeper.Grew()
+		d.checkpointer.Grew()
 		d.mu.Lock()
 		switch {
 		case err == nil:
@@ -57,7 +58,7 @@ func (d *Driver) write(batch *journal.Batch) bool {
 		case d.blocked == nil:
 			d.cfg.Log.Error("the journal cannot write, and keeps trying", "error", err)
 		}
-		d.blocked = shard.BlockedBy(err)
+		d.blocked = engine.BlockedBy(err)
 		d.progress.signal()
 		d.room.signal()
 		d.unlock()
@@ -111,7 +112,7 @@ func (d *Driver) trouble() error {
 	return d.blocked
 }
 
-// keeperHost keeps shard.Host's methods out of the Driver's API.
+// keeperHost keeps engine.Host's methods out of the Driver's API.
 type keeperHost Driver
 
 func (h *keeperHost) Settled() journal.Pos {
@@ -132,13 +133,13 @@ func (h *keeperHost) Stop(id shard.ID, err error) {
 	}
 }
 
-func (h *keeperHost) Capture(captures []*shard.Capture) {
+func (h *keeperHost) Capture(captures []*engine.Capture) {
 	d := (*Driver)(h)
 	for _, c := range captures {
 		if r := d.replica(c.Held.Spec.ID); r != nil && r.held == c.Held {
 			r.capture(c)
 		} else {
-			c.Err = shard.UnknownShard(c.Held.Spec.ID)
+			c.Err = engine.UnknownShard(c.Held.Spec.ID)
 		}
 	}
 	d.mu.Lock()
@@ -152,7 +153,7 @@ func (h *keeperHost) Capture(captures []*shard.Capture) {
 
 // capture takes the applied state, and as its tail the entries that are not applied yet.
 // So a checkpoint frees the journal even for a group that cannot commit.
-func (r *replica) capture(c *shard.Capture) {
+func (r *replica) capture(c *engine.Capture) {
 	r.applyMu.Lock()
 	defer r.applyMu.Unlock()
 	a := &r.applier
@@ -172,10 +173,10 @@ func (r *replica) capture(c *shard.Capture) {
 	for _, e := range tail {
 		c.Tail = journal.AppendRecord(c.Tail, entryRecord(r.spec.ID, e))
 	}
-	c.Saved = shard.Saved{Spec: r.spec, Index: a.index, Term: a.term, Clock: a.entry.Clock, Wall: a.entry.Wall, Raft: encode(savedRaft{
+	c.Saved = engine.Saved{Spec: r.spec, Index: a.index, Term: a.term, Clock: a.entry.Clock, Wall: a.entry.Wall, Raft: encode(savedRaft{
 		Self: r.id, Roster: a.roster, Term: hard.term, Vote: hard.vote, Commit: hard.commit, Rules: a.entry.Rules, Founders: r.founders,
 	})}
-	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !shard.IsDiskFull(c.Err) {
+	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !engine.IsDiskFull(c.Err) {
 		r.fail(c.Err)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -40,7 +40,7 @@ func TestStatusTable(t *testing.T) {
 				if got := s.do(op, "me", "x").Statuses[0]; got != Status(row.answer[i]-'0') {
 					t.Errorf("the status is %d, want %c", got, row.answer[i])
 				}
-				s.Crash(vfs.DropUnsynced, 1)
+				s.Crash(memfs.DropUnsynced, 1)
 				s.want("["+row.then[i:i+1]+"]", Check, "me", "x")
 			})
 		}
@@ -206,7 +206,7 @@ func stateOf(t testing.TB, m *Machine) []byte {
 }
 
 func bareMachine(t testing.TB) *Machine {
-	m, _ := Factory(nil)(shard.Env{FS: vfs.NewMem(), Dir: "set"})
+	m, _ := Factory(nil)(shard.Env{FS: memfs.New(), Dir: "set"})
 	t.Cleanup(func() { _ = m.Close() })
 	return m.(*Machine)
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // plain is one ID in the model: the status table, and nothing else.
@@ -94,7 +94,7 @@ func TestSetMatchesAMapUnderASteppedClock(t *testing.T) {
 					// Downtime is measured by the system clock, from the last entry.
 					s.tick()
 					s.Clock.Step(-time.Duration(r.IntN(2)) * time.Hour)
-					s.Crash(vfs.TearUnsynced, r.Uint64())
+					s.Crash(memfs.TearUnsynced, r.Uint64())
 				case 8:
 					if len(s.keys) < idstore.KeysMax {
 						s.rotate()
@@ -170,9 +170,9 @@ func TestLinearizableAcrossPowerCuts(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, round))
 			fs, cutAfter := s.FS, int64(20+r.IntN(150))
 			var steps atomic.Int64
-			fs.SetHook(func(vfs.Step) error {
+			fs.SetHook(func(memfs.Step) error {
 				if steps.Add(1) > cutAfter {
-					return vfs.ErrPowerCut
+					return memfs.ErrPowerCut
 				}
 				return nil
 			})
@@ -203,7 +203,7 @@ func TestLinearizableAcrossPowerCuts(t *testing.T) {
 				})
 			}
 			wg.Wait()
-			s.Crash([]vfs.Loss{vfs.DropUnsynced, vfs.TearUnsynced}[round%2], r.Uint64())
+			s.Crash([]memfs.Loss{memfs.DropUnsynced, memfs.TearUnsynced}[round%2], r.Uint64())
 			// A call that the cut left unanswered has taken effect by now, or never will.
 			recovered := clock.Add(3)
 			for id, history := range histories {

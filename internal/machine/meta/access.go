@@ -18,15 +18,15 @@ var (
 	// AlterCredentials adds the user if need be, and deletes one that is left with no credential.
 	AlterCredentials = define(0x0161, "AlterCredentials", alterCredentials)
 	// DeleteUser deletes a user by name, with the ACLs that name it.
-	DeleteUser  = define(0x0162, "DeleteUser", deleteUser)
-	AddRules    = define(0x0163, "AddRules", addRules)
-	RemoveRules = define(0x0164, "RemoveRules", removeRules)
+	DeleteUser = define(0x0162, "DeleteUser", deleteUser)
+	AddACLs    = define(0x0163, "AddACLs", addACLs)
+	RemoveACLs = define(0x0164, "RemoveACLs", removeACLs)
 )
 
 // Limits on users and ACLs.
 const (
 	UsersMax = 10_000
-	RulesMax = 50_000
+	ACLsMax  = 50_000
 )
 
 // SortedUsers returns the users in order of name.
@@ -137,24 +137,24 @@ func deleteUser(e *edit, name *string) error {
 	if err := e.setUser(*name, nil); err != nil {
 		return err
 	}
-	e.Rules = e.Rules.Select(func(r acl.Rule) bool { return r.User != *name })
+	e.ACLs = e.ACLs.Select(func(r acl.Rule) bool { return r.User != *name })
 	return nil
 }
 
-func addRules(e *edit, rules *[]acl.Rule) error {
-	all := e.Rules.With(*rules)
-	if len(all) > RulesMax {
-		return fault.New(fault.LimitReached, "there would be %d ACLs, over the limit of %d; prefixes take fewer", len(all), RulesMax)
+func addACLs(e *edit, rules *[]acl.Rule) error {
+	all := e.ACLs.With(*rules)
+	if len(all) > ACLsMax {
+		return fault.New(fault.LimitReached, "there would be %d ACLs, over the limit of %d; prefixes take fewer", len(all), ACLsMax)
 	}
-	e.Rules = all
+	e.ACLs = all
 	return nil
 }
 
-func removeRules(e *edit, rules *[]acl.Rule) error {
+func removeACLs(e *edit, rules *[]acl.Rule) error {
 	gone := make(map[acl.Rule]bool, len(*rules))
 	for _, r := range *rules {
 		gone[r] = true
 	}
-	e.Rules = e.Rules.Select(func(r acl.Rule) bool { return !gone[r] })
+	e.ACLs = e.ACLs.Select(func(r acl.Rule) bool { return !gone[r] })
 	return nil
 }

@@ -66,7 +66,7 @@ func FuzzEntry(f *testing.F) {
 	add(CreateTopic.Code(), &CreateTopicRequest{Name: "b", Growth: Growth{Partitions: 2, Limit: 5}, Replicas: 1, Settings: values})
 	add(AlterTopic.Code(), &AlterRequest{ID: topic, Changes: Changes(values)})
 	add(PutUser.Code(), &auth.User{Name: "a", Credentials: map[auth.Mechanism]auth.Credential{auth.SHA256: {Iterations: auth.IterationsMin}}})
-	add(AddRules.Code(), []acl.Rule{{User: "a", Host: acl.Everyone, Op: acl.Read, Type: acl.TypeTopic, Name: "a"}})
+	add(AddACLs.Code(), []acl.Rule{{User: "a", Host: acl.Everyone, Op: acl.Read, Type: acl.TypeTopic, Name: "a"}})
 	f.Fuzz(func(t *testing.T, code uint8, data []byte) {
 		state := start
 		if code == 0 {

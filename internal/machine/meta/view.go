@@ -45,7 +45,7 @@ type View struct {
 	RemovedDisks []shard.DiskID `cbor:"14,keyasint,omitempty"`
 
 	Users map[string]*auth.User `cbor:"30,keyasint,omitempty"`
-	Rules acl.Rules             `cbor:"31,keyasint,omitempty"`
+	ACLs  acl.List              `cbor:"31,keyasint,omitempty"`
 	// LoginsRequired keeps a node that was started without --auth from serving clients.
 	LoginsRequired bool `cbor:"32,keyasint,omitempty"`
 

@@ -15,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 	"github.com/oncelog/oncelog/internal/storage/inspect"
 	"github.com/oncelog/oncelog/internal/storage/segment"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // What FuzzReplica takes its bytes for.
@@ -45,7 +46,7 @@ func FuzzReplica(f *testing.F) {
 	state, files := b.checkpoint(dir)
 	base := must(b.SnapshotBase(behind))
 	delta := must(b.SnapshotDelta(dir, state, base))
-	disk := b.env.FS.(*vfs.Mem)
+	disk := b.env.FS.(*memfs.FS)
 	for _, part := range delta.Parts {
 		data := must(vfs.ReadFile(disk, filepath.Join(dir, part.Name)))[part.Offset:][:part.Size]
 		if err := errors.Join(disk.MkdirAll(partsDir), vfs.WriteFile(disk, filepath.Join(partsDir, part.Name), data)); err != nil {
@@ -76,7 +77,7 @@ func FuzzReplica(f *testing.F) {
 	}
 
 	f.Fuzz(func(t *testing.T, role uint8, op uint16, data []byte) {
-		fs, dir, state := disk.Image(vfs.KeepUnsynced, 0), dir, state
+		fs, dir, state := disk.Image(memfs.KeepUnsynced, 0), dir, state
 		opts := &Options{Segments: segment.NewPool(segment.PoolOptions{}), IDs: idstore.NewPool(4096)}
 		t.Cleanup(func() { opts.Segments.Close() })
 		load := func(state []byte) (*Partition, error) {

@@ -20,6 +20,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 	"github.com/oncelog/oncelog/internal/storage/segment"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 var update = flag.Bool("update", false, "write the fixtures of the current format")
@@ -34,7 +35,7 @@ type bare struct {
 func newBare(t testing.TB) *bare {
 	now := storyStart.UnixNano()
 	b := &bare{t: t, entry: shard.Entry{Rules: shard.RulesNewest, Term: 1, Clock: shard.Time(now), Wall: now}}
-	b.restore(vfs.NewMem(), "data/"+testSpec.Dir, nil)
+	b.restore(memfs.New(), "data/"+testSpec.Dir, nil)
 	return b
 }
 

@@ -14,10 +14,10 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -209,7 +209,7 @@ var commands = map[string]func(r *rig, w words, out *printer) error{
 	"restart": func(r *rig, _ words, _ *printer) error { r.opts.Process.Run++; r.Restart(); return nil },
 	"crash": func(r *rig, _ words, _ *printer) error {
 		r.opts.Process.Run++
-		r.Crash(vfs.TearUnsynced, 1)
+		r.Crash(memfs.TearUnsynced, 1)
 		return nil
 	},
 	"advance": func(r *rig, w words, _ *printer) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/cleaner"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // pair is two replicas that are given the same entries, unless the follower is down.
@@ -101,7 +102,7 @@ func (p *pair) catchUp(spoil func(name string, data []byte)) (sent, total int64,
 	for _, name := range []string{dir + "/ids", dir, filepath.Dir(dir), "data", "."} {
 		_ = fs.SyncDir(name) // Some do not exist.
 	}
-	p.follower.restore(fs.(*vfs.Mem).Image(vfs.DropUnsynced, 0), dir, state)
+	p.follower.restore(fs.(*memfs.FS).Image(memfs.DropUnsynced, 0), dir, state)
 	p.down = false
 	return sent, total, nil
 }

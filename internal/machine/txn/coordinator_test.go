@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -78,7 +79,7 @@ func withRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, heard: map[shard.ID][]string{}, down: map[shard.ID]bool{}}
 		factory := Factory(Options{TimeoutMax: 15 * time.Minute, IDExpiry: func() time.Duration { return idExpiry }, Removed: func(id shard.ID) bool { return id == deleted }})
-		r.Harness = shardtest.NewWith(t, shard.Config{Clock: shard.SystemClock(), MarkAfter: time.Minute, Factory: func(env shard.Env) (shard.Machine, error) {
+		r.Harness = shardtest.NewWith(t, engine.Config{Clock: shard.SystemClock(), MarkAfter: time.Minute, Factory: func(env shard.Env) (shard.Machine, error) {
 			env.Router = intercept{env.Router, r}
 			return factory(env)
 		}}, shard.Spec{ID: self, Kind: shard.KindTxn})
@@ -187,7 +188,7 @@ func TestDecidedTransactionFinishesAfterACrash(t *testing.T) {
 			if checkpoint {
 				r.Restart()
 			}
-			r.Crash(vfs.DropUnsynced, 1)
+			r.Crash(memfs.DropUnsynced, 1)
 
 			time.Sleep(2 * idExpiry) // Neither the timeout nor expiry touches what is decided.
 			r.expectState(PrepareCommit)
@@ -215,7 +216,7 @@ func TestTimeoutAbortsAndItsProducerCanRecover(t *testing.T) {
 		r.add(p, nil, logA)
 		time.Sleep(40 * time.Second)
 		r.add(p, nil, logB) // This does not restart the timeout, and neither does a crash.
-		r.Crash(vfs.DropUnsynced, 1)
+		r.Crash(memfs.DropUnsynced, 1)
 		time.Sleep(19 * time.Second)
 		r.expectState(Ongoing)
 		time.Sleep(2 * time.Second)
@@ -264,7 +265,7 @@ func TestOperatorsAbortFencesForGood(t *testing.T) {
 func TestNativeTransactionIsAbortedAtARestart(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.add(call(r, Init, InitRequest{ID: "x", Timeout: time.Minute, Native: true}, nil), nil, logA)
-		r.Crash(vfs.DropUnsynced, 1)
+		r.Crash(memfs.DropUnsynced, 1)
 		time.Sleep(time.Second)
 		r.expect(logA, "begin e0, abort e1")
 	})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -76,10 +77,10 @@ func New(cfg Config) *Member {
 // driver gives the broker the part of the Raft driver's figures that every driver has.
 type driver struct{ *cluster.Driver }
 
-func (d driver) Stats() shard.Stats { return d.Driver.Stats().Stats }
+func (d driver) Stats() engine.Stats { return d.Driver.Stats().Stats }
 
 // Open implements broker.Cluster.
-func (m *Member) Open(base shard.Config, id datadir.Identity) (shard.Driver, error) {
+func (m *Member) Open(base engine.Config, id datadir.Identity) (shard.Driver, error) {
 	cfg := cluster.Config{
 		Config: base, ClusterID: id.ClusterID, Listener: m.listener, Address: m.self.Peer, Dial: m.cfg.Dial,
 		Meta: meta.Spec, Serve: m.serve, Recovered: recovered, Expelled: m.fail,

@@ -5,6 +5,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/txn"
@@ -20,7 +21,7 @@ func Recover(at broker.Config, loss cluster.Loss, dryRun bool) (inv *cluster.Inv
 	if i := slices.IndexFunc(loss.Survivors, func(id shard.NodeID) bool { return slices.Contains(loss.Lost, id) }); i >= 0 {
 		return nil, fault.New(fault.InvalidRequest, "node %d is in both --lost and --survivors", loss.Survivors[i])
 	}
-	err = broker.Offline(at, func(cfg shard.Config, id datadir.Identity, view func() *meta.View) (err error) {
+	err = broker.Offline(at, func(cfg engine.Config, id datadir.Identity, view func() *meta.View) (err error) {
 		if !id.Member {
 			return fault.New(fault.InvalidRequest, "%s is a single node's directory, which needs no majority", at.Dir)
 		}
@@ -42,7 +43,7 @@ func Recover(at broker.Config, loss cluster.Loss, dryRun bool) (inv *cluster.Inv
 
 // CancelRecovery runs cluster.CancelRecovery on a stopped member's directory.
 func CancelRecovery(at broker.Config) (pending bool, err error) {
-	err = broker.Offline(at, func(cfg shard.Config, _ datadir.Identity, _ func() *meta.View) (err error) {
+	err = broker.Offline(at, func(cfg engine.Config, _ datadir.Identity, _ func() *meta.View) (err error) {
 		pending, err = cluster.CancelRecovery(cfg)
 		return err
 	})

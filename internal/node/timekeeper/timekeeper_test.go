@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -16,7 +17,7 @@ const day = 24 * time.Hour
 
 func newConfig(member bool) (Config, *shardtest.Clock) {
 	clock := shardtest.NewClock()
-	return Config{FS: vfs.NewMem(), Dir: ".", Clock: clock, Log: slog.New(slog.DiscardHandler), Node: 1, Member: member}, clock
+	return Config{FS: memfs.New(), Dir: ".", Clock: clock, Log: slog.New(slog.DiscardHandler), Node: 1, Member: member}, clock
 }
 
 func start(cfg Config, stored ...int64) *Timekeeper {

@@ -12,8 +12,10 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func check(t testing.TB, err error) {
@@ -23,13 +25,13 @@ func check(t testing.TB, err error) {
 	}
 }
 
-var saved = shard.Saved{Spec: shard.Spec{ID: 7, Kind: shard.KindPartition, Dir: "topics/t-0"}, Index: 3, Term: 1, State: []byte("state")}
+var saved = engine.Saved{Spec: shard.Spec{ID: 7, Kind: shard.KindPartition, Dir: "topics/t-0"}, Index: 3, Term: 1, State: []byte("state")}
 
 // source sends a cut of one shard, whose file has grown since.
 func source(t testing.TB, member bool) func(func(Chunk) error) error {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	check(t, errors.Join(fs.MkdirAll("links/topics/t-0"), vfs.WriteFile(fs, "links/topics/t-0/a", []byte("listed, and more"))))
-	cut := &shard.Cut{Shards: []shard.CutShard{{Saved: saved, Files: []shard.File{{Name: "a", Size: 6}}}}}
+	cut := &engine.Cut{Shards: []engine.CutShard{{Saved: saved, Files: []shard.File{{Name: "a", Size: 6}}}}}
 	return func(send func(Chunk) error) error {
 		return Send(fs, "links", cut, &Manifest{Taken: time.Unix(1e9, 0).UTC(), ClusterID: "c", NodeID: 1, Member: member}, send)
 	}
@@ -39,7 +41,7 @@ const version1 = "4f4c4241434b555001a50174323030312d30392d30395430313a34363a3430
 	"706963732f742d3002030301064573746174650681a3016c746f706963732f742d302f610206031a9bd6aca5841d0503"
 
 func TestVersion1StaysReadable(t *testing.T) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	want, err := Store(fs, "b", source(t, false))
 	check(t, err)
 	data, _ := hex.DecodeString(version1)
@@ -59,8 +61,8 @@ func reseal(data []byte) []byte {
 }
 
 func TestABackupWithAManifestIsWholeAfterAPowerCut(t *testing.T) {
-	fs := vfs.NewMem()
-	whole := func(image *vfs.Mem) bool {
+	fs := memfs.New()
+	whole := func(image *memfs.FS) bool {
 		m, err := ReadManifest(image, "x/b")
 		if errors.Is(err, fault.NotFound) {
 			return false
@@ -69,14 +71,14 @@ func TestABackupWithAManifestIsWholeAfterAPowerCut(t *testing.T) {
 		check(t, m.Files[0].Read(image, "x/b", func([]byte) error { return nil }))
 		return true
 	}
-	fs.SetHook(func(vfs.Step) error {
+	fs.SetHook(func(memfs.Step) error {
 		for seed := range uint64(20) {
-			whole(fs.Image(vfs.TearUnsynced, seed))
+			whole(fs.Image(memfs.TearUnsynced, seed))
 		}
 		return nil
 	})
 	_, err := Store(fs, "x/b", source(t, false))
-	if err != nil || !whole(fs.Image(vfs.DropUnsynced, 0)) {
+	if err != nil || !whole(fs.Image(memfs.DropUnsynced, 0)) {
 		t.Fatalf("a finished backup is not durable: %v", err)
 	}
 }
@@ -91,7 +93,7 @@ func TestABadStreamLeavesNothing(t *testing.T) {
 		"in the journal": func(c *Chunk) { c.Name = "journal/checkpoints" },
 		"at the top":     func(c *Chunk) { c.Name = datadir.IdentityFile },
 	} {
-		fs := vfs.NewMem()
+		fs := memfs.New()
 		_, err := Store(fs, "b", func(send func(Chunk) error) error {
 			return source(t, false)(func(c Chunk) error { change(&c); return send(c) })
 		})
@@ -103,7 +105,7 @@ func TestABadStreamLeavesNothing(t *testing.T) {
 }
 
 func TestNothingIsWrittenIntoADirectoryInUse(t *testing.T) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	_, err := Store(fs, "b", source(t, false))
 	check(t, errors.Join(err, fs.MkdirAll("home"), vfs.WriteFile(fs, "home/notes", nil)))
 	_, storing := Store(fs, "home", source(t, false))
@@ -115,7 +117,7 @@ func TestNothingIsWrittenIntoADirectoryInUse(t *testing.T) {
 
 func TestOnlyARestoredMemberChangesItsClusterID(t *testing.T) {
 	for _, member := range []bool{false, true} {
-		fs := vfs.NewMem()
+		fs := memfs.New()
 		_, err := Store(fs, "b", source(t, member))
 		check(t, err)
 		_, err = Restore(fs, "b", "data", func(int64) error { return nil })

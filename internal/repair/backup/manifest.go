@@ -14,6 +14,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
@@ -31,9 +32,9 @@ type Manifest struct {
 	ClusterID string    `cbor:"2,keyasint"`
 	NodeID    int32     `cbor:"3,keyasint"`
 	// Member is set for the backup of one node of a cluster.
-	Member bool          `cbor:"4,keyasint,omitempty"`
-	Shards []shard.Saved `cbor:"5,keyasint"`
-	Files  []File        `cbor:"6,keyasint,omitempty"`
+	Member bool           `cbor:"4,keyasint,omitempty"`
+	Shards []engine.Saved `cbor:"5,keyasint"`
+	Files  []File         `cbor:"6,keyasint,omitempty"`
 	// Format is the version of the directory that was copied, or zero for the first. It is stored as the manifest's version.
 	Format uint16 `cbor:"-"`
 }

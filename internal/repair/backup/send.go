@@ -10,7 +10,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
-	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/engine"
 )
 
 const chunkBytes = 1 << 20
@@ -25,7 +25,7 @@ type Chunk struct {
 
 // Send reads a cut whose files are linked below linkDir, and passes it to send in chunks.
 // m says whose backup it is; Send fills in the rest.
-func Send(fsys vfs.FS, linkDir string, cut *shard.Cut, m *Manifest, send func(Chunk) error) error {
+func Send(fsys vfs.FS, linkDir string, cut *engine.Cut, m *Manifest, send func(Chunk) error) error {
 	for _, s := range cut.Shards {
 		m.Shards = append(m.Shards, s.Saved)
 		for _, f := range s.Files {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/txn"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -92,17 +93,17 @@ func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
 			return err
 		}
 	}
-	cut := new(shard.Cut)
+	cut := new(engine.Cut)
 	for _, s := range m.Shards {
 		if err := passLostHistory(&s); err != nil {
 			return err
 		}
-		cut.Shards = append(cut.Shards, shard.CutShard{Saved: s})
+		cut.Shards = append(cut.Shards, engine.CutShard{Saved: s})
 	}
 	if err := t.sync(); err != nil {
 		return err
 	}
-	if err := shard.WriteCut(t.fs, t.root, cut); err != nil {
+	if err := engine.WriteCut(t.fs, t.root, cut); err != nil {
 		return err
 	}
 	id := datadir.Identity{ClusterID: m.ClusterID, NodeID: m.NodeID, Format: m.Format}
@@ -114,7 +115,7 @@ func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
 
 // passLostHistory keeps a restored shard from giving out again the IDs, epochs and numbers that
 // its store gave out after the backup. Clients may still hold those.
-func passLostHistory(s *shard.Saved) (err error) {
+func passLostHistory(s *engine.Saved) (err error) {
 	s.Index += shard.Leap
 	switch s.Spec.Kind {
 	case shard.KindMeta:

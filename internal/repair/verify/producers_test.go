@@ -5,16 +5,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/repair/verify"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // Two producers with one ID would have each other's writes taken for retries.
 func TestARepairedJournalGivesNoProducerIDAgain(t *testing.T) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	b := must(open(fs, "data", nil))
 	given := must(b.NewProducerID(t.Context()))
-	killed := fs.Image(vfs.KeepUnsynced, 0)
+	killed := fs.Image(memfs.KeepUnsynced, 0)
 	check(b.Close())
 	for _, name := range must(killed.List("data/journal")) {
 		if strings.HasSuffix(name, ".wal") {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -17,18 +16,19 @@ import (
 	"github.com/oncelog/oncelog/internal/repair/verify"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // sender writes events to the one partition of a store.
 type sender struct {
 	t  *testing.T
-	fs *vfs.Mem
+	fs *memfs.FS
 	b  *broker.Broker
 	p  broker.Partition
 }
 
 func newSender(t *testing.T, values settings.Values) *sender {
-	s := &sender{t: t, fs: vfs.NewMem()}
+	s := &sender{t: t, fs: memfs.New()}
 	s.b = must(open(s.fs, "data", nil))
 	t.Cleanup(func() { s.b.Close() })
 	topic, _, err := s.b.CreateTopic(t.Context(), broker.NewTopic{Name: "t", Partitions: 1, Replicas: broker.Default, Settings: values})
@@ -69,7 +69,7 @@ func (s *sender) checkpoint() {
 
 // restart kills the node and starts it again, after damage to the first copy of each text and a repair.
 func (s *sender) restart(damaged ...string) {
-	s.fs = s.fs.Image(vfs.KeepUnsynced, 0)
+	s.fs = s.fs.Image(memfs.KeepUnsynced, 0)
 	s.b.Close()
 	for _, text := range damaged {
 		flipBit(s.t, s.fs, "data", ".log", text, 0)

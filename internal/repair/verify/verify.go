@@ -14,6 +14,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
@@ -130,7 +131,7 @@ func (c *check) store(repair bool) error {
 	if err := c.fatal(journalDir, cluster.CheckDiskFile(c.FS, c.Root), memberRemedy); err != nil {
 		return err
 	}
-	found, damage := shard.Inspect(c.FS, c.Root)
+	found, damage := engine.Inspect(c.FS, c.Root)
 	if found == nil {
 		return c.fatal(journalDir, damage, restoreRemedy)
 	}
@@ -167,8 +168,8 @@ func (c *check) store(repair bool) error {
 }
 
 // skipProducerIDs adds to repaired the metadata as it must be once the journal's end is given up.
-func skipProducerIDs(shards []shard.Saved, repaired map[uint64][]byte) (err error) {
-	i := slices.IndexFunc(shards, func(s shard.Saved) bool { return s.Spec.ID == shard.MetaID })
+func skipProducerIDs(shards []engine.Saved, repaired map[uint64][]byte) (err error) {
+	i := slices.IndexFunc(shards, func(s engine.Saved) bool { return s.Spec.ID == shard.MetaID })
 	if i < 0 {
 		return nil
 	}
@@ -184,7 +185,7 @@ func skipProducerIDs(shards []shard.Saved, repaired map[uint64][]byte) (err erro
 func (c *check) journalLoss() string {
 	var last shard.Entry
 	_, _ = journal.Inspect(c.FS, c.Root, func(_ journal.Pos, r journal.Record) error {
-		return shard.DecodeEntry(&last, r.Term, r.Index, r.Data)
+		return engine.DecodeEntry(&last, r.Term, r.Index, r.Data)
 	})
 	if last.Wall == 0 {
 		return "every write that no checkpoint covers"
@@ -193,7 +194,7 @@ func (c *check) journalLoss() string {
 }
 
 // checkShards returns the checkpoints that a repair has changed, by shard.
-func (c *check) checkShards(shards []shard.Saved) (map[uint64][]byte, error) {
+func (c *check) checkShards(shards []engine.Saved) (map[uint64][]byte, error) {
 	c.shards = len(shards)
 	repaired := map[uint64][]byte{}
 	for _, s := range shards {

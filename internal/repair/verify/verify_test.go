@@ -22,6 +22,7 @@ import (
 	"github.com/oncelog/oncelog/internal/repair/verify"
 	"github.com/oncelog/oncelog/internal/security/auth"
 	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func must[T any](v T, err error) T {
@@ -50,8 +51,8 @@ func open(fs vfs.FS, dir string, values settings.Values) (*broker.Broker, error)
 }
 
 // killedStore returns the disk of a killed node that has every kind of file, and a backup of it.
-func killedStore(t *testing.T) *vfs.Mem {
-	ctx, fs := t.Context(), vfs.NewMem()
+func killedStore(t *testing.T) *memfs.FS {
+	ctx, fs := t.Context(), memfs.New()
 	b := must(open(fs, "data", nil))
 	defer b.Close()
 	topic, _, err := b.CreateTopic(ctx, broker.NewTopic{Name: "t", Partitions: 1, Replicas: broker.Default, Settings: settings.Values{"dedup.window.ms": "1h"}})
@@ -73,7 +74,7 @@ func killedStore(t *testing.T) *vfs.Mem {
 	for i := range journaled {
 		must(b.Append(ctx, p, &partition.AppendRequest{Records: []record.Record{event(checkpointed + i)}}))
 	}
-	return fs.Image(vfs.KeepUnsynced, 0)
+	return fs.Image(memfs.KeepUnsynced, 0)
 }
 
 // events opens a store and returns the numbers of the events that it serves before any error.
@@ -105,7 +106,7 @@ func events(t *testing.T, fs vfs.FS, dir string) (numbers []int, err error) {
 
 // flipBit flips a bit in the first file below dir whose path has part and which holds near,
 // or else at a fraction of its length. It returns the path.
-func flipBit(t *testing.T, fs *vfs.Mem, dir, part, near string, fraction float64) (flipped string) {
+func flipBit(t *testing.T, fs *memfs.FS, dir, part, near string, fraction float64) (flipped string) {
 	check(vfs.Walk(fs, dir, func(path string, size int64) error {
 		data := must(vfs.ReadFile(fs, path))
 		if flipped != "" || !strings.Contains(filepath.ToSlash(path), part) || size == 0 || !bytes.Contains(data, []byte(near)) {
@@ -152,9 +153,9 @@ func TestAFlippedBitInEachKindOfFileIsFoundAndNeverReadAsData(t *testing.T) {
 	}
 	for name, c := range flips {
 		t.Run(name, func(t *testing.T) {
-			fs := whole.Image(vfs.KeepUnsynced, 0)
+			fs := whole.Image(memfs.KeepUnsynced, 0)
 			path := flipBit(t, fs, "data", c.part, c.near, c.fraction)
-			if got, err := events(t, fs.Image(vfs.KeepUnsynced, 0), "data"); len(got) < all && !errors.Is(err, fault.Damaged) {
+			if got, err := events(t, fs.Image(memfs.KeepUnsynced, 0), "data"); len(got) < all && !errors.Is(err, fault.Damaged) {
 				t.Fatalf("a reader got %d of %d events, and then %v", len(got), all, err)
 			}
 
@@ -167,18 +168,18 @@ func TestAFlippedBitInEachKindOfFileIsFoundAndNeverReadAsData(t *testing.T) {
 				if f.Path != path || !strings.Contains(f.Loss, c.loss) || (f.Loss == "") != (c.loss == "") || (f.Remedy == "") != c.repairable {
 					t.Fatalf("damage to %s gave %+v", path, f)
 				}
-				if repair && c.loss != "" && !must(vfs.Exists(fs.Image(vfs.DropUnsynced, 0), f.Aside)) {
+				if repair && c.loss != "" && !must(vfs.Exists(fs.Image(memfs.DropUnsynced, 0), f.Aside)) {
 					t.Fatalf("nothing was set aside: %+v", f)
 				}
 			}
 			if c.repairable {
-				expectRepaired(t, fs.PowerCut(vfs.DropUnsynced, 0), c.left)
+				expectRepaired(t, fs.PowerCut(memfs.DropUnsynced, 0), c.left)
 			}
 		})
 	}
 }
 
-func expectRepaired(t *testing.T, fs *vfs.Mem, left int) {
+func expectRepaired(t *testing.T, fs *memfs.FS, left int) {
 	t.Helper()
 	for range 2 { // The second time, the store has replayed its journal and made checkpoints.
 		if report := must(verify.Run(fs, "data", verify.Options{})); len(report.Findings) > 0 {
@@ -195,10 +196,10 @@ func TestARepairSurvivesAPowerCutAtEveryStep(t *testing.T) {
 	for _, name := range []string{"segment", "IDs", "journal"} {
 		flipBit(t, damaged, "data", flips[name].part, flips[name].near, flips[name].fraction)
 	}
-	var images []*vfs.Mem
-	damaged.SetHook(func(step vfs.Step) error {
+	var images []*memfs.FS
+	damaged.SetHook(func(step memfs.Step) error {
 		if step.Op.Mutates() {
-			images = append(images, damaged.Image(vfs.Loss(len(images)%2), uint64(len(images))))
+			images = append(images, damaged.Image(memfs.Loss(len(images)%2), uint64(len(images))))
 		}
 		return nil
 	})
@@ -227,7 +228,7 @@ func TestRepairedIDsStillDeduplicate(t *testing.T) {
 }
 
 func TestVerifyRefusesARunningStoreAndAStrangeDirectory(t *testing.T) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	b := must(open(fs, "data", nil))
 	defer b.Close()
 	for dir, want := range map[string]fault.Code{"data": fault.DirectoryLocked, "nowhere": fault.NotFound} {
@@ -245,7 +246,7 @@ func TestADamagedBackupIsFoundAndNotRestored(t *testing.T) {
 		t.Fatalf("a whole backup gave %+v", report)
 	}
 	for _, part := range []string{".log", ".seek", ".txnindex", ".run", backup.ManifestName} {
-		fs := whole.Image(vfs.KeepUnsynced, 0)
+		fs := whole.Image(memfs.KeepUnsynced, 0)
 		path := flipBit(t, fs, "backup", part, "", 0.5)
 		if report := must(verify.Run(fs, "backup", verify.Options{})); len(report.Findings) == 0 || report.Findings[0].Path != path {
 			t.Errorf("damage to %s gave %+v", path, report)
@@ -259,15 +260,15 @@ func TestADamagedBackupIsFoundAndNotRestored(t *testing.T) {
 
 func TestAnInterruptedRestoreNeverOpensAsAStore(t *testing.T) {
 	fs := killedStore(t)
-	var images []*vfs.Mem
-	fs.SetHook(func(step vfs.Step) error {
+	var images []*memfs.FS
+	fs.SetHook(func(step memfs.Step) error {
 		if step.Op.Mutates() {
-			images = append(images, fs.Image(vfs.Loss(len(images)%2), uint64(len(images))))
+			images = append(images, fs.Image(memfs.Loss(len(images)%2), uint64(len(images))))
 		}
 		return nil
 	})
 	must(backup.Restore(fs, "backup", "restored", noPace))
-	images = append(images, fs.Image(vfs.DropUnsynced, 0))
+	images = append(images, fs.Image(memfs.DropUnsynced, 0))
 	for i, image := range images {
 		names, _ := image.List("restored")
 		if !slices.Contains(names, "topics") && i < len(images)-1 {

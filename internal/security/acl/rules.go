@@ -93,18 +93,18 @@ func compareRules(a, b Rule) int {
 		cmp.Compare(a.Op, b.Op), cmp.Compare(a.Host, b.Host), order(a.Deny)-order(b.Deny))
 }
 
-// Rules is a set of rules, in order of user. It is replaced, never changed.
-type Rules []Rule
+// List is a set of rules, in order of user. It is replaced, never changed.
+type List []Rule
 
 // With returns rs and more.
-func (rs Rules) With(more []Rule) Rules {
+func (rs List) With(more []Rule) List {
 	all := slices.Concat(rs, more)
 	slices.SortFunc(all, compareRules)
 	return slices.Compact(all)
 }
 
 // Select returns the rules that keep accepts.
-func (rs Rules) Select(keep func(Rule) bool) (kept Rules) {
+func (rs List) Select(keep func(Rule) bool) (kept List) {
 	for _, r := range rs {
 		if keep(r) {
 			kept = append(kept, r)
@@ -114,7 +114,7 @@ func (rs Rules) Select(keep func(Rule) bool) (kept Rules) {
 }
 
 // each calls visit for the rules about p doing op to a type of resource, until it returns false.
-func (rs Rules) each(p *Principal, op Operation, t ResourceType, visit func(*Rule) bool) {
+func (rs List) each(p *Principal, op Operation, t ResourceType, visit func(*Rule) bool) {
 	for _, user := range [...]string{p.User, Everyone} {
 		i, _ := slices.BinarySearchFunc(rs, Rule{User: user, Type: t}, compareRules)
 		for ; i < len(rs) && rs[i].User == user && rs[i].Type == t; i++ {
@@ -126,7 +126,7 @@ func (rs Rules) each(p *Principal, op Operation, t ResourceType, visit func(*Rul
 }
 
 // Allow reports whether some rule allows p an operation, and none denies it.
-func (rs Rules) Allow(p *Principal, op Operation, on Resource) bool {
+func (rs List) Allow(p *Principal, op Operation, on Resource) bool {
 	allowed, denied := false, false
 	rs.each(p, op, on.Type, func(r *Rule) bool {
 		if r.Covers(on.Name) {
@@ -138,7 +138,7 @@ func (rs Rules) Allow(p *Principal, op Operation, on Resource) bool {
 }
 
 // AllowSome reports whether p may do op to some resource of a type, existing or not.
-func (rs Rules) AllowSome(p *Principal, op Operation, t ResourceType) (some bool) {
+func (rs List) AllowSome(p *Principal, op Operation, t ResourceType) (some bool) {
 	rs.each(p, op, t, func(r *Rule) bool {
 		name := r.Name
 		if r.Prefixed {

@@ -3,7 +3,7 @@ package acl
 import "testing"
 
 func TestRules(t *testing.T) {
-	rules := Rules(nil).With([]Rule{
+	rules := List(nil).With([]Rule{
 		{User: "ann", Host: Everyone, Op: Write, Type: TypeTopic, Name: "orders", Prefixed: true},
 		{User: "ann", Host: Everyone, Op: Write, Type: TypeTopic, Name: "orders-audit", Deny: true},
 		{User: "ann", Host: "192.0.2.1", Op: All, Type: TypeTopic, Name: "local"},

@@ -18,6 +18,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // quickUser has one credential, with the fewest iterations.
@@ -147,7 +148,7 @@ func TestADecoyLooksLikeAUser(t *testing.T) {
 var update = flag.Bool("update", false, "write the fixture of a new format version")
 
 func readSeedOf(t testing.TB, data []byte) ([]User, error) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	if err := vfs.WriteFile(fs, "/"+SeedFile, data); err != nil {
 		t.Fatal(err)
 	}
@@ -155,13 +156,13 @@ func readSeedOf(t testing.TB, data []byte) ([]User, error) {
 }
 
 func TestSeedFile(t *testing.T) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	for _, u := range []*User{quickUser(t, "ann", "old", SHA256), quickUser(t, "bob", "b", SHA512), quickUser(t, "ann", "new", SHA256)} {
 		if err := AddToSeed(fs, "/", u); err != nil {
 			t.Fatal(err)
 		}
 	}
-	written, err := vfs.ReadFile(fs.Image(vfs.DropUnsynced, 1), "/"+SeedFile)
+	written, err := vfs.ReadFile(fs.Image(memfs.DropUnsynced, 1), "/"+SeedFile)
 	if *update {
 		err = os.WriteFile("testdata/v1.seed", written, 0o644)
 	}

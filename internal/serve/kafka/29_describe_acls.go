@@ -14,7 +14,7 @@ func describeACLs(c *call, req *kmsg.DescribeACLsRequest, resp *kmsg.DescribeACL
 		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
 		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
 	}
-	rules, err := c.broker.Rules(c.ctx)
+	rules, err := c.broker.ACLs(c.ctx)
 	if err == nil {
 		err = filter.check()
 	}

@@ -31,7 +31,7 @@ func createACLs(c *call, req *kmsg.CreateACLsRequest, resp *kmsg.CreateACLsRespo
 			rules = append(rules, r)
 		}
 	}
-	failure := c.broker.AddRules(c.ctx, rules)
+	failure := c.broker.AddACLs(c.ctx, rules)
 	for _, refusal := range refusals {
 		err := cmp.Or(failure, refusal)
 		resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: adminCode(err), ErrorMessage: errorMessage(err)})

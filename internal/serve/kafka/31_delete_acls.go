@@ -18,7 +18,7 @@ func deleteACLs(c *call, req *kmsg.DeleteACLsRequest, resp *kmsg.DeleteACLsRespo
 			return (*aclFilter)(&f).matches(r)
 		})
 	}
-	removed, failure := c.broker.RemoveRules(c.ctx, func(r acl.Rule) bool { return firstMatch(r) >= 0 }, false)
+	removed, failure := c.broker.RemoveACLs(c.ctx, func(r acl.Rule) bool { return firstMatch(r) >= 0 }, false)
 	for i := range req.Filters {
 		err := cmp.Or(failure, (*aclFilter)(&req.Filters[i]).check())
 		resp.Results = append(resp.Results, kmsg.DeleteACLsResponseResult{ErrorCode: adminCode(err), ErrorMessage: errorMessage(err)})

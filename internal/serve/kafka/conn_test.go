@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/base/budget"
-	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestTooNewApiVersionsKeepsTheConnection(t *testing.T) {
@@ -229,12 +229,12 @@ func TestShutdownAnswersWhatItAccepted(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitForAStuckDisk(t *testing.T) {
-	disk := vfs.NewMem()
+	disk := memfs.New()
 	s := startServer(t, func(o *testOptions) { o.broker.FS, o.broker.Dir = disk, "data" })
 	s.topic("a", 1)
 	unstick := make(chan struct{})
 	defer close(unstick)
-	disk.SetHook(func(vfs.Step) error { <-unstick; return nil })
+	disk.SetHook(func(memfs.Step) error { <-unstick; return nil })
 	c := s.dial()
 	c.send(produceRequest("a", 0, batchOf("x")))
 	eventually(t, "the write is read", func() bool { return s.Stats().Requests["Produce"] == 1 })

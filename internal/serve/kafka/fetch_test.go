@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // fill stores batches of many sizes, so that a reply mixes files with memory.
@@ -52,7 +52,7 @@ func checkEveryFetchVersion(t *testing.T, c *rawConn, topic *meta.Topic, want []
 func TestFetchAtEveryVersion(t *testing.T) {
 	for name, option := range map[string]func(*testOptions){
 		"sendfile":        func(*testOptions) {},
-		"files in memory": func(o *testOptions) { o.broker.FS, o.broker.Dir = vfs.NewMem(), "data" },
+		"files in memory": func(o *testOptions) { o.broker.FS, o.broker.Dir = memfs.New(), "data" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := startServer(t, option)

@@ -12,8 +12,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // visitor is a scripted client at an address.
@@ -44,7 +44,7 @@ func FuzzLogin(f *testing.F) {
 	}
 	var log errorLog
 	s := startServer(f, func(o *testOptions) {
-		o.broker.FS, o.broker.Dir, o.broker.Auth, o.kafka.RequireLogin = vfs.NewMem(), "data", true, true
+		o.broker.FS, o.broker.Dir, o.broker.Auth, o.kafka.RequireLogin = memfs.New(), "data", true, true
 		o.kafka.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))
 	})
 	if _, _, err := s.broker.PutUser(context.Background(), "ann", "right", nil); err != nil {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func seedRequests() []kmsg.Request {
@@ -69,7 +69,7 @@ func FuzzConnection(f *testing.F) {
 	}
 	var log errorLog
 	s := startServer(f, func(o *testOptions) {
-		o.broker.FS, o.broker.Dir, o.settings["partitions.max"] = vfs.NewMem(), "data", "20"
+		o.broker.FS, o.broker.Dir, o.settings["partitions.max"] = memfs.New(), "data", "20"
 		o.kafka.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))
 	})
 	s.topic("a", 1)

@@ -36,7 +36,7 @@ func userMessage(u *auth.User) *oncelogv1.User {
 	return message
 }
 
-func aclMessages(rules acl.Rules) (messages []*oncelogv1.ACL) {
+func aclMessages(rules acl.List) (messages []*oncelogv1.ACL) {
 	for _, r := range rules {
 		messages = append(messages, &oncelogv1.ACL{
 			User: r.User, Host: r.Host, Operation: r.Op.String(), Deny: r.Deny, ResourceType: r.Type.String(), Resource: r.Name, Prefixed: r.Prefixed,
@@ -92,11 +92,11 @@ func (s accessService) AddACLs(ctx context.Context, req *oncelogv1.AddACLsReques
 	if err != nil {
 		return nil, err
 	}
-	return &oncelogv1.AddACLsResponse{NotEnforced: s.b.Gate() == nil}, s.b.AddRules(ctx, rules)
+	return &oncelogv1.AddACLsResponse{NotEnforced: s.b.Gate() == nil}, s.b.AddACLs(ctx, rules)
 }
 
 func (s accessService) ListACLs(ctx context.Context, req *oncelogv1.ListACLsRequest) (*oncelogv1.ListACLsResponse, error) {
-	rules, err := s.b.Rules(ctx)
+	rules, err := s.b.ACLs(ctx)
 	rules = rules.Select(func(r acl.Rule) bool { return req.User == "" || r.User == req.User || r.User == acl.Everyone })
 	return &oncelogv1.ListACLsResponse{Acls: aclMessages(rules)}, err
 }
@@ -106,6 +106,6 @@ func (s accessService) RemoveACLs(ctx context.Context, req *oncelogv1.RemoveACLs
 	if err != nil {
 		return nil, err
 	}
-	removed, err := s.b.RemoveRules(ctx, func(r acl.Rule) bool { return slices.Contains(rules, r) }, req.DryRun)
+	removed, err := s.b.RemoveACLs(ctx, func(r acl.Rule) bool { return slices.Contains(rules, r) }, req.DryRun)
 	return &oncelogv1.RemoveACLsResponse{Removed: aclMessages(removed)}, err
 }

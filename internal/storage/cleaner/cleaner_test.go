@@ -13,6 +13,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func (r *replica) step() {
@@ -49,9 +50,9 @@ func TestCompactionIsTrueToHistoryThroughPowerCuts(t *testing.T) {
 			r := newReplica(t, 6*slotBytes, settings.Values{"segment.bytes": "500", "delete.retention.ms": "1000", "min.cleanable.dirty.ratio": "0.1"})
 			r.rng = rand.New(rand.NewPCG(seed, 2))
 			r.cleaner.opts.CheckpointBytes = 1 + int64(seed%2)*2000 // So that crashes fall between the swaps of a pass.
-			r.fs.SetHook(func(step vfs.Step) error {
+			r.fs.SetHook(func(step memfs.Step) error {
 				if step.Op.Mutates() && seed < 2 {
-					log, err := r.restore(r.fs.Image(vfs.Loss(r.fs.Steps()%3), seed))
+					log, err := r.restore(r.fs.Image(memfs.Loss(r.fs.Steps()%3), seed))
 					check(t, errors.Join(err, judge(log, &r.saved)))
 				}
 				return nil
@@ -61,7 +62,7 @@ func TestCompactionIsTrueToHistoryThroughPowerCuts(t *testing.T) {
 				check(t, judge(r.log, &r.history))
 				if seed >= 2 && i%70 == 69 {
 					var err error
-					r.fs, r.history = r.fs.PowerCut(vfs.TearUnsynced, seed), history{slices.Clone(r.saved.all), r.saved.start, r.saved.next}
+					r.fs, r.history = r.fs.PowerCut(memfs.TearUnsynced, seed), history{slices.Clone(r.saved.all), r.saved.start, r.saved.next}
 					r.log, err = r.restore(r.fs)
 					check(t, err)
 				}

@@ -15,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/segment"
 	"github.com/oncelog/oncelog/internal/storage/txnindex"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 const plain = -1 // the producer ID of a write outside any transaction
@@ -56,7 +57,7 @@ type replica struct {
 	rng      *rand.Rand
 	settings settings.Topic
 	now      time.Time
-	fs       *vfs.Mem
+	fs       *memfs.FS
 	log      *segment.Log
 	cleaner  *Cleaner
 
@@ -72,7 +73,7 @@ func check(t testing.TB, err error) {
 }
 
 func newReplica(t testing.TB, memory int64, values settings.Values) *replica {
-	r := &replica{t: t, rng: rand.New(rand.NewPCG(1, 1)), now: time.Unix(1e9, 0), fs: vfs.NewMem()}
+	r := &replica{t: t, rng: rand.New(rand.NewPCG(1, 1)), now: time.Unix(1e9, 0), fs: memfs.New()}
 	var err error
 	r.settings, err = settings.ParseTopic(settings.Values{"cleanup.policy": "compact"}, values)
 	check(t, err)

@@ -13,13 +13,14 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 var update = flag.Bool("update", false, "write the fixture of a new format version")
 
 // sample returns a state that holds IDs 3 to 99 in one run, and 100 to 104 inline.
 func sample(t testing.TB) (state, run []byte) {
-	env := memEnv(vfs.NewMem())
+	env := memEnv(memfs.New())
 	s := open(t, env, nil, nil)
 	add(t, s, span(0, 50), epoch)
 	add(t, s, span(50, 100), epoch.Add(time.Hour))
@@ -57,7 +58,7 @@ func TestFixture(t *testing.T) {
 			t.Fatalf("%s differs from what is written now: the format or the fingerprint has changed", name)
 		}
 	}
-	s, path := withRun(t, vfs.NewMem(), "/", run)
+	s, path := withRun(t, memfs.New(), "/", run)
 	check(t, s.Restore(state))
 	wantAll(t, s, span(0, 3), Unseen)
 	wantAll(t, s, span(3, 105), Seen)
@@ -75,7 +76,7 @@ func TestAFlippedBitIsNeverAVerdict(t *testing.T) {
 	for pos := range run {
 		damaged := bytes.Clone(run)
 		damaged[pos] ^= 1 << (pos % 8)
-		s, path := withRun(t, vfs.NewMem(), "/", damaged)
+		s, path := withRun(t, memfs.New(), "/", damaged)
 		if _, err := CheckRun(s.env.FS, path); !errors.Is(err, fault.Damaged) {
 			t.Fatalf("byte %d: CheckRun gives %v", pos, err)
 		}
@@ -91,7 +92,7 @@ func TestAFlippedBitIsNeverAVerdict(t *testing.T) {
 
 func TestRestoreRefusesWhatItCannotTrust(t *testing.T) {
 	state, run := sample(t)
-	s, path := withRun(t, vfs.NewMem(), "/", run)
+	s, path := withRun(t, memfs.New(), "/", run)
 	if err := s.Restore(append([]byte{2}, state[1:]...)); !errors.Is(err, fault.NewerFormat) {
 		t.Errorf("a newer state gives %v", err)
 	}
@@ -132,7 +133,7 @@ func FuzzRun(f *testing.F) {
 			h.directoryCRC = crc32.Checksum(data[h.directoryAt():h.entriesAt()], castagnoli)
 			copy(data, h.encode())
 		}
-		s, path := withRun(t, vfs.NewMem(), "/", data)
+		s, path := withRun(t, memfs.New(), "/", data)
 		_, checked := CheckRun(s.env.FS, path)
 		r, err := openRun(s.env.FS, path, 1, nil)
 		for i := 0; i < p.Len() && err == nil; i++ {
@@ -148,7 +149,7 @@ func FuzzState(f *testing.F) {
 	state, run := sample(f)
 	f.Add(state)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		s, _ := withRun(t, vfs.NewMem(), "/", run)
+		s, _ := withRun(t, memfs.New(), "/", run)
 		if s.Restore(data) == nil {
 			add(t, s, printsOf(Keys{{Generation: 1<<32 - 1}}, 1, 2), epoch)
 			check(t, s.Restore(checkpoint(t, s)))

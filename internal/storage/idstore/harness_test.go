@@ -11,6 +11,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -38,7 +39,7 @@ func envOn(fs vfs.FS, root string) shard.Env {
 	return shard.Env{Spec: shard.Spec{Dir: "sets/a-0"}, FS: fs, Dir: filepath.Join(root, "sets", "a-0")}
 }
 
-func memEnv(fs *vfs.Mem) shard.Env { return envOn(fs, "/") }
+func memEnv(fs *memfs.FS) shard.Env { return envOn(fs, "/") }
 
 func restored(t failer, env shard.Env, pool *Pool, state []byte) *Store {
 	t.Helper()

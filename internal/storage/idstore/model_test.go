@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // model is what the store must behave as: a plain map and a mark.
@@ -36,7 +36,7 @@ func (m model) verdicts(ids []int) []Verdict {
 // story is one run of the property test.
 type story struct {
 	model
-	fs     *vfs.Mem
+	fs     *memfs.FS
 	pool   *Pool
 	store  *Store
 	keys   Keys
@@ -132,7 +132,7 @@ func (s *story) finishCheckpoint(t *rapid.T) {
 }
 
 func (s *story) powerCut(t *rapid.T) {
-	loss := rapid.SampledFrom([]vfs.Loss{vfs.DropUnsynced, vfs.TearUnsynced}).Draw(t, "loss")
+	loss := rapid.SampledFrom([]memfs.Loss{memfs.DropUnsynced, memfs.TearUnsynced}).Draw(t, "loss")
 	s.fs = s.fs.PowerCut(loss, rapid.Uint64().Draw(t, "seed"))
 	_ = s.store.Close() // Its files are gone.
 	s.model, s.begun = s.saved.clone(), nil
@@ -156,7 +156,7 @@ func (s *story) compare(t *rapid.T) {
 func TestStoreMatchesAMap(t *testing.T) {
 	var runsMost, gated int
 	rapid.Check(t, func(t *rapid.T) {
-		s := &story{model: model{committed: map[int]shard.Time{}}, fs: vfs.NewMem(), keys: testKeys, now: epoch, window: time.Minute}
+		s := &story{model: model{committed: map[int]shard.Time{}}, fs: memfs.New(), keys: testKeys, now: epoch, window: time.Minute}
 		s.pool = NewPool(rapid.SampledFrom([]int64{tinyBudget, 16 * tinyBudget}).Draw(t, "budget"))
 		s.saved = s.clone()
 		s.store = restored(t, memEnv(s.fs), s.pool, nil)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestFingerprintsSeparateNamespacesAndKeys(t *testing.T) {
@@ -30,7 +31,7 @@ func TestFingerprintsSeparateNamespacesAndKeys(t *testing.T) {
 }
 
 func TestAStaleKeyIsRefused(t *testing.T) {
-	env := memEnv(vfs.NewMem())
+	env := memEnv(memfs.New())
 	s := open(t, env, nil, nil)
 	add(t, s, span(0, 1), epoch)
 	rotated := append(Keys{NewKey(2)}, testKeys...)
@@ -51,7 +52,7 @@ func TestAStaleKeyIsRefused(t *testing.T) {
 }
 
 func TestAnIDLastsItsWholeWindow(t *testing.T) {
-	s := open(t, memEnv(vfs.NewMem()), nil, nil)
+	s := open(t, memEnv(memfs.New()), nil, nil)
 	at := epoch.Add(400 * time.Microsecond)
 	add(t, s, span(0, 1), at)
 	s.Expire(at - 1)
@@ -100,7 +101,7 @@ func TestSpaceStaysSmallAndExpiryFreesIt(t *testing.T) {
 }
 
 func TestFilterPassesFewStrangers(t *testing.T) {
-	s := open(t, memEnv(vfs.NewMem()), nil, nil)
+	s := open(t, memEnv(memfs.New()), nil, nil)
 	add(t, s, span(0, 20000), epoch)
 	checkpoint(t, s)
 	strangers, passed := span(20000, 120000), 0
@@ -140,7 +141,7 @@ func TestMergingRewritesLittle(t *testing.T) {
 }
 
 func TestStoresShareOneBudget(t *testing.T) {
-	fs, pool := vfs.NewMem(), NewPool(8*tinyBudget)
+	fs, pool := memfs.New(), NewPool(8*tinyBudget)
 	var wg sync.WaitGroup
 	stores := make([]*Store, 12)
 	for n := range stores {
@@ -166,7 +167,7 @@ func TestStoresShareOneBudget(t *testing.T) {
 
 // Whoever knows the key can choose fingerprints. That may cost time, but not an answer.
 func TestCrowdedFingerprints(t *testing.T) {
-	s := open(t, memEnv(vfs.NewMem()), NewPool(tinyBudget), nil)
+	s := open(t, memEnv(memfs.New()), NewPool(tinyBudget), nil)
 	p := Prints{Generation: 1, Width: 1}
 	for _, n := range rand.New(rand.NewPCG(1, 2)).Perm(900) {
 		p.Data = Fingerprint{Hi: []uint64{0, 1 << 63, 1<<64 - 1}[n%3], Lo: uint64(n / 3)}.Append(p.Data)
@@ -178,7 +179,7 @@ func TestCrowdedFingerprints(t *testing.T) {
 }
 
 func TestAFullDiskOnlyDelaysTheCheckpoint(t *testing.T) {
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	s := open(t, memEnv(fs), NewPool(tinyBudget), nil)
 	fs.SetLimit(100)
 	add(t, s, span(0, 1000), epoch)
@@ -192,14 +193,14 @@ func TestAFullDiskOnlyDelaysTheCheckpoint(t *testing.T) {
 
 	fs.SetLimit(1 << 30)
 	state := checkpoint(t, s)
-	wantAll(t, open(t, memEnv(fs.Image(vfs.DropUnsynced, 1)), nil, state), span(0, 1000), Seen)
+	wantAll(t, open(t, memEnv(fs.Image(memfs.DropUnsynced, 1)), nil, state), span(0, 1000), Seen)
 }
 
 func TestAFailedWriteNeverLosesACheckpoint(t *testing.T) {
 	broken := errors.New("the disk broke")
 	for step, failed := 1, true; failed; step++ {
-		fs := vfs.NewMem()
-		fs.SetHook(vfs.FailAt(step, broken))
+		fs := memfs.New()
+		fs.SetHook(memfs.FailAt(step, broken))
 		s := restored(t, memEnv(fs), NewPool(tinyBudget), nil)
 		p := span(0, 250)
 		err := s.AddUnseen(p, make([]Verdict, p.Len()), epoch)
@@ -209,7 +210,7 @@ func TestAFailedWriteNeverLosesACheckpoint(t *testing.T) {
 		}
 		check(t, s.Close())
 		if err == nil {
-			again := restored(t, memEnv(fs.Image(vfs.DropUnsynced, 1)), nil, state)
+			again := restored(t, memEnv(fs.Image(memfs.DropUnsynced, 1)), nil, state)
 			wantAll(t, again, p, Seen)
 			check(t, again.Close())
 		} else if !strings.Contains(err.Error(), broken.Error()) {

@@ -9,10 +9,11 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // DirName is the journal's directory within a data directory.
-const DirName = "journal"
+const DirName = shard.JournalDir
 
 // writebackBytes is how much an unsynced journal writes before it asks the system to catch up.
 const writebackBytes = 1 << 20

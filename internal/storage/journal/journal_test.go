@@ -13,6 +13,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 var update = flag.Bool("update", false, "write the fixture of the current format")
@@ -73,13 +74,13 @@ func files(t testing.TB, fsys vfs.FS) (paths []string) {
 }
 
 func TestEveryFlippedBitIsReportedOrHarmless(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	defer story(t, fsys, ".").Close()
 	for _, path := range files(t, fsys) {
 		data, err := vfs.ReadFile(fsys, path)
 		must(t, err)
 		for i := range data {
-			image, flipped := fsys.Image(vfs.KeepUnsynced, 0), bytes.Clone(data)
+			image, flipped := fsys.Image(memfs.KeepUnsynced, 0), bytes.Clone(data)
 			flipped[i] ^= 1 << (i % 8)
 			must(t, vfs.WriteFile(image, path, flipped))
 			got, err := read(image, ".")
@@ -101,12 +102,12 @@ func TestEveryFlippedBitIsReportedOrHarmless(t *testing.T) {
 }
 
 func TestAMissingFileIsReported(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j := story(t, fsys, ".")
 	must(t, j.Save(Change{Put, Checkpoint{Shard: 9, From: j.End()}}))
 	must(t, j.Close())
 	for _, path := range files(t, fsys) {
-		image := fsys.Image(vfs.KeepUnsynced, 0)
+		image := fsys.Image(memfs.KeepUnsynced, 0)
 		must(t, image.Remove(path))
 		if _, err := Open(image, ".", Options{}); !errors.Is(err, fault.Damaged) {
 			t.Errorf("without %s: %v", path, err)
@@ -115,14 +116,14 @@ func TestAMissingFileIsReported(t *testing.T) {
 }
 
 func TestFilesAreReusedAndTheirOldFramesIgnored(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j, err := Open(fsys, ".", Options{FileBytesMax: 4 * vfs.BlockBytes})
 	must(t, err)
 	for i := range 41 {
 		put(t, j, fmt.Sprint("record ", i))
 		must(t, j.Release(j.End()))
 	}
-	got, err := read(fsys.Image(vfs.DropUnsynced, 0), ".")
+	got, err := read(fsys.Image(memfs.DropUnsynced, 0), ".")
 	if s := j.Stats(); err != nil || !slices.Equal(got, []string{"record 40"}) || s.Files != 2 || s.Commits != 41 {
 		t.Fatalf("read %q, %v; stats %+v", got, err, s)
 	}
@@ -130,7 +131,7 @@ func TestFilesAreReusedAndTheirOldFramesIgnored(t *testing.T) {
 }
 
 func TestAWriteThatFoundNoRoomIsNotStoredTwice(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j, err := Open(fsys, ".", Options{FileBytesMax: 1 << 16})
 	must(t, err)
 	defer j.Close()
@@ -146,14 +147,14 @@ func TestAWriteThatFoundNoRoomIsNotStoredTwice(t *testing.T) {
 	fsys.SetLimit(1 << 20)
 	must(t, j.Write(&b))
 	for seed := range uint64(30) {
-		if got, err := read(fsys.Image(vfs.Loss(seed%3), seed), "."); err != nil || !slices.Equal(got, []string{"one", "two"}) {
+		if got, err := read(fsys.Image(memfs.Loss(seed%3), seed), "."); err != nil || !slices.Equal(got, []string{"one", "two"}) {
 			t.Fatalf("read %q, %v", got, err)
 		}
 	}
 }
 
 func TestANewerFormatIsRefusedByName(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	must(t, fsys.MkdirAll(DirName))
 	b := appendFrame(nil, 1, 0, 0, nil)
 	le.PutUint16(b[4:], formatVersion+1)
@@ -177,7 +178,7 @@ func TestTheFixtureOfVersion1IsReadable(t *testing.T) {
 
 // FuzzRecovery puts any bytes in a file, or in a frame whose checksum is right.
 func FuzzRecovery(f *testing.F) {
-	base := vfs.NewMem()
+	base := memfs.New()
 	must(f, story(f, base, ".").Close())
 	paths := files(f, base)
 	for i, path := range paths {
@@ -187,7 +188,7 @@ func FuzzRecovery(f *testing.F) {
 		f.Add(uint8(i), true, data[frameHeaderBytes:frameHeaderBytes+le.Uint32(data[32:])])
 	}
 	f.Fuzz(func(t *testing.T, which uint8, framed bool, data []byte) {
-		image, path := base.Image(vfs.KeepUnsynced, 0), paths[int(which)%len(paths)]
+		image, path := base.Image(memfs.KeepUnsynced, 0), paths[int(which)%len(paths)]
 		if framed {
 			tag, _ := parseFileName(filepath.Base(path))
 			data = append(make([]byte, frameHeaderBytes), data...)

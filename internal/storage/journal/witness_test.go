@@ -10,6 +10,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func copyFiles(t *testing.T, to, from vfs.FS, paths ...string) {
@@ -25,13 +26,13 @@ func cutFile(t *testing.T, fsys vfs.FS, path string, size int) {
 }
 
 func TestALostEndIsReported(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j := story(t, fsys, ".")
 	defer j.Close()
-	beforeRewrite := fsys.Image(vfs.KeepUnsynced, 0)
+	beforeRewrite := fsys.Image(memfs.KeepUnsynced, 0)
 	_, err := j.checkpoints.dropOldTails()
 	must(t, err)
-	older, olderBytes := fsys.Image(vfs.KeepUnsynced, 0), int(j.checkpoints.end)
+	older, olderBytes := fsys.Image(memfs.KeepUnsynced, 0), int(j.checkpoints.end)
 	must(t, j.Save(Change{Put, Checkpoint{Shard: 9}}))
 	put(t, j, "four")
 	must(t, errors.Join(j.Mark(), j.Witness()))
@@ -39,21 +40,21 @@ func TestALostEndIsReported(t *testing.T) {
 	paths := files(t, fsys)
 	oldest, newest, checkpoints := paths[0], paths[1], paths[2]
 	slips := map[string]struct {
-		do         func(*vfs.Mem)
+		do         func(*memfs.FS)
 		path, says string
 	}{
-		"the newest file deleted": {func(m *vfs.Mem) { must(t, m.Remove(newest)) }, newest, "missing"},
-		"every file deleted":      {func(m *vfs.Mem) { must(t, errors.Join(m.Remove(oldest), m.Remove(newest))) }, newest, "missing"},
-		"the newest file emptied": {func(m *vfs.Mem) { cutFile(t, m, newest, 0) }, newest, "cut short"},
-		"the newest file cut":     {func(m *vfs.Mem) { cutFile(t, m, newest, 120) }, newest, "cut short"},
-		"an older newest file":    {func(m *vfs.Mem) { copyFiles(t, m, older, newest) }, newest, "older copy"},
-		"the checkpoints cut":     {func(m *vfs.Mem) { cutFile(t, m, checkpoints, olderBytes) }, checkpoints, "cut short"},
-		"checkpoints of long ago": {func(m *vfs.Mem) { copyFiles(t, m, beforeRewrite, checkpoints) }, checkpoints, "older copy"},
-		"an older directory":      {func(m *vfs.Mem) { copyFiles(t, m, older, paths...) }, checkpoints, "older copy"},
-		"the directory deleted":   {func(m *vfs.Mem) { must(t, m.RemoveAll(DirName)) }, checkpoints, "missing"},
+		"the newest file deleted": {func(m *memfs.FS) { must(t, m.Remove(newest)) }, newest, "missing"},
+		"every file deleted":      {func(m *memfs.FS) { must(t, errors.Join(m.Remove(oldest), m.Remove(newest))) }, newest, "missing"},
+		"the newest file emptied": {func(m *memfs.FS) { cutFile(t, m, newest, 0) }, newest, "cut short"},
+		"the newest file cut":     {func(m *memfs.FS) { cutFile(t, m, newest, 120) }, newest, "cut short"},
+		"an older newest file":    {func(m *memfs.FS) { copyFiles(t, m, older, newest) }, newest, "older copy"},
+		"the checkpoints cut":     {func(m *memfs.FS) { cutFile(t, m, checkpoints, olderBytes) }, checkpoints, "cut short"},
+		"checkpoints of long ago": {func(m *memfs.FS) { copyFiles(t, m, beforeRewrite, checkpoints) }, checkpoints, "older copy"},
+		"an older directory":      {func(m *memfs.FS) { copyFiles(t, m, older, paths...) }, checkpoints, "older copy"},
+		"the directory deleted":   {func(m *memfs.FS) { must(t, m.RemoveAll(DirName)) }, checkpoints, "missing"},
 	}
 	for name, slip := range slips {
-		for _, loss := range []vfs.Loss{vfs.KeepUnsynced, vfs.DropUnsynced} {
+		for _, loss := range []memfs.Loss{memfs.KeepUnsynced, memfs.DropUnsynced} {
 			image := fsys.Image(loss, 0)
 			slip.do(image)
 			for range 2 { // A refusal must not wear off.
@@ -71,13 +72,13 @@ func TestALostEndIsReported(t *testing.T) {
 
 func TestTheWitnessNeedsBothItsSyncsToOutlastAPowerCut(t *testing.T) {
 	noticed := func(skip string) (bool, []string) {
-		fsys := vfs.NewMem()
+		fsys := memfs.New()
 		fsys.RecordSyncSites()
 		fsys.SkipSync(skip)
 		j := story(t, fsys, ".")
 		defer j.Close()
 		must(t, j.Witness())
-		image := fsys.Image(vfs.DropUnsynced, 0)
+		image := fsys.Image(memfs.DropUnsynced, 0)
 		must(t, image.Remove(files(t, image)[1]))
 		_, err := read(image, ".")
 		return errors.Is(err, fault.Damaged), fsys.SyncSites()
@@ -95,12 +96,12 @@ func TestTheWitnessNeedsBothItsSyncsToOutlastAPowerCut(t *testing.T) {
 }
 
 func TestAFileThatHasJustBeenStartedIsMissed(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j, err := Open(fsys, ".", Options{FileBytesMax: 1 << 16})
 	must(t, err)
 	defer j.Close()
 	put(t, j, "one")
-	image := fsys.Image(vfs.KeepUnsynced, 0)
+	image := fsys.Image(memfs.KeepUnsynced, 0)
 	must(t, image.Remove(files(t, image)[0]))
 	if _, err := Open(image, ".", Options{}); !errors.Is(err, fault.Damaged) {
 		t.Fatal(err)
@@ -113,11 +114,11 @@ func TestAFileThatHasJustBeenStartedIsMissed(t *testing.T) {
 
 func TestNoPowerCutLooksLikeALostEnd(t *testing.T) {
 	for _, syncNever := range []bool{false, true} {
-		fsys := vfs.NewMem()
-		var images []*vfs.Mem
-		fsys.SetHook(func(step vfs.Step) error {
+		fsys := memfs.New()
+		var images []*memfs.FS
+		fsys.SetHook(func(step memfs.Step) error {
 			if step.Op.Mutates() {
-				for loss := range vfs.Loss(3) {
+				for loss := range memfs.Loss(3) {
 					images = append(images, fsys.Image(loss, uint64(len(images))))
 				}
 			}
@@ -137,7 +138,7 @@ func TestNoPowerCutLooksLikeALostEnd(t *testing.T) {
 		for i, image := range images {
 			j, err := Open(image, ".", Options{})
 			if err == nil { // The power may also fail just after a restart.
-				_, err = read(image.Image(vfs.TearUnsynced, uint64(i)), ".")
+				_, err = read(image.Image(memfs.TearUnsynced, uint64(i)), ".")
 				err = errors.Join(err, j.Close())
 			}
 			if err != nil {
@@ -148,12 +149,12 @@ func TestNoPowerCutLooksLikeALostEnd(t *testing.T) {
 }
 
 func TestCommitsDoNotWaitForTheWitness(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j, err := Open(fsys, ".", Options{FileBytesMax: 1 << 17})
 	must(t, err)
 	defer j.Close()
-	var steps []vfs.Op
-	fsys.SetHook(func(step vfs.Step) error {
+	var steps []memfs.Op
+	fsys.SetHook(func(step memfs.Step) error {
 		if filepath.Base(step.Path) == WitnessName {
 			steps = append(steps, step.Op)
 		}
@@ -162,20 +163,20 @@ func TestCommitsDoNotWaitForTheWitness(t *testing.T) {
 	for range 20 {
 		put(t, j, "record")
 	}
-	if !slices.Equal(steps, []vfs.Op{vfs.OpWrite}) {
+	if !slices.Equal(steps, []memfs.Op{memfs.OpWrite}) {
 		t.Errorf("twenty commits to one file did this to the witness: %v", steps)
 	}
 }
 
 func TestADeletedFreeFileStopsNoWrite(t *testing.T) {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	j, err := Open(fsys, ".", Options{FileBytesMax: 1 << 16})
 	must(t, err)
 	defer j.Close()
 	put(t, j, "one")
 	must(t, errors.Join(j.Seal(), j.Release(j.End()), fsys.Remove(files(t, fsys)[0])))
 	put(t, j, "two")
-	if got, err := read(fsys.Image(vfs.DropUnsynced, 0), "."); err != nil || !slices.Equal(got, []string{"two"}) {
+	if got, err := read(fsys.Image(memfs.DropUnsynced, 0), "."); err != nil || !slices.Equal(got, []string{"two"}) {
 		t.Fatalf("read %q, %v", got, err)
 	}
 }

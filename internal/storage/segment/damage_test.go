@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // stored returns a harness whose one segment, with both its indexes, is checkpointed.
@@ -25,8 +26,8 @@ func (h *harness) path(suffix string) string {
 }
 
 // damaged returns a copy of the disk in which one file is changed, or removed for nil.
-func (h *harness) damaged(path string, change func([]byte) []byte) *vfs.Mem {
-	fs := h.fs.Image(vfs.KeepUnsynced, 0)
+func (h *harness) damaged(path string, change func([]byte) []byte) *memfs.FS {
+	fs := h.fs.Image(memfs.KeepUnsynced, 0)
 	data, err := vfs.ReadFile(fs, path)
 	check(h.t, errors.Join(err, fs.Remove(path)))
 	if data = change(data); data != nil {
@@ -101,7 +102,7 @@ func TestVersion1StaysReadable(t *testing.T) {
 	h := stored(t)
 	fixture := filepath.Join("testdata", "v1")
 	files := []string{h.path(LogSuffix), h.path(SeekSuffix), h.path(TxnSuffix)}
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	check(t, fs.MkdirAll(dir))
 	for _, path := range files {
 		data, err := os.ReadFile(filepath.Join(fixture, filepath.Base(path)))

@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/txnindex"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,7 +34,7 @@ type harness struct {
 	model
 	t    testing.TB
 	rng  *rand.Rand
-	fs   *vfs.Mem
+	fs   *memfs.FS
 	pool *Pool
 	log  *Log
 
@@ -43,7 +44,7 @@ type harness struct {
 
 func newHarness(t testing.TB, seed uint64, opts PoolOptions) *harness {
 	h := &harness{t: t, rng: rand.New(rand.NewPCG(seed, 0))}
-	fs := vfs.NewMem()
+	fs := memfs.New()
 	check(t, vfs.MkdirAllSynced(fs, "data"))
 	check(t, h.open(fs, opts))
 	return h
@@ -53,7 +54,7 @@ func newHarness(t testing.TB, seed uint64, opts PoolOptions) *harness {
 var tiny = PoolOptions{MarkInterval: 150, OpenFilesMax: 2, BufferBytesMax: 2048, FlushAfter: -1}
 
 // open restores the last durable checkpoint from fs.
-func (h *harness) open(fs *vfs.Mem, opts PoolOptions) error {
+func (h *harness) open(fs *memfs.FS, opts PoolOptions) error {
 	pool := NewPool(opts)
 	log := New(fs, dir, pool)
 	h.t.Cleanup(func() { _, _ = log.Close(), pool.Close() })

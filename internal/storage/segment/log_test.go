@@ -15,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestLogAgreesWithModel(t *testing.T) {
@@ -29,7 +30,7 @@ func TestLogAgreesWithModel(t *testing.T) {
 				check(t, h.step())
 				h.compareSome()
 				if h.rng.IntN(60) == 0 {
-					check(t, h.open(h.fs.PowerCut(vfs.Loss(h.rng.IntN(3)), seed), tiny))
+					check(t, h.open(h.fs.PowerCut(memfs.Loss(h.rng.IntN(3)), seed), tiny))
 					check(t, h.compareAll())
 				}
 			}
@@ -46,8 +47,8 @@ func cutPowerEverywhere(t *testing.T, seed uint64, skip string) (sites []string,
 	h := newHarness(t, seed, tiny)
 	h.fs.RecordSyncSites()
 	h.fs.SkipSync(skip)
-	h.fs.SetHook(func(step vfs.Step) error {
-		for loss := range vfs.Loss(3) {
+	h.fs.SetHook(func(step memfs.Step) error {
+		for loss := range memfs.Loss(3) {
 			if failure != nil || !step.Op.Mutates() {
 				break
 			}
@@ -155,7 +156,7 @@ func TestSegmentsRollBySizeAndAge(t *testing.T) {
 func TestManyPartitionsShareFewWritesAndEndWithNoBuffer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const partitions, rounds, budget = 200, 64, 200 * 16 << 10
-		fs, pool := vfs.NewMem(), NewPool(PoolOptions{BufferBytesMax: budget, OpenFilesMax: 50})
+		fs, pool := memfs.New(), NewPool(PoolOptions{BufferBytesMax: budget, OpenFilesMax: 50})
 		defer pool.Close()
 		logs := make([]*Log, partitions)
 		for i := range logs {
@@ -197,8 +198,8 @@ func TestASpanOutlivesItsSegment(t *testing.T) {
 func TestAFullDiskCanBeRetriedAndAFailedSyncCannot(t *testing.T) {
 	h := newHarness(t, 1, tiny)
 	check(t, h.append(batchOf(10)))
-	syncWith := func(op vfs.Op, failure error) error {
-		h.fs.SetHook(func(step vfs.Step) error {
+	syncWith := func(op memfs.Op, failure error) error {
+		h.fs.SetHook(func(step memfs.Step) error {
 			if step.Op == op {
 				return failure
 			}
@@ -210,12 +211,12 @@ func TestAFullDiskCanBeRetriedAndAFailedSyncCannot(t *testing.T) {
 		}
 		return err
 	}
-	if err := syncWith(vfs.OpWrite, vfs.ErrNoSpace); fault.CodeOf(err) != fault.DiskFull {
+	if err := syncWith(memfs.OpWrite, vfs.ErrNoSpace); fault.CodeOf(err) != fault.DiskFull {
 		t.Fatalf("a full disk gave %v", err)
 	}
 	check(t, h.compareAll())
 	for _, failure := range []error{vfs.ErrNoSpace, nil} {
-		if err := syncWith(vfs.OpSync, failure); fault.CodeOf(err) != fault.Storage {
+		if err := syncWith(memfs.OpSync, failure); fault.CodeOf(err) != fault.Storage {
 			t.Fatalf("after a failed sync: %v", err)
 		}
 	}

@@ -6,20 +6,20 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/inspect"
 	"github.com/oncelog/oncelog/internal/storage/txnindex"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // repairAndCompare repairs h's disk, and checks that all is as it was but for the offsets reported lost.
-func (h *harness) repairAndCompare(fs *vfs.Mem) []*inspect.Finding {
+func (h *harness) repairAndCompare(fs *memfs.FS) []*inspect.Finding {
 	t := h.t
 	in := &inspect.Inspector{FS: fs, Repair: true, Root: "data", Aside: "data/damaged"}
 	state, err := Verify(in, dir, h.savedState, []int64{h.saved.end})
 	check(t, err)
 	after := &harness{t: t, saved: h.saved, savedState: state}
-	check(t, after.open(fs.PowerCut(vfs.DropUnsynced, 0), tiny))
+	check(t, after.open(fs.PowerCut(memfs.DropUnsynced, 0), tiny))
 
 	want := slices.DeleteFunc(slices.Clone(h.saved.batches), func(b batch.Batch) bool {
 		return slices.ContainsFunc(in.Findings, func(f *inspect.Finding) bool {

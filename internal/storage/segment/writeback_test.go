@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // withBacklog runs test on a log that has just been given a little over so many pieces.
@@ -16,8 +16,8 @@ func withBacklog(t *testing.T, pieces int, hook func() error, test func(*harness
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 1, PoolOptions{})
 		h.log.SetLimits(1<<30, 0)
-		h.fs.SetHook(func(step vfs.Step) error {
-			if step.Op == vfs.OpWriteback {
+		h.fs.SetHook(func(step memfs.Step) error {
+			if step.Op == memfs.OpWriteback {
 				return hook()
 			}
 			return nil
@@ -63,11 +63,11 @@ func TestAFailedWritebackFailsTheCheckpoint(t *testing.T) {
 				if time.Sleep(time.Second); failed.Swap(true) {
 					return nil
 				}
-				return vfs.ErrInjected
+				return memfs.ErrInjected
 			}
 			withBacklog(t, 1, failOnce, func(h *harness) {
 				time.Sleep(wait)
-				if err := h.checkpoint(); !errors.Is(err, vfs.ErrInjected) || !errors.Is(err, fault.Storage) {
+				if err := h.checkpoint(); !errors.Is(err, memfs.ErrInjected) || !errors.Is(err, fault.Storage) {
 					h.t.Fatalf("the checkpoint gave %v", err)
 				}
 			})

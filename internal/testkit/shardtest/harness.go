@@ -8,8 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // Dir is the data directory within a harness's file system.
@@ -56,10 +57,10 @@ func (c *Clock) Step(d time.Duration) {
 // Harness is a Sequencer that can be restarted. Restart, Crash and Reopen replace
 // the Sequencer, and must not run beside other calls.
 type Harness struct {
-	*shard.Sequencer
-	FS     *vfs.Mem
+	*engine.Sequencer
+	FS     *memfs.FS
 	Clock  *Clock
-	Config shard.Config // used again at each restart
+	Config engine.Config // used again at each restart
 
 	t testing.TB
 }
@@ -67,16 +68,16 @@ type Harness struct {
 // New opens an empty store, starts shards in it, and closes it when the test ends.
 func New(t testing.TB, factory shard.Factory, specs ...shard.Spec) *Harness {
 	t.Helper()
-	return NewWith(t, shard.Config{Factory: factory}, specs...)
+	return NewWith(t, engine.Config{Factory: factory}, specs...)
 }
 
-// NewWith is New with more settings. cfg.FS must be nil or a *vfs.Mem. The journal's cap
+// NewWith is New with more settings. cfg.FS must be nil or a *memfs.FS. The journal's cap
 // defaults to 4 MiB.
-func NewWith(t testing.TB, cfg shard.Config, specs ...shard.Spec) *Harness {
+func NewWith(t testing.TB, cfg engine.Config, specs ...shard.Spec) *Harness {
 	t.Helper()
-	h := &Harness{FS: vfs.NewMem(), Clock: NewClock(), Config: cfg, t: t}
+	h := &Harness{FS: memfs.New(), Clock: NewClock(), Config: cfg, t: t}
 	if cfg.FS != nil {
-		h.FS = cfg.FS.(*vfs.Mem)
+		h.FS = cfg.FS.(*memfs.FS)
 	}
 	if cfg.Clock == nil {
 		h.Config.Clock = h.Clock
@@ -109,13 +110,13 @@ func (h *Harness) Restart() {
 }
 
 // Crash cuts the power, unless a hook has already, and opens what is left.
-func (h *Harness) Crash(loss vfs.Loss, seed uint64) {
+func (h *Harness) Crash(loss memfs.Loss, seed uint64) {
 	h.t.Helper()
 	h.Reopen(h.FS.PowerCut(loss, seed))
 }
 
 // Reopen abandons the running store and opens the one in fsys, such as an Image taken earlier.
-func (h *Harness) Reopen(fsys *vfs.Mem) {
+func (h *Harness) Reopen(fsys *memfs.FS) {
 	h.t.Helper()
 	if h.Sequencer != nil {
 		if fsys != h.FS {
@@ -124,7 +125,7 @@ func (h *Harness) Reopen(fsys *vfs.Mem) {
 		_ = h.Close() // It fails if the power is off.
 	}
 	h.FS, h.Config.FS = fsys, fsys
-	s, err := shard.Open(h.Config)
+	s, err := engine.Open(h.Config)
 	if err != nil {
 		h.t.Fatalf("open the store: %v", err)
 	}

@@ -1,4 +1,4 @@
-package vfs
+package memfs
 
 import (
 	"bytes"
@@ -6,6 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
 )
 
 var errUnaligned = errors.New("direct I/O is not aligned")
@@ -29,7 +31,7 @@ func (c change) applyTo(file []byte) []byte {
 	return file
 }
 
-func (m *Mem) change(n *node, c change) {
+func (m *FS) change(n *node, c change) {
 	before := len(n.data)
 	n.data = c.applyTo(n.data)
 	n.changes = append(n.changes, c)
@@ -39,7 +41,7 @@ func (m *Mem) change(n *node, c change) {
 }
 
 type memFile struct {
-	fs     *Mem
+	fs     *FS
 	node   *node
 	path   string
 	flag   int
@@ -62,7 +64,7 @@ func (f *memFile) checkRange(off int64, n int) error {
 	if off < 0 {
 		return fs.ErrInvalid
 	}
-	if f.flag&Direct != 0 && (off%BlockBytes != 0 || n%BlockBytes != 0) {
+	if f.flag&vfs.Direct != 0 && (off%vfs.BlockBytes != 0 || n%vfs.BlockBytes != 0) {
 		return errUnaligned
 	}
 	return nil
@@ -100,7 +102,7 @@ func (f *memFile) write(p []byte, off int64) (n int, err error) {
 			f.fs.change(f.node, change{off: off, data: p[:n]})
 		}
 		if n < len(p) {
-			return ErrNoSpace
+			return vfs.ErrNoSpace
 		}
 		return nil
 	})
@@ -149,7 +151,7 @@ func (f *memFile) Close() error {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
 	if f.closed {
-		return pathError("close", f.path, fs.ErrClosed)
+		return vfs.PathError("close", f.path, fs.ErrClosed)
 	}
 	f.closed = true
 	return nil

@@ -1,12 +1,11 @@
-package shard
+package engine
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"strings"
 
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
@@ -16,7 +15,7 @@ const StampBytes = 20
 var errShortEntry = errors.New("an entry is too short to hold a command")
 
 // PutStamp encodes the fields of e that its record's header does not hold.
-func PutStamp(b *[StampBytes]byte, e *Entry) {
+func PutStamp(b *[StampBytes]byte, e *shard.Entry) {
 	binary.LittleEndian.PutUint64(b[0:], uint64(e.Clock))
 	binary.LittleEndian.PutUint64(b[8:], uint64(e.Wall))
 	binary.LittleEndian.PutUint16(b[16:], e.Rules)
@@ -24,16 +23,16 @@ func PutStamp(b *[StampBytes]byte, e *Entry) {
 }
 
 // DecodeEntry fills e from a stamp and the request that follows it.
-func DecodeEntry(e *Entry, term, index uint64, data []byte) error {
+func DecodeEntry(e *shard.Entry, term, index uint64, data []byte) error {
 	if len(data) < StampBytes {
 		return errShortEntry
 	}
-	*e = Entry{
+	*e = shard.Entry{
 		Index: index, Term: term,
-		Clock: Time(binary.LittleEndian.Uint64(data[0:])),
+		Clock: shard.Time(binary.LittleEndian.Uint64(data[0:])),
 		Wall:  int64(binary.LittleEndian.Uint64(data[8:])),
 		Rules: binary.LittleEndian.Uint16(data[16:]),
-		Op:    Code(binary.LittleEndian.Uint16(data[18:])),
+		Op:    shard.Code(binary.LittleEndian.Uint16(data[18:])),
 		Data:  data[StampBytes:],
 	}
 	return nil
@@ -41,13 +40,13 @@ func DecodeEntry(e *Entry, term, index uint64, data []byte) error {
 
 // Saved is a shard as its checkpoint records it.
 type Saved struct {
-	Spec  Spec   `cbor:"1,keyasint"`
-	Index uint64 `cbor:"2,keyasint,omitempty"`
-	Term  uint64 `cbor:"3,keyasint,omitempty"`
+	Spec  shard.Spec `cbor:"1,keyasint"`
+	Index uint64     `cbor:"2,keyasint,omitempty"`
+	Term  uint64     `cbor:"3,keyasint,omitempty"`
 	// Clock and Wall are one reading of the shard's clock and the system's.
-	Clock Time   `cbor:"4,keyasint,omitempty"`
-	Wall  int64  `cbor:"5,keyasint,omitempty"`
-	State []byte `cbor:"6,keyasint,omitempty"`
+	Clock shard.Time `cbor:"4,keyasint,omitempty"`
+	Wall  int64      `cbor:"5,keyasint,omitempty"`
+	State []byte     `cbor:"6,keyasint,omitempty"`
 	// Removed marks a shard whose files may not all be deleted yet.
 	Removed bool `cbor:"7,keyasint,omitempty"`
 	// Raft belongs to the cluster's driver, and is empty on a single node.
@@ -55,44 +54,21 @@ type Saved struct {
 }
 
 func (s *Saved) change(from journal.Pos, tail []byte) journal.Change {
+	data, err := shard.Marshal(s)
+	if err != nil {
+		panic(err) // It holds only numbers, text and bytes.
+	}
 	return journal.Change{Action: journal.Put, Checkpoint: journal.Checkpoint{
-		Shard: uint64(s.Spec.ID), From: from, Data: must(Marshal(s)), Tail: tail,
+		Shard: uint64(s.Spec.ID), From: from, Data: data, Tail: tail,
 	}}
 }
 
 func decodeSaved(c journal.Checkpoint) (s Saved, err error) {
-	if err = Unmarshal(c.Data, &s); err == nil {
+	if err = shard.Unmarshal(c.Data, &s); err == nil {
 		err = s.Spec.Check()
 	}
 	if err != nil {
 		return s, fmt.Errorf("decode the checkpoint of shard %d: %w", c.Shard, err)
 	}
 	return s, nil
-}
-
-// Check refuses a spec whose directory could not be deleted safely.
-func (s Spec) Check() error {
-	if s.ID == 0 {
-		return errors.New("a shard's ID cannot be zero")
-	}
-	top, _, _ := strings.Cut(filepath.ToSlash(filepath.Clean(s.Dir)), "/")
-	if s.Dir != "" && (!filepath.IsLocal(s.Dir) || top == "." || top == journal.DirName) {
-		return fmt.Errorf("%q cannot be the directory of shard %d", s.Dir, s.ID)
-	}
-	return nil
-}
-
-// Path returns the shard's directory within a data directory, or "" if it has none.
-func (s Spec) Path(dataDir string) string {
-	if s.Dir == "" {
-		return ""
-	}
-	return filepath.Join(dataDir, filepath.FromSlash(s.Dir))
-}
-
-func (s Spec) String() string {
-	if s.Name == "" {
-		return fmt.Sprintf("shard %d", s.ID)
-	}
-	return fmt.Sprintf("shard %d (%s-%d)", s.ID, s.Name, s.Index)
 }

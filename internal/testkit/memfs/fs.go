@@ -1,4 +1,4 @@
-package vfs
+package memfs
 
 import (
 	"errors"
@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
 )
 
 var (
@@ -20,12 +22,12 @@ var (
 	errNotEmpty = errors.New("directory not empty")
 )
 
-// memBytesDefault is the size that a Mem reports until SetLimit is called.
+// memBytesDefault is the size that a FS reports until SetLimit is called.
 const memBytesDefault = 1 << 40
 
-// Mem is a file system in memory that knows what has been synced. Relative
+// FS is a file system in memory that knows what has been synced. Relative
 // paths start at its root.
-type Mem struct {
+type FS struct {
 	mu     sync.Mutex
 	root   *node
 	limit  int64
@@ -67,12 +69,12 @@ func (r relink) applyTo(names map[string]*node) {
 
 func newDir() *node { return &node{names: map[string]*node{}, syncedNames: map[string]*node{}} }
 
-// NewMem returns an empty file system.
-func NewMem() *Mem { return &Mem{root: newDir(), limit: memBytesDefault} }
+// New returns an empty file system.
+func New() *FS { return &FS{root: newDir(), limit: memBytesDefault} }
 
 // SetLimit sets the size of the file system. A write that would pass it is cut
 // short with ErrNoSpace.
-func (m *Mem) SetLimit(bytes int64) {
+func (m *FS) SetLimit(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.limit = bytes
@@ -86,7 +88,7 @@ func split(name string) []string {
 	return strings.Split(clean[1:], "/")
 }
 
-func (m *Mem) find(parts []string) (*node, error) {
+func (m *FS) find(parts []string) (*node, error) {
 	n := m.root
 	for _, part := range parts {
 		if n.names == nil {
@@ -99,7 +101,7 @@ func (m *Mem) find(parts []string) (*node, error) {
 	return n, nil
 }
 
-func (m *Mem) findDir(parts []string) (*node, error) {
+func (m *FS) findDir(parts []string) (*node, error) {
 	n, err := m.find(parts)
 	if err == nil && n.names == nil {
 		return nil, errNotDir
@@ -108,7 +110,7 @@ func (m *Mem) findDir(parts []string) (*node, error) {
 }
 
 // parent returns the directory that holds name, and name's last element.
-func (m *Mem) parent(name string) (*node, string, error) {
+func (m *FS) parent(name string) (*node, string, error) {
 	parts := split(name)
 	if len(parts) == 0 {
 		return nil, "", errIsDir
@@ -117,7 +119,7 @@ func (m *Mem) parent(name string) (*node, string, error) {
 	return dir, parts[len(parts)-1], err
 }
 
-func (m *Mem) relink(dir *node, r relink) {
+func (m *FS) relink(dir *node, r relink) {
 	m.countLink(r.node, 1)
 	m.countLink(dir.names[r.remove], -1)
 	m.countLink(dir.names[r.add], -1)
@@ -125,7 +127,7 @@ func (m *Mem) relink(dir *node, r relink) {
 	dir.relinks = append(dir.relinks, r)
 }
 
-func (m *Mem) countLink(n *node, delta int) {
+func (m *FS) countLink(n *node, delta int) {
 	if n == nil {
 		return
 	}
@@ -138,12 +140,12 @@ func (m *Mem) countLink(n *node, delta int) {
 }
 
 // OpenFile implements FS.
-func (m *Mem) OpenFile(name string, flag int) (File, error) {
+func (m *FS) OpenFile(name string, flag int) (vfs.File, error) {
 	op := OpOpen
 	if flag&(os.O_CREATE|os.O_TRUNC) != 0 {
 		op = OpCreate
 	}
-	var file File
+	var file vfs.File
 	err := m.step(op, name, func() error {
 		n, err := m.open(name, flag)
 		if err == nil {
@@ -154,7 +156,7 @@ func (m *Mem) OpenFile(name string, flag int) (File, error) {
 	return file, err
 }
 
-func (m *Mem) open(name string, flag int) (*node, error) {
+func (m *FS) open(name string, flag int) (*node, error) {
 	dir, base, err := m.parent(name)
 	if err != nil {
 		return nil, err
@@ -177,7 +179,7 @@ func (m *Mem) open(name string, flag int) (*node, error) {
 }
 
 // MkdirAll implements FS.
-func (m *Mem) MkdirAll(name string) error {
+func (m *FS) MkdirAll(name string) error {
 	return m.step(OpMkdir, name, func() error {
 		dir := m.root
 		for _, part := range split(name) {
@@ -193,7 +195,7 @@ func (m *Mem) MkdirAll(name string) error {
 }
 
 // List implements FS.
-func (m *Mem) List(name string) (names []string, err error) {
+func (m *FS) List(name string) (names []string, err error) {
 	err = m.step(OpStat, name, func() error {
 		dir, err := m.findDir(split(name))
 		if err == nil {
@@ -205,7 +207,7 @@ func (m *Mem) List(name string) (names []string, err error) {
 }
 
 // Stat implements FS.
-func (m *Mem) Stat(name string) (info fs.FileInfo, err error) {
+func (m *FS) Stat(name string) (info fs.FileInfo, err error) {
 	err = m.step(OpStat, name, func() error {
 		n, err := m.find(split(name))
 		if err == nil {
@@ -218,7 +220,7 @@ func (m *Mem) Stat(name string) (info fs.FileInfo, err error) {
 
 // Rename implements FS. Between two directories it is two changes, and a power cut
 // may keep either without the other.
-func (m *Mem) Rename(from, to string) error {
+func (m *FS) Rename(from, to string) error {
 	return m.step(OpRename, to, func() error {
 		source, old, err := m.parent(from)
 		if err != nil {
@@ -246,7 +248,7 @@ func (m *Mem) Rename(from, to string) error {
 }
 
 // Link implements FS.
-func (m *Mem) Link(from, to string) error {
+func (m *FS) Link(from, to string) error {
 	return m.step(OpLink, to, func() error {
 		n, err := m.open(from, os.O_RDONLY)
 		if err != nil {
@@ -265,7 +267,7 @@ func (m *Mem) Link(from, to string) error {
 }
 
 // Remove implements FS.
-func (m *Mem) Remove(name string) error {
+func (m *FS) Remove(name string) error {
 	return m.step(OpRemove, name, func() error {
 		dir, base, err := m.parent(name)
 		switch {
@@ -282,7 +284,7 @@ func (m *Mem) Remove(name string) error {
 }
 
 // RemoveAll implements FS.
-func (m *Mem) RemoveAll(name string) error {
+func (m *FS) RemoveAll(name string) error {
 	return m.step(OpRemove, name, func() error {
 		dir, base, err := m.parent(name)
 		if err == nil && dir.names[base] != nil {
@@ -295,7 +297,7 @@ func (m *Mem) RemoveAll(name string) error {
 	})
 }
 
-func (m *Mem) removeTree(dir *node, name string) {
+func (m *FS) removeTree(dir *node, name string) {
 	n := dir.names[name]
 	for _, child := range slices.Sorted(maps.Keys(n.names)) {
 		m.removeTree(n, child)
@@ -304,7 +306,7 @@ func (m *Mem) removeTree(dir *node, name string) {
 }
 
 // SyncDir implements FS.
-func (m *Mem) SyncDir(name string) error {
+func (m *FS) SyncDir(name string) error {
 	return m.step(OpSyncDir, name, func() error {
 		dir, err := m.findDir(split(name))
 		if err != nil {
@@ -319,14 +321,14 @@ func (m *Mem) SyncDir(name string) error {
 }
 
 // Lock implements FS.
-func (m *Mem) Lock(name string) (lock io.Closer, err error) {
+func (m *FS) Lock(name string) (lock io.Closer, err error) {
 	err = m.step(OpCreate, name, func() error {
 		n, err := m.open(name, os.O_CREATE)
 		if err != nil {
 			return err
 		}
 		if n.locked {
-			return ErrLocked
+			return vfs.ErrLocked
 		}
 		n.locked, lock = true, &memLock{m, n}
 		return nil
@@ -335,14 +337,14 @@ func (m *Mem) Lock(name string) (lock io.Closer, err error) {
 }
 
 // Space implements FS.
-func (m *Mem) Space(string) (Space, error) {
+func (m *FS) Space(string) (vfs.Space, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Space{TotalBytes: m.limit, FreeBytes: max(m.limit-m.used, 0), Kind: "mem"}, nil
+	return vfs.Space{TotalBytes: m.limit, FreeBytes: max(m.limit-m.used, 0), Kind: "mem"}, nil
 }
 
 type memLock struct {
-	fs   *Mem
+	fs   *FS
 	node *node
 }
 
@@ -370,7 +372,10 @@ func (i memInfo) Sys() any           { return nil }
 
 func (i memInfo) Mode() fs.FileMode {
 	if i.dir {
-		return fs.ModeDir | dirMode
+		return fs.ModeDir | vfs.DirMode
 	}
-	return fileMode
+	return vfs.FileMode
 }
+
+// MakePrivate does nothing, since memory has no other users.
+func (*FS) MakePrivate(string) error { return nil }

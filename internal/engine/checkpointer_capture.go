@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
@@ -20,7 +21,7 @@ const (
 var errStopped = errors.New("has stopped until a restart")
 
 // Stopped returns the error of a shard that cause has stopped.
-func Stopped(spec Spec, cause error) error {
+func Stopped(spec shard.Spec, cause error) error {
 	if code := fault.CodeOf(cause); code != fault.Damaged && code != fault.NewerFormat {
 		return fmt.Errorf("%s %w: %w", spec, errStopped, fault.New(fault.Storage, "%v", cause))
 	}
@@ -33,8 +34,8 @@ func IsDiskFull(err error) bool { return errors.Is(err, fault.DiskFull) }
 // Capture is one shard's checkpoint on its way to the disk. The Host sets all but Held.
 type Capture struct {
 	Held       *Held
-	Saved      Saved       // its State comes from the Checkpoint's Sync
-	Checkpoint *Checkpoint // nil if Saved is whole already
+	Saved      Saved             // its State comes from the Checkpoint's Sync
+	Checkpoint *shard.Checkpoint // nil if Saved is whole already
 	// From is a written position. Saved and Tail stand for the shard's records before it.
 	From journal.Pos
 	Tail []byte
@@ -45,7 +46,7 @@ type Capture struct {
 }
 
 // Files lists the files that the captured state needs.
-func (c *Capture) Files() []File {
+func (c *Capture) Files() []shard.File {
 	if c.Checkpoint == nil || c.Checkpoint.Files == nil {
 		return nil
 	}
@@ -68,7 +69,7 @@ func firstError(held []*Held, failures map[*Held]error) error {
 	return nil
 }
 
-func (k *Keeper) checkpoint(held []*Held) map[*Held]error {
+func (k *Checkpointer) checkpoint(held []*Held) map[*Held]error {
 	failures := map[*Held]error{}
 	for batch := range slices.Chunk(held, checkpointBatchMax) {
 		for h, err := range k.checkpointBatch(batch, nil) {
@@ -78,14 +79,14 @@ func (k *Keeper) checkpoint(held []*Held) map[*Held]error {
 	return failures
 }
 
-func (k *Keeper) errSlow(h *Held) error {
+func (k *Checkpointer) errSlow(h *Held) error {
 	if h.claim().removed {
 		return UnknownShard(h.Spec.ID)
 	}
 	return fault.New(fault.Busy, "the checkpoint of %s has taken more than %v: check its disk", h.Spec, k.cfg.StuckAfter)
 }
 
-func (k *Keeper) checkpointBatch(held []*Held, visit func(*Capture) error) map[*Held]error {
+func (k *Checkpointer) checkpointBatch(held []*Held, visit func(*Capture) error) map[*Held]error {
 	failures := map[*Held]error{}
 	var captures []*Capture
 	for _, h := range held {
@@ -134,7 +135,7 @@ func (k *Keeper) checkpointBatch(held []*Held, visit func(*Capture) error) map[*
 	return failures
 }
 
-func (k *Keeper) stopIfFailed(c *Capture) {
+func (k *Checkpointer) stopIfFailed(c *Capture) {
 	if c.Err != nil && !IsDiskFull(c.Err) {
 		k.host.Stop(c.Held.Spec.ID, c.Err)
 		c.Err = fmt.Errorf("checkpoint %s: %w", c.Held.Spec, c.Err)
@@ -143,7 +144,7 @@ func (k *Keeper) stopIfFailed(c *Capture) {
 
 // syncAll runs the captures' Sync functions. When none ends for StuckAfter, it
 // leaves those that are running behind as late.
-func (k *Keeper) syncAll(captures []*Capture) (done, late []*Capture) {
+func (k *Checkpointer) syncAll(captures []*Capture) (done, late []*Capture) {
 	results := make(chan *Capture, len(captures))
 	timer := time.NewTimer(k.cfg.StuckAfter)
 	defer timer.Stop()
@@ -171,7 +172,7 @@ func (k *Keeper) syncAll(captures []*Capture) (done, late []*Capture) {
 }
 
 // finishLate saves the late checkpoints that have ended, unless entries were moved aside past them.
-func (k *Keeper) finishLate() {
+func (k *Checkpointer) finishLate() {
 	var again []*Held
 	k.late = slices.DeleteFunc(k.late, func(c *Capture) bool {
 		select {
@@ -194,7 +195,7 @@ func (k *Keeper) finishLate() {
 	}
 }
 
-func (k *Keeper) save(captures []*Capture) error {
+func (k *Checkpointer) save(captures []*Capture) error {
 	k.saveMu.Lock()
 	defer k.saveMu.Unlock()
 	var changes []journal.Change

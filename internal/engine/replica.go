@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"context"
@@ -6,17 +6,18 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 // replica is a shard under a Sequencer.
 type replica struct {
 	s       *Sequencer
-	spec    Spec
+	spec    shard.Spec
 	held    *Held
-	machine Machine
+	machine shard.Machine
 	term    uint64
-	origin  Time // the shard's clock less the elapsed time
+	origin  shard.Time // the shard's clock less the elapsed time
 
 	leading atomic.Bool
 	err     atomic.Pointer[error]
@@ -25,19 +26,19 @@ type replica struct {
 	proposed uint64 // guarded by s.mu
 
 	// Guarded by s.applyMu.
-	entry   Entry // the last one applied
+	entry   shard.Entry // the last one applied
 	touched bool
 	told    bool // that it leads
 }
 
 // NewEnv returns the environment of a shard's machine.
-func (c Config) NewEnv(spec Spec, self Replica, router Router) Env {
-	return Env{Spec: spec, FS: c.FS, Dir: spec.Path(c.Dir), Self: self, Router: router, Log: c.Log.With("shard", uint64(spec.ID))}
+func (c Config) NewEnv(spec shard.Spec, self shard.Replica, router shard.Router) shard.Env {
+	return shard.Env{Spec: spec, FS: c.FS, Dir: spec.Path(c.Dir), Self: self, Router: router, Log: c.Log.With("shard", uint64(spec.ID))}
 }
 
 func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
 	r = &replica{s: s, spec: h.Spec, held: h, term: saved.Term}
-	r.entry = Entry{Index: saved.Index, Clock: saved.Clock, Wall: saved.Wall}
+	r.entry = shard.Entry{Index: saved.Index, Clock: saved.Clock, Wall: saved.Wall}
 	r.flushed.Store(saved.Index)
 	if r.machine, err = s.cfg.Factory(s.cfg.NewEnv(h.Spec, r, s)); err != nil {
 		return nil, fmt.Errorf("start %s: %w", h.Spec, err)
@@ -51,12 +52,12 @@ func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
 // resume starts the node's clock, and then those of the shards that it has recovered.
 func (s *Sequencer) resume() {
 	replicas := s.sorted()
-	if keeper, ok := s.cfg.Clock.(Timekeeper); ok {
+	if checkpointer, ok := s.cfg.Clock.(shard.Timekeeper); ok {
 		var stored []int64
 		for _, r := range replicas {
 			stored = append(stored, r.entry.Wall)
 		}
-		keeper.Recover(stored)
+		checkpointer.Recover(stored)
 	}
 	for _, r := range replicas {
 		r.resume()
@@ -66,7 +67,7 @@ func (s *Sequencer) resume() {
 // resume carries on the numbering and the clock from the last entry.
 func (r *replica) resume() {
 	r.proposed = r.entry.Index
-	r.origin = ClockOrigin(r.s.cfg.Clock, r.entry.Clock, r.entry.Wall)
+	r.origin = shard.ClockOrigin(r.s.cfg.Clock, r.entry.Clock, r.entry.Wall)
 }
 
 func (r *replica) failure() error {
@@ -99,7 +100,7 @@ func (r *replica) apply(rec journal.Record) (reply any) {
 	case rec.Index != last+1:
 		err = fault.New(fault.Damaged, "the journal goes from entry %d to entry %d", last, rec.Index)
 	case r.entry.Rules > r.s.cfg.Rules:
-		err = NewerRules(r.entry.Rules, r.s.cfg.Rules)
+		err = shard.NewerRules(r.entry.Rules, r.s.cfg.Rules)
 	default:
 		reply, err = r.machine.Apply(&r.entry)
 	}
@@ -135,14 +136,14 @@ func (r *replica) capture(c *Capture, from journal.Pos) {
 	}
 }
 
-func (r *replica) Spec() Spec       { return r.spec }
-func (r *replica) Machine() Machine { return r.machine }
+func (r *replica) Spec() shard.Spec       { return r.spec }
+func (r *replica) Machine() shard.Machine { return r.machine }
 
-func (r *replica) Status() Status {
-	return Status{Leading: r.leading.Load(), Term: r.term, Applied: r.flushed.Load(), Err: r.failure()}
+func (r *replica) Status() shard.Status {
+	return shard.Status{Leading: r.leading.Load(), Term: r.term, Applied: r.flushed.Load(), Err: r.failure()}
 }
 
-func (r *replica) Now() Time {
+func (r *replica) Now() shard.Time {
 	_, elapsed := r.s.cfg.Clock.Read()
 	return r.origin.Add(elapsed)
 }
@@ -167,7 +168,7 @@ func (r *replica) errStarting() error {
 	return fault.New(fault.NotLeader, "%s is still starting", r.spec)
 }
 
-func (r *replica) Propose(ctx context.Context, op Code, head, body []byte, done Completion) {
+func (r *replica) Propose(ctx context.Context, op shard.Code, head, body []byte, done shard.Completion) {
 	if err := r.s.enqueue(ctx, r, op, head, body, done); err != nil {
 		done.Complete(nil, err)
 	}

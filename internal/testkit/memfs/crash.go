@@ -1,4 +1,4 @@
-package vfs
+package memfs
 
 import (
 	"bytes"
@@ -26,37 +26,37 @@ func (l Loss) String() string {
 const sectorBytes = 512
 
 // Halt fails every later step with ErrPowerCut.
-func (m *Mem) Halt() {
+func (m *FS) Halt() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.halted = true
 }
 
 // Halted reports whether the power has been cut.
-func (m *Mem) Halted() bool {
+func (m *FS) Halted() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.halted
 }
 
 // PowerCut halts m and returns what is on the disk when the power comes back.
-func (m *Mem) PowerCut(loss Loss, seed uint64) *Mem {
+func (m *FS) PowerCut(loss Loss, seed uint64) *FS {
 	m.Halt()
 	return m.Image(loss, seed)
 }
 
 // Image returns what a crash now would leave, and lets m carry on. Equal seeds give
 // equal images. It has m's size limit and skipped sync, and no hook or locks.
-func (m *Mem) Image(loss Loss, seed uint64) *Mem {
+func (m *FS) Image(loss Loss, seed uint64) *FS {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := crash{loss: loss, rand: rand.New(rand.NewPCG(seed, 0)), copies: map[*node]*node{}}
-	image := &Mem{root: c.copy(m.root), limit: m.limit, skipSite: m.skipSite}
+	image := &FS{root: c.copy(m.root), limit: m.limit, skipSite: m.skipSite}
 	image.countTree(image.root)
 	return image
 }
 
-func (m *Mem) countTree(dir *node) {
+func (m *FS) countTree(dir *node) {
 	for _, n := range dir.names {
 		if m.countLink(n, 1); n.links == 1 {
 			m.countTree(n)

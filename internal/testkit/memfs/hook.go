@@ -1,4 +1,4 @@
-package vfs
+package memfs
 
 import (
 	"errors"
@@ -8,9 +8,11 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
 )
 
-// ErrPowerCut is the error of every step of a Mem that has been halted.
+// ErrPowerCut is the error of every step of a FS that has been halted.
 var ErrPowerCut = errors.New("the power is cut")
 
 // ErrInjected is an error for a Hook to return when any will do.
@@ -39,7 +41,7 @@ const (
 // Mutates reports whether a step can change what a crash leaves.
 func (op Op) Mutates() bool { return op != OpOpen && op != OpRead && op != OpStat && op != OpWriteback }
 
-// Step is one call on a Mem.
+// Step is one call on a FS.
 type Step struct {
 	N    int // how many mutating steps have begun, this one included
 	Op   Op
@@ -52,7 +54,7 @@ type Step struct {
 type Hook func(Step) error
 
 // SetHook installs a hook, or removes it if h is nil.
-func (m *Mem) SetHook(h Hook) {
+func (m *FS) SetHook(h Hook) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.hook = h
@@ -69,14 +71,14 @@ func FailAt(n int, err error) Hook {
 }
 
 // Steps returns how many mutating steps have begun.
-func (m *Mem) Steps() int {
+func (m *FS) Steps() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.steps
 }
 
 // RecordSyncSites starts noting which lines of code call Sync and SyncDir.
-func (m *Mem) RecordSyncSites() {
+func (m *FS) RecordSyncSites() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.sites == nil {
@@ -85,7 +87,7 @@ func (m *Mem) RecordSyncSites() {
 }
 
 // SyncSites returns the sites noted, such as "journal/log.go:120", sorted.
-func (m *Mem) SyncSites() []string {
+func (m *FS) SyncSites() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Sorted(maps.Keys(m.sites))
@@ -93,14 +95,14 @@ func (m *Mem) SyncSites() []string {
 
 // SkipSync makes the syncs from one site succeed without doing anything, here and in
 // every image taken later. A crash test that still passes does not prove that sync.
-func (m *Mem) SkipSync(site string) {
+func (m *FS) SkipSync(site string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.skipSite = site
 }
 
 // step runs the hook, and then do under the lock.
-func (m *Mem) step(op Op, name string, do func() error) error {
+func (m *FS) step(op Op, name string, do func() error) error {
 	m.mu.Lock()
 	if op.Mutates() && !m.halted {
 		m.steps++
@@ -121,10 +123,10 @@ func (m *Mem) step(op Op, name string, do func() error) error {
 	if err == nil && !m.skips(op) {
 		err = do()
 	}
-	return pathError(string(op), name, err)
+	return vfs.PathError(string(op), name, err)
 }
 
-func (m *Mem) skips(op Op) bool {
+func (m *FS) skips(op Op) bool {
 	if op != OpSync && op != OpSyncDir || m.sites == nil && m.skipSite == "" {
 		return false
 	}
@@ -135,7 +137,7 @@ func (m *Mem) skips(op Op) bool {
 	return site == m.skipSite
 }
 
-// syncSite names the first caller outside this package, and the helper's line if
+// syncSite names the first caller outside this package and vfs, and the helper's line if
 // the call came through one.
 func syncSite() string {
 	var pcs [16]uintptr
@@ -144,7 +146,7 @@ func syncSite() string {
 	for {
 		f, more := frames.Next()
 		dir, file := path.Base(path.Dir(f.File)), path.Base(f.File)
-		if dir != "vfs" || strings.HasSuffix(file, "_test.go") || !more {
+		if dir != "vfs" && dir != "memfs" || strings.HasSuffix(file, "_test.go") || !more {
 			return fmt.Sprintf("%s/%s:%d%s", dir, file, f.Line, helper)
 		}
 		if file == "helpers.go" && helper == "" {

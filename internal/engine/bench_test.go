@@ -1,10 +1,11 @@
-package shard_test
+package engine_test
 
 import (
 	"fmt"
 	"sync"
 	"testing"
 
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
@@ -22,8 +23,8 @@ type signal chan error
 
 func (s signal) Complete(_ any, err error) { s <- err }
 
-func openSink(t testing.TB, dir string) (*shard.Sequencer, shard.Replica) {
-	s, err := shard.Open(shard.Config{Dir: dir, Factory: func(shard.Env) (shard.Machine, error) { return new(sink), nil }})
+func openSink(t testing.TB, dir string) (*engine.Sequencer, shard.Replica) {
+	s, err := engine.Open(engine.Config{Dir: dir, Factory: func(shard.Env) (shard.Machine, error) { return new(sink), nil }})
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	must(t, s.Start(ctx, shard.Spec{ID: 2}))

@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Config is what a driver is opened with. Only Dir and Factory are required.
@@ -15,13 +16,13 @@ type Config struct {
 	// Dir is the data directory, which the caller has created and locked.
 	// The driver keeps its own files in Dir/journal.
 	Dir     string
-	Factory Factory
-	NodeID  NodeID // the default is 1
+	Factory shard.Factory
+	NodeID  shard.NodeID // the default is 1
 	// SyncNever acknowledges an entry once it is written. The journal is still synced
 	// within MarkAfter of going idle, and before any checkpoint or deletion.
 	SyncNever bool
 	Log       *slog.Logger // the default discards
-	Clock     Clock        // the default is the system's
+	Clock     shard.Clock  // the default is the system's
 	// Rules is the version of the rules that this build applies. The default is RulesNewest.
 	Rules uint16
 	// RulesInForce is the version that RecordRules was last given. The default is Rules1.
@@ -47,9 +48,6 @@ type Config struct {
 	StuckAfter time.Duration
 }
 
-// EntryBytesMax is the size of the largest command.
-const EntryBytesMax = 256 << 20
-
 // WithDefaults returns c with its empty fields filled in.
 func (c Config) WithDefaults() (Config, error) {
 	if c.Dir == "" || c.Factory == nil {
@@ -62,11 +60,11 @@ func (c Config) WithDefaults() (Config, error) {
 		c.Log = slog.New(slog.DiscardHandler)
 	}
 	if c.Clock == nil {
-		c.Clock = SystemClock()
+		c.Clock = shard.SystemClock()
 	}
 	c.NodeID = cmp.Or(c.NodeID, 1)
-	c.Rules, c.RulesInForce = cmp.Or(c.Rules, RulesNewest), cmp.Or(c.RulesInForce, Rules1)
-	if err := Admit(c.NodeID, c.Rules, c.RulesInForce); err != nil {
+	c.Rules, c.RulesInForce = cmp.Or(c.Rules, shard.RulesNewest), cmp.Or(c.RulesInForce, shard.Rules1)
+	if err := shard.Admit(c.NodeID, c.Rules, c.RulesInForce); err != nil {
 		return c, err
 	}
 	if c.RecordRules == nil {

@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
@@ -27,7 +28,7 @@ type group struct {
 
 type item struct {
 	replica *replica
-	done    Completion
+	done    shard.Completion
 	reply   any
 }
 
@@ -112,11 +113,11 @@ func (p *pipeline) wakeProposers() {
 	}
 }
 
-func (s *Sequencer) enqueue(ctx context.Context, r *replica, op Code, head, body []byte, done Completion) error {
-	if err := CheckSize(len(head) + len(body)); err != nil {
+func (s *Sequencer) enqueue(ctx context.Context, r *replica, op shard.Code, head, body []byte, done shard.Completion) error {
+	if err := shard.CheckSize(len(head) + len(body)); err != nil {
 		return err
 	}
-	if err := RequireOp(s.cfg.Rules, op); err != nil {
+	if err := shard.RequireOp(s.cfg.Rules, op); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -126,7 +127,7 @@ func (s *Sequencer) enqueue(ctx context.Context, r *replica, op Code, head, body
 	}
 	wall, elapsed := s.cfg.Clock.Read()
 	var stamp [StampBytes]byte
-	PutStamp(&stamp, &Entry{Clock: r.origin.Add(elapsed), Wall: wall, Rules: s.cfg.Rules, Op: op})
+	PutStamp(&stamp, &shard.Entry{Clock: r.origin.Add(elapsed), Wall: wall, Rules: s.cfg.Rules, Op: op})
 	r.proposed++
 	g := s.filling
 	g.batch.Add(journal.Record{Kind: journal.KindCommand, Shard: uint64(r.spec.ID), Term: r.term, Index: r.proposed}, stamp[:], head, body)
@@ -140,7 +141,7 @@ func (s *Sequencer) awaitRoom(ctx context.Context, r *replica) error {
 		if err := s.refusal(r); err != nil {
 			return err
 		}
-		full := s.keeper.Full()
+		full := s.checkpointer.Full()
 		if !full && s.filling.batch.Len() < s.cfg.GroupBytesMax {
 			return nil
 		}
@@ -174,7 +175,7 @@ func (s *Sequencer) refusal(r *replica) error {
 	case s.blocked != nil:
 		return s.blocked
 	case r.held.Lagging():
-		return s.keeper.errSlow(r.held)
+		return s.checkpointer.errSlow(r.held)
 	}
 	return s.journal.Err()
 }
@@ -325,13 +326,13 @@ func (s *Sequencer) applyGroups(once bool) {
 func (s *Sequencer) finish(g *group) {
 	if g.err == nil {
 		s.applyGroup(g)
-		s.keeper.Grew()
+		s.checkpointer.Grew()
 	}
 	for _, it := range g.items {
 		if g.err != nil {
 			it.done.Complete(nil, g.err)
 		} else {
-			Complete(it.done, it.reply)
+			shard.Complete(it.done, it.reply)
 		}
 	}
 	clear(g.items)

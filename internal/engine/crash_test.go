@@ -1,4 +1,4 @@
-package shard_test
+package engine_test
 
 import (
 	"bytes"
@@ -14,8 +14,10 @@ import (
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -34,7 +36,7 @@ type model struct {
 }
 
 // check compares a recovered store with m, and returns the model that holds from then on.
-func (m model) check(s *shard.Sequencer, fsys *vfs.Mem) (model, error) {
+func (m model) check(s *engine.Sequencer, fsys *memfs.FS) (model, error) {
 	next := model{exists: map[shard.ID]bool{}}
 	got := map[shard.ID][]string{}
 	for _, r := range s.Replicas() {
@@ -85,7 +87,7 @@ func journalHolds(fsys vfs.FS, text string) (found bool) {
 
 // trial runs one story, and recovers from a crash before each of its steps.
 type trial struct {
-	cfg  shard.Config
+	cfg  engine.Config
 	seed uint64
 
 	mu      sync.Mutex
@@ -101,21 +103,21 @@ func (tr *trial) change(f func(*model)) {
 	f(&tr.model)
 }
 
-func (tr *trial) crashAt(fsys *vfs.Mem, step vfs.Step) {
+func (tr *trial) crashAt(fsys *memfs.FS, step memfs.Step) {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	for _, loss := range []vfs.Loss{vfs.DropUnsynced, vfs.TearUnsynced, vfs.KeepUnsynced} {
+	for _, loss := range []memfs.Loss{memfs.DropUnsynced, memfs.TearUnsynced, memfs.KeepUnsynced} {
 		if tr.failure != nil {
 			return
 		}
-		if err := tr.recover(fsys.Image(loss, tr.seed<<32+uint64(step.N)), tr.model, loss != vfs.DropUnsynced); err != nil {
+		if err := tr.recover(fsys.Image(loss, tr.seed<<32+uint64(step.N)), tr.model, loss != memfs.DropUnsynced); err != nil {
 			tr.failure = fmt.Errorf("%v before step %d (%s %s): %w", loss, step.N, step.Op, step.Path, err)
 		}
 	}
 }
 
 // recover opens an image. If again is set, it then loses power with and without a further write.
-func (tr *trial) recover(image *vfs.Mem, m model, again bool) error {
+func (tr *trial) recover(image *memfs.FS, m model, again bool) error {
 	tr.crashes++
 	for _, text := range m.scrubbed {
 		if journalHolds(image, text) {
@@ -125,7 +127,7 @@ func (tr *trial) recover(image *vfs.Mem, m model, again bool) error {
 	cfg := tr.cfg
 	cfg.FS = image
 	image.RecordSyncSites()
-	s, err := shard.Open(cfg)
+	s, err := engine.Open(cfg)
 	if err != nil {
 		return err
 	}
@@ -137,14 +139,14 @@ func (tr *trial) recover(image *vfs.Mem, m model, again bool) error {
 	if m, err = m.check(s, image); err != nil || !again {
 		return err
 	}
-	if err := tr.recover(image.Image(vfs.DropUnsynced, 0), m, false); err != nil {
+	if err := tr.recover(image.Image(memfs.DropUnsynced, 0), m, false); err != nil {
 		return fmt.Errorf("after a second crash: %w", err)
 	}
 	if err := s.Start(ctx, shardtest.ListSpec(9)); err != nil {
 		return err
 	}
 	m.exists[9] = true
-	if err := tr.recover(image.Image(vfs.DropUnsynced, 0), m, false); err != nil {
+	if err := tr.recover(image.Image(memfs.DropUnsynced, 0), m, false); err != nil {
 		return fmt.Errorf("after a further shard and a second crash: %w", err)
 	}
 	if err := try(s, 9, "again"); err != nil {
@@ -154,26 +156,26 @@ func (tr *trial) recover(image *vfs.Mem, m model, again bool) error {
 	if !cfg.SyncNever {
 		m.durable++
 	}
-	if err := tr.recover(image.Image(vfs.TearUnsynced, uint64(tr.crashes)), m, false); err != nil {
+	if err := tr.recover(image.Image(memfs.TearUnsynced, uint64(tr.crashes)), m, false); err != nil {
 		return fmt.Errorf("after a further write and a second crash: %w", err)
 	}
 	return nil
 }
 
 func runTrial(t *testing.T, syncNever bool, seed uint64, skipSite string) *trial {
-	fsys := vfs.NewMem()
+	fsys := memfs.New()
 	must(t, vfs.MkdirAllSynced(fsys, shardtest.Dir))
 	fsys.RecordSyncSites()
 	fsys.SkipSync(skipSite)
 	tr := &trial{seed: seed, model: model{exists: map[shard.ID]bool{}}, sites: map[string]bool{}}
-	tr.cfg = shard.Config{FS: fsys, Dir: shardtest.Dir, Factory: shardtest.NewList, JournalBytesMax: smallJournal, SyncNever: syncNever}
-	fsys.SetHook(func(step vfs.Step) error {
+	tr.cfg = engine.Config{FS: fsys, Dir: shardtest.Dir, Factory: shardtest.NewList, JournalBytesMax: smallJournal, SyncNever: syncNever}
+	fsys.SetHook(func(step memfs.Step) error {
 		if step.Op.Mutates() {
 			tr.crashAt(fsys, step)
 		}
 		return nil
 	})
-	s, err := shard.Open(tr.cfg)
+	s, err := engine.Open(tr.cfg)
 	must(t, err)
 
 	allDurable := func() { tr.change(func(m *model) { m.durable = len(m.writes) }) }
@@ -220,7 +222,7 @@ func runTrial(t *testing.T, syncNever bool, seed uint64, skipSite string) *trial
 	put(2, 6, 2)
 	must(t, s.Close())
 	allDurable()
-	tr.crashAt(fsys, vfs.Step{})
+	tr.crashAt(fsys, memfs.Step{})
 	for _, site := range fsys.SyncSites() {
 		tr.sites[site] = true
 	}
@@ -263,14 +265,14 @@ func TestEverySyncIsNeeded(t *testing.T) {
 // survive being reopened on the same page cache, and a power cut after that.
 func TestAFailedStepIsNeverAcknowledged(t *testing.T) {
 	for n := 1; ; n++ {
-		fsys := vfs.NewMem()
+		fsys := memfs.New()
 		must(t, vfs.MkdirAllSynced(fsys, shardtest.Dir))
 		before := fsys.Steps()
-		fsys.SetHook(vfs.FailAt(before+n, vfs.ErrInjected))
+		fsys.SetHook(memfs.FailAt(before+n, memfs.ErrInjected))
 		tr := &trial{sites: map[string]bool{}}
-		tr.cfg = shard.Config{FS: fsys, Dir: shardtest.Dir, Factory: shardtest.NewList, JournalBytesMax: smallJournal}
+		tr.cfg = engine.Config{FS: fsys, Dir: shardtest.Dir, Factory: shardtest.NewList, JournalBytesMax: smallJournal}
 		m := model{exists: map[shard.ID]bool{}}
-		if s, err := shard.Open(tr.cfg); err == nil {
+		if s, err := engine.Open(tr.cfg); err == nil {
 			if s.Start(ctx, shardtest.ListSpec(2)) == nil {
 				m.exists[2] = true
 			}
@@ -286,7 +288,7 @@ func TestAFailedStepIsNeverAcknowledged(t *testing.T) {
 		if fsys.Steps() < before+n {
 			return
 		}
-		if err := tr.recover(fsys.Image(vfs.KeepUnsynced, 0), m, true); err != nil {
+		if err := tr.recover(fsys.Image(memfs.KeepUnsynced, 0), m, true); err != nil {
 			t.Fatalf("after step %d failed: %v", n, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package shard_test
+package engine_test
 
 import (
 	"context"
@@ -14,8 +14,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
@@ -39,7 +40,7 @@ func wantErr(t testing.TB, err, want error) {
 	}
 }
 
-func lists(t testing.TB, cfg shard.Config, ids ...shard.ID) *shardtest.Harness {
+func lists(t testing.TB, cfg engine.Config, ids ...shard.ID) *shardtest.Harness {
 	cfg.Factory = shardtest.NewList
 	var specs []shard.Spec
 	for _, id := range ids {
@@ -75,7 +76,7 @@ func wantLines(t testing.TB, r shard.Router, id shard.ID, want ...string) {
 }
 
 func TestAcknowledgedEntriesSurviveRestartsAndCrashes(t *testing.T) {
-	h := lists(t, shard.Config{}, 2, 3)
+	h := lists(t, engine.Config{}, 2, 3)
 	add(t, h, 2, "a")
 	wantErr(t, try(h, 2, ""), fault.InvalidRecord)
 	h.Restart()
@@ -84,7 +85,7 @@ func TestAcknowledgedEntriesSurviveRestartsAndCrashes(t *testing.T) {
 	}
 	add(t, h, 2, "b")
 	add(t, h, 3, "c")
-	h.Crash(vfs.DropUnsynced, 0)
+	h.Crash(memfs.DropUnsynced, 0)
 	wantLines(t, h, 2, "a", "b")
 	wantLines(t, h, 3, "c")
 	must(t, h.Remove(ctx, 3))
@@ -95,7 +96,7 @@ func TestAcknowledgedEntriesSurviveRestartsAndCrashes(t *testing.T) {
 
 func TestConcurrentWritersKeepTheirOrderInASmallJournal(t *testing.T) {
 	for _, syncNever := range []bool{false, true} {
-		h := lists(t, shard.Config{JournalBytesMax: smallJournal, SyncNever: syncNever}, 2, 3, 4)
+		h := lists(t, engine.Config{JournalBytesMax: smallJournal, SyncNever: syncNever}, 2, 3, 4)
 		const writers, each = 9, 200
 		var wg sync.WaitGroup
 		for w := range writers {
@@ -118,7 +119,7 @@ func TestConcurrentWritersKeepTheirOrderInASmallJournal(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		h.Crash(vfs.KeepUnsynced, 0)
+		h.Crash(memfs.KeepUnsynced, 0)
 		for w := range writers {
 			got := slices.DeleteFunc(lines(t, h, shard.ID(2+w%3)), func(l string) bool { return !strings.HasPrefix(l, fmt.Sprint(w, " ")) })
 			if len(got) != each || !slices.IsSorted(got) {
@@ -129,7 +130,7 @@ func TestConcurrentWritersKeepTheirOrderInASmallJournal(t *testing.T) {
 }
 
 func TestTheClockIgnoresStepsAndAddsDowntime(t *testing.T) {
-	h := lists(t, shard.Config{}, 2)
+	h := lists(t, engine.Config{}, 2)
 	last := add(t, h, 2, "x").Clock
 	moved := func(want time.Duration) {
 		t.Helper()
@@ -143,10 +144,10 @@ func TestTheClockIgnoresStepsAndAddsDowntime(t *testing.T) {
 	h.Clock.Advance(time.Second)
 	moved(time.Second)
 	h.Clock.Advance(time.Minute)
-	h.Crash(vfs.DropUnsynced, 0)
+	h.Crash(memfs.DropUnsynced, 0)
 	moved(time.Minute)
 	h.Clock.Step(-24 * time.Hour)
-	h.Crash(vfs.DropUnsynced, 0)
+	h.Crash(memfs.DropUnsynced, 0)
 	moved(0)
 	h.Clock.Advance(time.Second)
 	h.Restart()
@@ -155,7 +156,7 @@ func TestTheClockIgnoresStepsAndAddsDowntime(t *testing.T) {
 
 func TestWritersShareCommitsOnOneProcessor(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	h := lists(t, shard.Config{}, 2)
+	h := lists(t, engine.Config{}, 2)
 	var wg sync.WaitGroup
 	for range 20 {
 		wg.Go(func() {

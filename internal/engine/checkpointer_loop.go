@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"errors"
@@ -9,19 +9,19 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// retryAfter is how soon the keeper tries again while the journal is pressed or a checkpoint is late.
+// retryAfter is how soon the checkpointer tries again while the journal is pressed or a checkpoint is late.
 const retryAfter = 250 * time.Millisecond
 
-// Run starts the keeper's goroutines.
-func (k *Keeper) Run() {
+// Run starts the checkpointer's goroutines.
+func (k *Checkpointer) Run() {
 	k.running.Go(k.loop)
 	k.running.Go(k.markWhenIdle)
 	k.Grew()
 }
 
-// Close stops the keeper, checkpoints every shard so that a restart has nothing to
+// Close stops the checkpointer, checkpoints every shard so that a restart has nothing to
 // replay, and closes the journal. The driver has stopped writing.
-func (k *Keeper) Close() error {
+func (k *Checkpointer) Close() error {
 	close(k.stop)
 	k.running.Wait()
 	for _, c := range k.late {
@@ -52,7 +52,7 @@ func (k *Keeper) Close() error {
 	return err
 }
 
-func (k *Keeper) markWhenIdle() {
+func (k *Checkpointer) markWhenIdle() {
 	tick := time.NewTicker(k.cfg.MarkAfter)
 	defer tick.Stop()
 	seen, warned := k.journal.End(), false
@@ -75,7 +75,7 @@ func (k *Keeper) markWhenIdle() {
 	}
 }
 
-func (k *Keeper) loop() {
+func (k *Checkpointer) loop() {
 	checkpoint, scrub := time.NewTicker(k.cfg.CheckpointEvery), time.NewTicker(k.cfg.ScrubEvery)
 	defer checkpoint.Stop()
 	defer scrub.Stop()
@@ -112,7 +112,7 @@ func (k *Keeper) loop() {
 }
 
 // serve runs the waiting requests, with one pass for all the plain checkpoints.
-func (k *Keeper) serve() {
+func (k *Checkpointer) serve() {
 	k.mu.Lock()
 	requests := k.waiting
 	k.waiting = nil
@@ -140,7 +140,7 @@ func (k *Keeper) serve() {
 }
 
 // relieve brings the journal down to a quarter of its cap.
-func (k *Keeper) relieve() error {
+func (k *Checkpointer) relieve() error {
 	target, err := k.journal.Boundary(k.cfg.JournalBytesMax / 4)
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func (k *Keeper) relieve() error {
 	return errors.Join(k.moveAside(stuck, min(target, k.host.Settled())), k.release())
 }
 
-func (k *Keeper) release() error {
+func (k *Checkpointer) release() error {
 	limit := k.host.Settled() // Read first: a shard touched later is pinned after this.
 	k.all(func(c claim) bool {
 		limit = min(limit, c.pin)
@@ -161,7 +161,7 @@ func (k *Keeper) release() error {
 	return k.journal.Release(limit)
 }
 
-func (k *Keeper) scrub() error {
+func (k *Checkpointer) scrub() error {
 	return k.journal.Scrub(func(end journal.Pos) error {
 		for k.host.Settled() < end { // What is written is about to be applied.
 			if err := k.journal.Err(); err != nil {
@@ -181,7 +181,7 @@ func (k *Keeper) scrub() error {
 }
 
 // moveAside copies the records of shards that cannot checkpoint into their checkpoints' tails.
-func (k *Keeper) moveAside(stuck []*Held, to journal.Pos) error {
+func (k *Checkpointer) moveAside(stuck []*Held, to journal.Pos) error {
 	const chunkBytes = 8 << 20
 	moving := map[uint64]*Held{}
 	from := to

@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"cmp"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
@@ -24,12 +25,12 @@ const unpinned = journal.Pos(math.MaxUint64)
 // ErrClosed is the error of a call to a driver that has been closed.
 var ErrClosed = fault.New(fault.Closed, "the store is closed")
 
-// Host is the driver, as its Keeper sees it.
+// Host is the driver, as its Checkpointer sees it.
 type Host interface {
 	// Capture fills in each capture, or sets its Err.
 	Capture(captures []*Capture)
 	// Stop stops a shard whose checkpoint has failed.
-	Stop(id ID, err error)
+	Stop(id shard.ID, err error)
 	// Settled returns a position before which every record has been passed to Held.Touch.
 	Settled() journal.Pos
 	// Freed says that the journal has more room.
@@ -38,7 +39,7 @@ type Host interface {
 
 // Held is a shard's claim on the journal.
 type Held struct {
-	Spec Spec
+	Spec shard.Spec
 
 	slot    chan struct{} // held from Machine.Checkpoint to Done, and for good after removal
 	lagging atomic.Bool
@@ -82,9 +83,9 @@ func (h *Held) claim() claim {
 	return claim{h.from, h.pin, h.tail, h.removed}
 }
 
-// Keeper owns a node's journal on behalf of its driver. It records which shards exist,
+// Checkpointer owns a node's journal on behalf of its driver. It records which shards exist,
 // checkpoints them, and frees and scrubs the journal.
-type Keeper struct {
+type Checkpointer struct {
 	cfg     Config
 	journal *journal.Journal
 	host    Host
@@ -92,9 +93,9 @@ type Keeper struct {
 	saveMu vfs.Mutex // orders a shard's removal with its other checkpoints
 
 	mu      sync.Mutex
-	held    map[ID]*Held
-	dirs    map[string]ID
-	doomed  map[ID]Spec // removed, with files perhaps left
+	held    map[shard.ID]*Held
+	dirs    map[string]shard.ID
+	doomed  map[shard.ID]shard.Spec // removed, with files perhaps left
 	waiting []*request
 
 	wake    chan struct{}
@@ -105,8 +106,8 @@ type Keeper struct {
 	checkpoints, movedAside atomic.Uint64
 }
 
-// OpenKeeper opens the journal. cfg must have its defaults.
-func OpenKeeper(cfg Config, host Host) (*Keeper, error) {
+// OpenCheckpointer opens the journal. cfg must have its defaults.
+func OpenCheckpointer(cfg Config, host Host) (*Checkpointer, error) {
 	j, err := journal.Open(cfg.FS, cfg.Dir, journal.Options{
 		FileBytesMax: min(max(cfg.JournalBytesMax/16, 16<<10), 64<<20),
 		SyncNever:    cfg.SyncNever,
@@ -114,15 +115,15 @@ func OpenKeeper(cfg Config, host Host) (*Keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Keeper{
+	return &Checkpointer{
 		cfg: cfg, journal: j, host: host,
-		held: map[ID]*Held{}, dirs: map[string]ID{}, doomed: map[ID]Spec{},
+		held: map[shard.ID]*Held{}, dirs: map[string]shard.ID{}, doomed: map[shard.ID]shard.Spec{},
 		wake: make(chan struct{}, 1), stop: make(chan struct{}),
 	}, nil
 }
 
 // Journal returns the journal, for the driver to write to.
-func (k *Keeper) Journal() *journal.Journal { return k.journal }
+func (k *Checkpointer) Journal() *journal.Journal { return k.journal }
 
 // Recovery receives what a restart finds.
 type Recovery struct {
@@ -133,7 +134,7 @@ type Recovery struct {
 }
 
 // Recover finishes interrupted removals, restores every shard, and replays the journal.
-func (k *Keeper) Recover(r Recovery) error {
+func (k *Checkpointer) Recover(r Recovery) error {
 	// Doomed directories go first: no machine should meet another's files.
 	var saved []Saved
 	var checkpoints []journal.Checkpoint
@@ -168,7 +169,7 @@ func (k *Keeper) Recover(r Recovery) error {
 	return k.journal.Replay(0, k.journal.End(), func(start journal.Pos, records []byte) error {
 		defer r.Flush()
 		return journal.EachRecord(start, records, func(pos journal.Pos, rec journal.Record) error {
-			h := k.held[ID(rec.Shard)]
+			h := k.held[shard.ID(rec.Shard)]
 			if h == nil || pos < h.from {
 				return nil
 			}
@@ -178,7 +179,7 @@ func (k *Keeper) Recover(r Recovery) error {
 	})
 }
 
-func (k *Keeper) hold(spec Spec, from journal.Pos, tail bool) *Held {
+func (k *Checkpointer) hold(spec shard.Spec, from journal.Pos, tail bool) *Held {
 	h := &Held{Spec: spec, slot: make(chan struct{}, 1), from: from, pin: unpinned, tail: tail}
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -187,7 +188,7 @@ func (k *Keeper) hold(spec Spec, from journal.Pos, tail bool) *Held {
 }
 
 // all returns the shards that match, ordered by ID.
-func (k *Keeper) all(match func(claim) bool) []*Held {
+func (k *Checkpointer) all(match func(claim) bool) []*Held {
 	k.mu.Lock()
 	held := slices.Collect(maps.Values(k.held))
 	k.mu.Unlock()
@@ -198,7 +199,7 @@ func (k *Keeper) all(match func(claim) bool) []*Held {
 
 // Create durably records new shards, with one sync. The driver runs one of Create,
 // Forget and Purge at a time, and has written any records of an earlier shard with the same ID.
-func (k *Keeper) Create(shards []Saved) ([]*Held, error) {
+func (k *Checkpointer) Create(shards []Saved) ([]*Held, error) {
 	if err := k.checkNew(shards); err != nil {
 		return nil, err
 	}
@@ -217,11 +218,11 @@ func (k *Keeper) Create(shards []Saved) ([]*Held, error) {
 	return held, nil
 }
 
-func (k *Keeper) checkNew(shards []Saved) error {
+func (k *Checkpointer) checkNew(shards []Saved) error {
 	purgeErr := k.Purge()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	dirs := map[string]ID{}
+	dirs := map[string]shard.ID{}
 	for _, s := range shards {
 		if err := s.Spec.Check(); err != nil {
 			return fault.New(fault.InvalidRequest, "%v", err)
@@ -239,7 +240,7 @@ func (k *Keeper) checkNew(shards []Saved) error {
 
 // Forget durably removes shards, and waits until none has a checkpoint under way.
 // The driver then closes their machines and calls Purge.
-func (k *Keeper) Forget(held []*Held) error {
+func (k *Checkpointer) Forget(held []*Held) error {
 	changes := make([]journal.Change, len(held))
 	for i, h := range held {
 		changes[i] = (&Saved{Spec: h.Spec, Removed: true}).change(0, nil)
@@ -268,7 +269,7 @@ func (k *Keeper) Forget(held []*Held) error {
 }
 
 // Purge deletes the files of removed shards.
-func (k *Keeper) Purge() error {
+func (k *Checkpointer) Purge() error {
 	k.mu.Lock()
 	doomed := maps.Clone(k.doomed)
 	k.mu.Unlock()
@@ -299,7 +300,7 @@ func (k *Keeper) Purge() error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, c := range changes {
-		if id := ID(c.Shard); err != nil {
+		if id := shard.ID(c.Shard); err != nil {
 			k.dirs[doomed[id].Dir] = id
 		} else {
 			delete(k.dirs, doomed[id].Dir)
@@ -316,7 +317,7 @@ type request struct {
 	done chan error
 }
 
-func (k *Keeper) submit(ctx context.Context, r *request) error {
+func (k *Checkpointer) submit(ctx context.Context, r *request) error {
 	r.done = make(chan error, 1)
 	k.mu.Lock()
 	k.waiting = append(k.waiting, r)
@@ -343,7 +344,7 @@ func (k *Keeper) submit(ctx context.Context, r *request) error {
 	return err
 }
 
-func (k *Keeper) kick() {
+func (k *Checkpointer) kick() {
 	select {
 	case k.wake <- struct{}{}:
 	default:
@@ -351,7 +352,7 @@ func (k *Keeper) kick() {
 }
 
 // Checkpoint implements Driver.Checkpoint.
-func (k *Keeper) Checkpoint(ctx context.Context, ids ...ID) error {
+func (k *Checkpointer) Checkpoint(ctx context.Context, ids ...shard.ID) error {
 	if len(ids) == 0 {
 		return k.submit(ctx, &request{held: k.all(claim.dirty)})
 	}
@@ -364,7 +365,7 @@ func (k *Keeper) Checkpoint(ctx context.Context, ids ...ID) error {
 
 func (c claim) dirty() bool { return c.pin != unpinned || c.tail }
 
-func (k *Keeper) lookup(ids []ID) ([]*Held, error) {
+func (k *Checkpointer) lookup(ids []shard.ID) ([]*Held, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	held := make([]*Held, len(ids))
@@ -377,16 +378,16 @@ func (k *Keeper) lookup(ids []ID) ([]*Held, error) {
 }
 
 // UnknownShard returns the error for a shard that is not here.
-func UnknownShard(id ID) error {
+func UnknownShard(id shard.ID) error {
 	return fault.New(fault.UnknownShard, "shard %d has been removed, or is not created yet", id)
 }
 
 // Scrub implements Driver.Scrub.
-func (k *Keeper) Scrub(ctx context.Context) error { return k.submit(ctx, &request{job: k.scrub}) }
+func (k *Checkpointer) Scrub(ctx context.Context) error { return k.submit(ctx, &request{job: k.scrub}) }
 
 // Visit checkpoints shards with one call to Host.Capture, and calls visit for each
 // while its files are sure to stay.
-func (k *Keeper) Visit(ctx context.Context, ids []ID, visit func(*Capture) error) error {
+func (k *Checkpointer) Visit(ctx context.Context, ids []shard.ID, visit func(*Capture) error) error {
 	held, err := k.lookup(ids)
 	if err != nil {
 		return err
@@ -396,7 +397,7 @@ func (k *Keeper) Visit(ctx context.Context, ids []ID, visit func(*Capture) error
 
 // Overwrite durably replaces a shard's checkpoint, and disowns all its records so far.
 // The driver has written those, and fails the shard's captures meanwhile.
-func (k *Keeper) Overwrite(ctx context.Context, h *Held, saved Saved) error {
+func (k *Checkpointer) Overwrite(ctx context.Context, h *Held, saved Saved) error {
 	return k.submit(ctx, &request{job: func() error {
 		select {
 		case h.slot <- struct{}{}:
@@ -411,17 +412,17 @@ func (k *Keeper) Overwrite(ctx context.Context, h *Held, saved Saved) error {
 
 // Amend durably replaces the checkpoint of a shard that has had no records since it was
 // created or overwritten, and of which no capture can succeed yet.
-func (k *Keeper) Amend(h *Held, saved Saved) error {
+func (k *Checkpointer) Amend(h *Held, saved Saved) error {
 	return k.save([]*Capture{{Held: h, Saved: saved, From: h.claim().from}})
 }
 
 // Full reports whether the journal is at its cap.
-func (k *Keeper) Full() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax }
+func (k *Checkpointer) Full() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax }
 
-func (k *Keeper) pressed() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax/2 }
+func (k *Checkpointer) pressed() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax/2 }
 
-// Grew tells the keeper that more of the journal is settled.
-func (k *Keeper) Grew() {
+// Grew tells the checkpointer that more of the journal is settled.
+func (k *Checkpointer) Grew() {
 	if k.pressed() {
 		k.kick()
 	}
@@ -439,8 +440,8 @@ type Stats struct {
 	Stopped         int    // shards
 }
 
-// Stats returns the keeper's part of the figures.
-func (k *Keeper) Stats() Stats {
+// Stats returns the checkpointer's part of the figures.
+func (k *Checkpointer) Stats() Stats {
 	k.mu.Lock()
 	shards := len(k.held)
 	k.mu.Unlock()

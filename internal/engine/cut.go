@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
@@ -17,8 +18,8 @@ type Cut struct {
 
 // CutShard is one shard's state, and the files that go with it.
 type CutShard struct {
-	Saved Saved  `cbor:"1,keyasint"`
-	Files []File `cbor:"2,keyasint,omitempty"`
+	Saved Saved        `cbor:"1,keyasint"`
+	Files []shard.File `cbor:"2,keyasint,omitempty"`
 }
 
 // Cutter is a Driver that can be backed up while it runs.
@@ -35,21 +36,21 @@ func (s *Sequencer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
 		return nil, err
 	}
 	defer s.membersMu.Unlock()
-	return s.keeper.Cut(ctx, linkDir)
+	return s.checkpointer.Cut(ctx, linkDir)
 }
 
 // Cut implements Cutter for a driver that is holding back Create and Forget.
-func (k *Keeper) Cut(ctx context.Context, linkDir string) (*Cut, error) {
-	var ids []ID
+func (k *Checkpointer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
+	var ids []shard.ID
 	for _, h := range k.all(func(claim) bool { return true }) {
 		ids = append(ids, h.Spec.ID)
 	}
 	cut := new(Cut)
 	err := k.Visit(ctx, ids, func(c *Capture) error {
-		shard := CutShard{Saved: c.Saved, Files: c.Files()}
-		shard.Saved.Raft = nil
-		cut.Shards = append(cut.Shards, shard)
-		return LinkFiles(k.cfg.FS, c.Saved.Spec.Path(k.cfg.Dir), c.Saved.Spec.Path(linkDir), shard.Files)
+		one := CutShard{Saved: c.Saved, Files: c.Files()}
+		one.Saved.Raft = nil
+		cut.Shards = append(cut.Shards, one)
+		return LinkFiles(k.cfg.FS, c.Saved.Spec.Path(k.cfg.Dir), c.Saved.Spec.Path(linkDir), one.Files)
 	})
 	if err != nil {
 		return nil, err
@@ -58,7 +59,7 @@ func (k *Keeper) Cut(ctx context.Context, linkDir string) (*Cut, error) {
 }
 
 // LinkFiles gives files in one directory the same names in another. It syncs nothing.
-func LinkFiles(fsys vfs.FS, from, to string, files []File) error {
+func LinkFiles(fsys vfs.FS, from, to string, files []shard.File) error {
 	for _, f := range files {
 		name := filepath.FromSlash(f.Name)
 		target := filepath.Join(to, name)
@@ -82,12 +83,12 @@ func WriteCut(fsys vfs.FS, dataDir string, cut *Cut) error {
 		return fmt.Errorf("%s already holds a store", dataDir)
 	}
 	changes := make([]journal.Change, len(cut.Shards))
-	for i, shard := range cut.Shards {
-		if err := shard.Saved.Spec.Check(); err != nil {
+	for i, one := range cut.Shards {
+		if err := one.Saved.Spec.Check(); err != nil {
 			return err
 		}
-		shard.Saved.Term = max(shard.Saved.Term, 1)
-		changes[i] = shard.Saved.change(0, nil)
+		one.Saved.Term = max(one.Saved.Term, 1)
+		changes[i] = one.Saved.change(0, nil)
 	}
 	j, err := journal.Open(fsys, dataDir, journal.Options{})
 	if err != nil {
@@ -102,7 +103,7 @@ type Inspection struct {
 	JournalBytes int64
 	Shards       []Saved // as last checkpointed, without those removed
 	// Pending counts, for each shard, the records that a restart would replay.
-	Pending map[ID]int
+	Pending map[shard.ID]int
 }
 
 // Inspect checks every checksum of the journal and the checkpoints in a directory that no
@@ -113,7 +114,7 @@ func Inspect(fsys vfs.FS, dataDir string) (*Inspection, error) {
 	if report == nil {
 		return nil, damage
 	}
-	found := &Inspection{JournalFiles: report.Files, JournalBytes: report.Bytes, Pending: map[ID]int{}}
+	found := &Inspection{JournalFiles: report.Files, JournalBytes: report.Bytes, Pending: map[shard.ID]int{}}
 	from := map[uint64]journal.Pos{}
 	for _, c := range report.Checkpoints {
 		saved, err := decodeSaved(c)
@@ -133,7 +134,7 @@ func Inspect(fsys vfs.FS, dataDir string) (*Inspection, error) {
 	if report.Files > 0 {
 		_, damage = journal.Inspect(fsys, dataDir, func(pos journal.Pos, r journal.Record) error {
 			if start, ok := from[r.Shard]; ok && pos >= start {
-				found.Pending[ID(r.Shard)]++
+				found.Pending[shard.ID(r.Shard)]++
 			}
 			return nil
 		})

@@ -1,4 +1,4 @@
-package shard
+package engine
 
 import (
 	"cmp"
@@ -11,18 +11,19 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 // Sequencer is the Driver of a single node.
 type Sequencer struct {
-	cfg     Config
-	keeper  *Keeper
-	journal *journal.Journal
-	inSync  []NodeID
+	cfg          Config
+	checkpointer *Checkpointer
+	journal      *journal.Journal
+	inSync       []shard.NodeID
 
 	membersMu vfs.Mutex // one Start, Remove, Cut or Close at a time
-	replicas  atomic.Pointer[map[ID]*replica]
+	replicas  atomic.Pointer[map[shard.ID]*replica]
 
 	applyMu vfs.Mutex // held through every call to a machine but Serve
 	applied atomic.Uint64
@@ -32,7 +33,7 @@ type Sequencer struct {
 	entries, stalls atomic.Uint64
 }
 
-var _ Driver = (*Sequencer)(nil)
+var _ shard.Driver = (*Sequencer)(nil)
 
 // Open recovers the shards in cfg.Dir, and then has each lead. A shard that cannot be
 // recovered stays stopped, with the cause in its Status; if it is the metadata, Open fails.
@@ -49,7 +50,7 @@ func Open(cfg Config) (*Sequencer, error) {
 	}
 	s.resume()
 	s.startPipeline()
-	s.keeper.Run()
+	s.checkpointer.Run()
 	s.lead(s.sorted())
 	return s, nil
 }
@@ -75,15 +76,15 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sequencer{cfg: cfg, inSync: []NodeID{cfg.NodeID}}
+	s := &Sequencer{cfg: cfg, inSync: []shard.NodeID{cfg.NodeID}}
 	s.changed.L, s.filling = &s.mu, new(group)
-	if s.keeper, err = OpenKeeper(cfg, (*sequencerHost)(s)); err != nil {
+	if s.checkpointer, err = OpenCheckpointer(cfg, (*sequencerHost)(s)); err != nil {
 		return nil, err
 	}
-	s.journal = s.keeper.Journal()
-	replicas := map[ID]*replica{}
+	s.journal = s.checkpointer.Journal()
+	replicas := map[shard.ID]*replica{}
 	s.replicas.Store(&replicas)
-	err = s.keeper.Recover(Recovery{
+	err = s.checkpointer.Recover(Recovery{
 		Restore: func(h *Held, saved Saved) error {
 			if len(saved.Raft) > 0 {
 				return ErrMember
@@ -95,7 +96,7 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 			return err
 		},
 		Replay: func(rec journal.Record) error {
-			r := replicas[ID(rec.Shard)]
+			r := replicas[shard.ID(rec.Shard)]
 			if r == nil || rec.Kind != journal.KindCommand {
 				return fault.New(fault.Damaged, "the journal has a stray record of kind %d for shard %d", rec.Kind, rec.Shard)
 			}
@@ -106,7 +107,7 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 		Flush: s.flush,
 	})
 	for _, r := range s.sorted() {
-		if failure := r.failure(); r.spec.ID == MetaID || errors.Is(failure, fault.NewerFormat) {
+		if failure := r.failure(); r.spec.ID == shard.MetaID || errors.Is(failure, fault.NewerFormat) {
 			err = cmp.Or(err, failure)
 		}
 	}
@@ -139,14 +140,14 @@ func (s *Sequencer) lead(replicas []*replica) {
 	}
 }
 
-func (s *Sequencer) replica(id ID) *replica { return (*s.replicas.Load())[id] }
+func (s *Sequencer) replica(id shard.ID) *replica { return (*s.replicas.Load())[id] }
 
 func (s *Sequencer) sorted() []*replica {
 	return slices.SortedFunc(maps.Values(*s.replicas.Load()), func(a, b *replica) int { return cmp.Compare(a.spec.ID, b.spec.ID) })
 }
 
 // Replica implements Driver.
-func (s *Sequencer) Replica(id ID) Replica {
+func (s *Sequencer) Replica(id shard.ID) shard.Replica {
 	if r := s.replica(id); r != nil {
 		return r
 	}
@@ -154,9 +155,9 @@ func (s *Sequencer) Replica(id ID) Replica {
 }
 
 // Replicas implements Driver.
-func (s *Sequencer) Replicas() []Replica {
+func (s *Sequencer) Replicas() []shard.Replica {
 	sorted := s.sorted()
-	replicas := make([]Replica, len(sorted))
+	replicas := make([]shard.Replica, len(sorted))
 	for i, r := range sorted {
 		replicas[i] = r
 	}
@@ -180,13 +181,13 @@ func (s *Sequencer) lockMembers(ctx context.Context) error {
 }
 
 // Start implements Driver.
-func (s *Sequencer) Start(ctx context.Context, specs ...Spec) error {
+func (s *Sequencer) Start(ctx context.Context, specs ...shard.Spec) error {
 	if err := s.lockMembers(ctx); err != nil {
 		return err
 	}
 	defer s.membersMu.Unlock()
 	var saved []Saved
-	seen := map[ID]bool{}
+	seen := map[shard.ID]bool{}
 	for _, spec := range specs {
 		if s.replica(spec.ID) == nil && !seen[spec.ID] {
 			saved, seen[spec.ID] = append(saved, Saved{Spec: spec, Term: 1}), true
@@ -195,7 +196,7 @@ func (s *Sequencer) Start(ctx context.Context, specs ...Spec) error {
 	if len(saved) == 0 {
 		return nil
 	}
-	held, err := s.keeper.Create(saved)
+	held, err := s.checkpointer.Create(saved)
 	if err != nil {
 		return err
 	}
@@ -213,11 +214,11 @@ func (s *Sequencer) Start(ctx context.Context, specs ...Spec) error {
 	}
 	s.replicas.Store(&replicas)
 	s.lead(started)
-	return errors.Join(err, s.keeper.Forget(unborn))
+	return errors.Join(err, s.checkpointer.Forget(unborn))
 }
 
 // Remove implements Driver.
-func (s *Sequencer) Remove(ctx context.Context, ids ...ID) error {
+func (s *Sequencer) Remove(ctx context.Context, ids ...shard.ID) error {
 	if err := s.lockMembers(ctx); err != nil {
 		return err
 	}
@@ -231,7 +232,7 @@ func (s *Sequencer) Remove(ctx context.Context, ids ...ID) error {
 			delete(replicas, id)
 		}
 	}
-	if err := s.keeper.Forget(held); err != nil {
+	if err := s.checkpointer.Forget(held); err != nil {
 		return err
 	}
 	s.replicas.Store(&replicas)
@@ -246,7 +247,7 @@ func (s *Sequencer) Remove(ctx context.Context, ids ...ID) error {
 	if err := s.closeMachines(removed); err != nil {
 		s.cfg.Log.Warn("a removed shard did not close cleanly", "error", err)
 	}
-	return s.keeper.Purge()
+	return s.checkpointer.Purge()
 }
 
 func (s *Sequencer) closeMachines(replicas []*replica) (err error) {
@@ -260,32 +261,32 @@ func (s *Sequencer) closeMachines(replicas []*replica) (err error) {
 }
 
 // Checkpoint implements Driver.
-func (s *Sequencer) Checkpoint(ctx context.Context, ids ...ID) error {
-	return s.keeper.Checkpoint(ctx, ids...)
+func (s *Sequencer) Checkpoint(ctx context.Context, ids ...shard.ID) error {
+	return s.checkpointer.Checkpoint(ctx, ids...)
 }
 
 // Scrub implements Driver.
-func (s *Sequencer) Scrub(ctx context.Context) error { return s.keeper.Scrub(ctx) }
+func (s *Sequencer) Scrub(ctx context.Context) error { return s.checkpointer.Scrub(ctx) }
 
 // Send implements Router.
-func (s *Sequencer) Send(ctx context.Context, to ID, op Op, req any) (any, error) {
+func (s *Sequencer) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (any, error) {
 	r := s.replica(to)
 	if r == nil {
 		return nil, UnknownShard(to)
 	}
-	if err := RequireOp(s.cfg.Rules, op.Code()); err != nil {
+	if err := shard.RequireOp(s.cfg.Rules, op.Code()); err != nil {
 		return nil, err
 	}
-	return Deliver(ctx, r, op, req, s.Commit)
+	return shard.Deliver(ctx, r, op, req, s.Commit)
 }
 
 // Leader implements Router. Callers must not change InSync.
-func (s *Sequencer) Leader(id ID) Leadership {
+func (s *Sequencer) Leader(id shard.ID) shard.Leadership {
 	r := s.replica(id)
 	if r == nil || !r.leading.Load() {
-		return Leadership{}
+		return shard.Leadership{}
 	}
-	return Leadership{Node: s.cfg.NodeID, Term: r.term, InSync: s.inSync}
+	return shard.Leadership{Node: s.cfg.NodeID, Term: r.term, InSync: s.inSync}
 }
 
 // Err returns why the node takes no writes, if its journal has failed or has no room.
@@ -297,7 +298,7 @@ func (s *Sequencer) Err() error {
 
 // Stats returns the sequencer's figures now.
 func (s *Sequencer) Stats() Stats {
-	stats := s.keeper.Stats()
+	stats := s.checkpointer.Stats()
 	stats.Entries, stats.Stalls = s.entries.Load(), s.stalls.Load()
 	for _, r := range *s.replicas.Load() {
 		if r.failure() != nil {
@@ -315,7 +316,7 @@ func (s *Sequencer) Close() error {
 	s.membersMu.Lock() // Only to wait: a machine's goroutine may yet call Start, and be refused.
 	replicas := s.sorted()
 	s.membersMu.Unlock()
-	err := s.keeper.Close()
+	err := s.checkpointer.Close()
 	return errors.Join(err, s.closeMachines(replicas))
 }
 
@@ -330,7 +331,7 @@ func (h *sequencerHost) Freed() {
 	h.wakeProposers()
 }
 
-func (h *sequencerHost) Stop(id ID, err error) {
+func (h *sequencerHost) Stop(id shard.ID, err error) {
 	h.applyMu.Lock()
 	defer h.applyMu.Unlock()
 	if r := (*Sequencer)(h).replica(id); r != nil {

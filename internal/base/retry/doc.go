@@ -1,0 +1,2 @@
+// Package retry paces loops that try again.
+package retry

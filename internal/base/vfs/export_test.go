@@ -1,0 +1,3 @@
+package vfs
+
+const DescriptorPatience = descriptorPatience
