@@ -1,32 +1,33 @@
 package oncelog_test
 
 import (
+	"cmp"
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 )
 
 const module = "github.com/oncelog/oncelog"
 
-// layers lists packages from the top down. One may import only from its own line and those
-// below. Helpers that are not listed, such as codecs and test rigs, are not checked.
+// layers lists folders from the top down. A package belongs to the longest folder that holds it, and
+// may import only from that folder and from the lines below.
 var layers = []string{
-	"cmd/oncelog",
-	"oncelogtest",
+	"test internal/testkit",
+	"cmd examples",
+	"oncelogtest internal/files/demo",
 	"server client",
 	".",
-	"internal/serve/kafka internal/serve/rpc internal/serve/rest internal/serve/console internal/node/membership internal/bridge",
+	"internal/serve internal/apiclient internal/bridge internal/outcome",
+	"internal/protoconv",
+	"internal/node/membership",
 	"internal/broker",
-	"internal/engine/cluster",
-	"internal/machine/txn",
-	"internal/machine/group",
-	"internal/machine/meta internal/machine/partition internal/machine/idset",
-	"internal/node/timekeeper internal/storage/cleaner internal/storage/idstore internal/storage/segment internal/storage/txnindex",
+	"internal/node",
+	"internal/repair",
+	"internal/engine internal/machine internal/files",
+	"internal/storage internal/security",
 	"internal/shard",
-	"internal/storage/journal",
-	"internal/storage/batch internal/model/record internal/base/settings internal/storage/datadir internal/security/acl internal/security/auth internal/security/certs",
-	"internal/base/vfs internal/base/fault internal/base/budget",
+	"internal/model api",
+	"internal/base",
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -37,21 +38,29 @@ func goList(t *testing.T, args ...string) []string {
 	return strings.Split(strings.TrimSpace(string(out)), "\n")
 }
 
-func layerOf(path string) int {
-	name := strings.TrimPrefix(strings.TrimPrefix(path, module), "/")
-	if name == "" {
-		name = "."
+// layerOf returns a package's folder and the number of its line, or -1 if no folder holds it.
+func layerOf(path string) (folder string, layer int) {
+	name, layer := cmp.Or(strings.TrimPrefix(strings.TrimPrefix(path, module), "/"), "."), -1
+	for i, line := range layers {
+		for _, f := range strings.Fields(line) {
+			if (name == f || strings.HasPrefix(name, f+"/")) && len(f) > len(folder) {
+				folder, layer = f, i
+			}
+		}
 	}
-	return slices.IndexFunc(layers, func(line string) bool { return slices.Contains(strings.Fields(line), name) })
+	return folder, layer
 }
 
 func TestImportsPointDown(t *testing.T) {
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
 		paths := strings.Fields(line)
-		from := layerOf(paths[0])
+		own, from := layerOf(paths[0])
+		if from < 0 {
+			t.Errorf("%s is in none of the layers", paths[0])
+		}
 		for _, imported := range paths[1:] {
-			if to := layerOf(imported); strings.HasPrefix(imported, module) && to >= 0 && to < from {
-				t.Errorf("%s imports %s, which is above it", paths[0], imported)
+			if folder, to := layerOf(imported); strings.HasPrefix(imported, module) && folder != own && to <= from {
+				t.Errorf("%s imports %s, which is not below it", paths[0], imported)
 			}
 		}
 	}
