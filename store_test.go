@@ -154,7 +154,8 @@ func TestEnsureTopicBringsSettingsIntoEffect(t *testing.T) {
 	}
 	_, err := store.EnsureTopic(ctx, "t", oncelog.TopicOptions{Partitions: 3})
 	wantError(t, err, oncelog.ErrTopicExists, "2 partitions, not 3")
-	if err := topic.AddPartitions(ctx, 3); err == nil || !strings.Contains(err.Error(), "while it deduplicates") {
+	routed := must(store.CreateTopic(ctx, "routed", oncelog.TopicOptions{DedupWindow: time.Hour, Settings: map[string]string{"dedup.routing": "murmur2"}}))
+	if err := routed.AddPartitions(ctx, 3); err == nil || !strings.Contains(err.Error(), "Set dedup.routing=any first") {
 		t.Errorf("adding partitions gave %v", err)
 	}
 }

@@ -101,6 +101,9 @@ func (b *Broker) Close() error {
 	b.closing.Do(func() {
 		b.stop(errClosed)
 		b.workers.Wait()
+		if b.claimer != nil {
+			b.claimer.Close()
+		}
 		if b.driver != nil {
 			b.closed = b.driver.Close()
 		}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -21,6 +22,7 @@ type parts struct {
 	disk      *disk.Guard
 	segments  *segment.Pool
 	ids       *idstore.Pool
+	claimer   *claim.Claimer
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
 	txnGate   txnGate
@@ -38,6 +40,7 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 	b.closers = append(b.closers, func() error { b.segments.Close(); return nil })
 	b.cleaner = b.newCleaner()
 	b.ids = idstore.NewPool(s.IDMemoryBytes)
+	b.claimer = b.newClaimer()
 
 	return map[shard.Kind]shard.Factory{
 		shard.KindGroup:     b.newGroupMachine,
@@ -48,12 +51,36 @@ func (b *Broker) assemble() map[shard.Kind]shard.Factory {
 	}
 }
 
+func (b *Broker) newClaimer() *claim.Claimer {
+	return claim.NewClaimer(claim.Options{
+		Router: b.router,
+		Local: func(id shard.ID) shard.Replica {
+			if b.awaitDriver(b.life) != nil {
+				return nil
+			}
+			return b.driver.Replica(id)
+		},
+		Dispatch: func() {
+			if b.awaitDriver(b.life) == nil {
+				b.driver.Dispatch()
+			}
+		},
+		Partitions: func(topic string) []shard.ID {
+			if t := b.View().Topics[topic]; t != nil {
+				return t.Partitions
+			}
+			return nil
+		},
+	})
+}
+
 func (b *Broker) partitionOptions() *partition.Options {
 	return &partition.Options{
 		Positions:  b.cursorPositions,
 		Segments:   b.segments,
 		IDs:        b.ids,
 		Process:    b.process,
+		Claimer:    b.claimer,
 		Now:        b.now,
 		Ages:       b.clock,
 		Disk:       b.disk,

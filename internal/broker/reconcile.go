@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -40,6 +41,7 @@ func (b *Broker) followMetadata() {
 // reconcile makes this node's shards, and the settings of the partitions that it leads,
 // match the newest View. It may be cut short and repeated at any point.
 func (b *Broker) reconcile(ctx context.Context) error {
+	upgradeErr := b.upgradeMetadata(ctx)
 	b.reconciling.Lock()
 	defer b.reconciling.Unlock()
 	v := b.View()
@@ -49,7 +51,7 @@ func (b *Broker) reconcile(ctx context.Context) error {
 	if err := b.host(ctx, v); err != nil {
 		return err
 	}
-	return b.configureLed(ctx, v)
+	return cmp.Or(b.configureLed(ctx, v), upgradeErr)
 }
 
 func (b *Broker) host(ctx context.Context, v *meta.View) error {
@@ -84,7 +86,7 @@ func (b *Broker) host(ctx context.Context, v *meta.View) error {
 // partitionConfig is what each of a topic's partitions should have.
 func partitionConfig(v *meta.View, t *meta.Topic) *partition.Config {
 	return &partition.Config{
-		Version: max(t.Version, v.KeysVersion), Settings: t.Settings, Partitions: int32(len(t.Partitions)), Keys: v.Keys,
+		Version: max(t.Version, v.KeysVersion), Settings: t.Settings, Partitions: int32(len(t.Partitions)), Keys: v.Keys, Homes: t.Homes,
 	}
 }
 

@@ -107,10 +107,11 @@ var topicTable = table[Topic]{
 	long("max.compaction.lag.ms", longMax, 1, "The deadline for compacting a record, kept on a quiet topic too.",
 		func(t *Topic) *int64 { return &t.MaxCompactionLagMs }).brokerName("log.cleaner.max.compaction.lag.ms"),
 
-	long("dedup.window.ms", 0, 0, "A record whose ID this partition stored within the window is acknowledged and not stored again. 0 is off.",
+	long("dedup.window.ms", 0, 0, "A record whose ID the topic stored within the window is acknowledged and not stored again. 0 is off.",
 		func(t *Topic) *int64 { return &t.DedupWindowMs }),
 	{Info{Name: "dedup.id", Type: TypeString, Default: "header:id", Doc: "Where a record's ID is: `header:NAME` or `key`."}, setDedupID},
-	choice("dedup.routing", []string{"murmur2", "any"}, "`murmur2` refuses a record with an ID outside its key's partition. `any` trusts the producers to agree.",
+	choice("dedup.routing", []string{"any", "murmur2"}, "`any` stores an ID once in the topic, wherever its records go. "+
+		"`murmur2` is a faster check within each partition, and refuses a record with an ID outside its key's partition.",
 		func(t *Topic, word string) { t.DedupAnyRouting = word == "any" }),
 
 	choice("retention.cursors", cursorModes, "`wait` never deletes what a cursor has not acknowledged. `consume` also deletes what all have, without waiting for a limit.",

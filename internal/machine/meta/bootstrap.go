@@ -46,6 +46,9 @@ func bootstrap(e *edit, req *BootstrapRequest) error {
 	e.NextShard = shard.MetaID + 1
 	e.Keys, e.KeysVersion = idstore.Keys{req.Key}, e.index
 	e.NodeDefaults = req.Defaults
+	if e.rules >= shard.Rules2 {
+		e.Upgraded = e.rules
+	}
 
 	p := e.newPlanner()
 	for i := range int32(coordinators) {

@@ -71,7 +71,7 @@ func (r *rig) state() []byte {
 
 func TestRefusalsChangeNothing(t *testing.T) {
 	r := newRig(Node{ID: 1})
-	must(r.create("ids", 2, AutoReplicas, settings.Values{"dedup.window.ms": "1h", "dedup.id": "key"}))
+	must(r.create("ids", 2, AutoReplicas, settings.Values{"dedup.window.ms": "1h", "dedup.id": "key", "dedup.routing": "murmur2"}))
 	id, before := r.View().Topics["ids"].ID, r.state()
 	for code, err := range map[fault.Code]error{
 		fault.TopicExists:       r.create("ids", 1, 1, nil),

@@ -171,7 +171,7 @@ func alterTopic(e *edit, req *AlterRequest) error {
 	if t.Overrides, err = e.changed(t.Overrides, req, settings.TopicInfo); err != nil {
 		return err
 	}
-	if t.Settings, err = settings.ParseUnder(e.NodeDefaults, e.LiveDefaults, t.Overrides); err != nil {
+	if t.Settings, err = e.parseTopic(e.NodeDefaults, e.LiveDefaults, &t); err != nil {
 		return err
 	}
 	e.putTopic(t)
@@ -206,7 +206,7 @@ func (e *edit) setDefaults(node, live settings.Values) error {
 	for _, old := range e.SortedTopics() {
 		t := *old
 		var err error
-		if t.Settings, err = settings.ParseUnder(node, live, t.Overrides); err != nil {
+		if t.Settings, err = e.parseTopic(node, live, &t); err != nil {
 			return fmt.Errorf("the new defaults do not suit topic %q: %w", t.Name, err)
 		}
 		if !reflect.DeepEqual(t.Settings, old.Settings) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -30,6 +31,8 @@ type Topic struct {
 	Settings  settings.Topic  `cbor:"6,keyasint"`
 	// Version is the index of the last change to Settings or to the number of partitions.
 	Version uint64 `cbor:"7,keyasint"`
+	// Homes are the partitions that remember its IDs, unless each remembers its own records'.
+	Homes claim.Homes `cbor:"8,keyasint,omitzero"`
 }
 
 // Partition returns a partition's shard, or fault.UnknownTopic.
@@ -108,7 +111,7 @@ func createTopic(e *edit, req *CreateTopicRequest) error {
 	if t.Overrides, err = settings.CanonicalTopic(req.Settings); err != nil {
 		return err
 	}
-	if t.Settings, err = settings.ParseUnder(e.NodeDefaults, e.LiveDefaults, t.Overrides); err != nil {
+	if t.Settings, err = e.parseTopic(e.NodeDefaults, e.LiveDefaults, &t); err != nil {
 		return err
 	}
 	if req.Growth.Partitions < 1 {
@@ -170,6 +173,7 @@ func (e *edit) grow(t Topic, g Growth, factor int) error {
 }
 
 func (e *edit) putTopic(t Topic) {
+	e.giveHomes(&t)
 	t.Version = e.index
 	e.Topics[t.Name], e.byID[t.ID] = &t, &t
 }
@@ -205,9 +209,12 @@ func addPartitions(e *edit, req *AddPartitionsRequest) error {
 		return err
 	case int(req.Growth.Partitions) <= len(t.Partitions):
 		return fault.New(fault.InvalidPartitions, "topic %q already has %d partitions, and their number can only rise", t.Name, len(t.Partitions))
-	case t.Settings.DedupWindowMs > 0:
-		return fault.New(fault.InvalidPartitions, "partitions cannot be added to topic %q while it deduplicates: keys would move to "+
-			"partitions that do not remember their IDs. Create a new topic, or set dedup.window.ms=0 first, which forgets the IDs", t.Name)
+	case t.Settings.DedupWindowMs > 0 && t.Homes.Since == 0:
+		if err := shard.Require(e.rules, shard.Rules2, "adding partitions to a deduplicating topic"); err != nil {
+			return err
+		}
+		return fault.New(fault.InvalidPartitions, "partitions cannot be added to topic %q while it has dedup.routing=murmur2: keys would move to "+
+			"partitions that do not remember their IDs. Set dedup.routing=any first, which keeps the IDs", t.Name)
 	}
 	return e.grow(*t, req.Growth, e.Shards[t.Partitions[0]].Factor)
 }

@@ -43,6 +43,8 @@ type View struct {
 	NextProducerID int64    `cbor:"13,keyasint,omitempty"`
 	// RemovedDisks belonged to nodes that were removed, and may not come back.
 	RemovedDisks []shard.DiskID `cbor:"14,keyasint,omitempty"`
+	// Upgraded is the version of the rules that the stored topics have been brought up to, or zero.
+	Upgraded uint16 `cbor:"20,keyasint,omitempty"`
 
 	Users map[string]*auth.User `cbor:"30,keyasint,omitempty"`
 	ACLs  acl.List              `cbor:"31,keyasint,omitempty"`

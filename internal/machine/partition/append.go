@@ -19,7 +19,8 @@ type appending struct {
 	// newest is the greatest time once the append is stored, where times must ascend.
 	newest batch.Time
 	// lost is the producer's memory of the batch, if it was stored before and has been lost.
-	lost *sentBatch
+	lost   *sentBatch
+	stored bool
 }
 
 // sequenced reports whether an idempotent Kafka producer sent the append.
@@ -32,17 +33,31 @@ func (p *Partition) applyAppend(e *shard.Entry) (any, error) {
 		return nil, fmt.Errorf("decode entry %d of %s: %w", e.Index, p, err)
 	}
 	a.first = a.batches
-	c := p.state.Config
+	if a.grant == nil {
+		return p.decideAppend(&a)
+	}
+	p.claims.Retire(a.grant.Retired)
+	reply, err := p.decideAppend(&a)
+	if a.stored && p.state.Config.dedups() {
+		p.claims.Stored(a.grant, a.txn.name())
+	} else {
+		p.claims.NotStored(a.grant)
+	}
+	return reply, err
+}
+
+func (p *Partition) decideAppend(a *appending) (any, error) {
+	e, c := a.e, p.state.Config
 	if c == nil {
 		return p.errUnconfigured(), nil
 	}
-	if reply, refusal := p.findRetry(&a); refusal != nil {
+	if reply, refusal := p.findRetry(a); refusal != nil {
 		return refusal, nil
 	} else if reply != nil {
 		reply.Start = p.state.Ends.Start
 		return reply, nil
 	}
-	if refusal := p.checkAppend(&a); refusal != nil {
+	if refusal := p.checkAppend(a); refusal != nil {
 		return refusal, nil
 	}
 
@@ -57,6 +72,9 @@ func (p *Partition) applyAppend(e *shard.Entry) (any, error) {
 		}
 		return refusal, nil
 	}
+	if a.grant != nil {
+		duplicates = a.grant.Duplicates
+	}
 	a.reply = &AppendReply{Base: p.state.Ends.Next, Count: a.count, Duplicates: duplicates, AppendTime: -1, Start: p.state.Ends.Start}
 	switch s := &c.Settings; {
 	case s.LogAppendTime && s.AscendingTime:
@@ -68,10 +86,11 @@ func (p *Partition) applyAppend(e *shard.Entry) (any, error) {
 			return refusal, nil
 		}
 	}
-	if err := p.storeBatches(&a); err != nil {
+	if err := p.storeBatches(a); err != nil {
 		return nil, err
 	}
-	return a.reply, p.accept(&a)
+	a.stored = true
+	return a.reply, p.accept(a)
 }
 
 // findRetry returns the answer that the append got before, if it is a repeat.
@@ -124,6 +143,11 @@ func (p *Partition) checkAppend(a *appending) (refusal error) {
 	if refusal = p.checkQuota(); refusal != nil {
 		return refusal
 	}
+	if a.grant != nil {
+		if refusal = p.checkGrant(a); refusal != nil {
+			return refusal
+		}
+	}
 	if a.version != p.state.Config.Version {
 		return p.recheck(a)
 	}
@@ -132,16 +156,23 @@ func (p *Partition) checkAppend(a *appending) (refusal error) {
 
 // recheck finds the IDs again, for an append that a change of settings has overtaken.
 func (p *Partition) recheck(a *appending) (refusal error) {
-	c, k := p.state.Config, &a.s.collector
-	k.reset(c, &p.env.Spec, a.has(flagNative))
-	k.skipTombstones = a.e.Rules < shard.Rules2
-	if refusal = eachRecord(a.batches, a.s.visit); refusal != nil {
+	k := &a.s.collector
+	if refusal = p.collectAgain(k, p.state.Config, &a.appendCommand, a.idCount(), a.e.Rules); refusal == nil && a.grant == nil {
+		a.ids = k.list()
+	}
+	return refusal
+}
+
+// collectAgain finds the IDs of an append that had idCount of them under other settings than c.
+func (p *Partition) collectAgain(k *collector, c *Config, cmd *appendCommand, idCount int, rules uint16) (refusal error) {
+	k.reset(c, &p.env.Spec, cmd.has(flagNative))
+	k.skipTombstones = rules < shard.Rules2
+	if refusal = eachRecord(cmd.batches, k.visit); refusal != nil {
 		return refusal
 	}
-	if a.has(flagNamedIDs) && k.ids.prints.Len() < a.ids.prints.Len() {
+	if cmd.has(flagNamedIDs) && k.ids.prints.Len() < idCount {
 		return fault.New(fault.InvalidRecord, "the deduplication settings of topic %q changed during the append, so its IDs would not have been checked", p.env.Spec.Name)
 	}
-	a.ids = k.list()
 	return nil
 }
 
@@ -266,7 +297,7 @@ func (p *Partition) accept(a *appending) error {
 	p.counted.RecordsIn += int64(a.count) - duplicates
 	p.counted.Duplicates += duplicates
 	if p.state.Config.dedups() {
-		p.counted.RecordsWithoutID += int64(a.count) - int64(a.ids.prints.Len())
+		p.counted.RecordsWithoutID += int64(a.count) - int64(a.idCount())
 	}
 	return p.rememberIDs(a.ids.prints, a.s.verdicts, a.txn, now)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
@@ -122,13 +123,16 @@ type collector struct {
 	hasher idHasher
 	count  int
 	ids    idList
+	// These are as in claim.IDs, and are filled only if the topic needs claims.
+	records, routed []int32
+	homes           []uint8
 	// skipTombstones is the first version of the rules, in which a tombstone has no ID.
 	skipTombstones bool
 }
 
 func (k *collector) reset(c *Config, spec *shard.Spec, native bool) {
 	k.config, k.topic, k.index, k.native, k.source, k.count = c, spec.Name, spec.Index, native, c.idSource(), 0
-	k.skipTombstones = false
+	k.skipTombstones, k.records, k.routed, k.homes = false, k.records[:0], k.routed[:0], k.homes[:0]
 	k.ids = idList{prints: idstore.Prints{Data: k.ids.prints.Data[:0]}, indexes: k.ids.indexes[:0]}
 	if c.dedups() {
 		k.hasher = c.idHasher()
@@ -150,17 +154,32 @@ func (k *collector) visit(r *batch.Record) error {
 			return inRecord(k.count, err)
 		}
 	}
-	k.add(id, r.Value == nil)
+	k.add(id, r.Key, r.Value == nil)
 	return nil
 }
 
 // add takes the next record's ID, which is empty if it has none.
-func (k *collector) add(id []byte, tombstone bool) {
+func (k *collector) add(id, key []byte, tombstone bool) {
 	if len(id) > 0 {
 		k.hasher.add(&k.ids.prints, id, tombstone)
 		k.ids.indexes = binary.LittleEndian.AppendUint32(k.ids.indexes, uint32(k.count))
+		if k.config.claims() {
+			k.place(id, key)
+		}
 	}
 	k.count++
+}
+
+// place notes where an ID is to be looked for.
+func (k *collector) place(id, key []byte) {
+	homes := &k.config.Homes
+	k.records, k.homes = append(k.records, int32(k.count)), append(k.homes, homes.Of(id))
+	if homes.Strays > claim.StraysAskedMax {
+		if key == nil {
+			key = id
+		}
+		k.routed = append(k.routed, record.PartitionOf(key, homes.Strays))
+	}
 }
 
 func (k *collector) list() idList {

@@ -3,6 +3,8 @@ package partition
 import (
 	"sync"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
@@ -13,6 +15,7 @@ const (
 	flagNamedIDs
 	flagBehind
 	flagHandover
+	flagClaimed
 )
 
 // appendCommand is an append that has passed the stateless checks.
@@ -23,19 +26,32 @@ type appendCommand struct {
 	expect    int64
 	writer    uint64
 	session   Session
-	txnNumber uint64 // of a native append
-	ids       idList
+	txnNumber uint64 // of a native or a claimed append
+	// A claimed append has a grant in place of its IDs.
+	ids   idList
+	grant *claim.Grant
 	// batches is one Kafka batch, or a native append's several, each with base offset zero.
 	batches []byte
 }
 
 func (c *appendCommand) has(flag int64) bool { return c.flags&flag != 0 }
 
+// idCount returns how many of the records have an ID.
+func (c *appendCommand) idCount() int {
+	if c.grant != nil {
+		return int(c.grant.IDs)
+	}
+	return c.ids.prints.Len()
+}
+
 // appendHead appends all that comes before the batches.
 func (c *appendCommand) appendHead(dst []byte) []byte {
 	dst = putInts(dst, wireVersion, c.flags, int64(c.version), int64(c.count))
 	if c.has(flagNative) {
 		dst = putInts(dst, c.expect, int64(c.writer), int64(c.session.ID), c.session.Sequence, int64(c.txnNumber))
+	}
+	if c.has(flagClaimed) {
+		return c.grant.AppendTo(codec.AppendUints(dst, c.txnNumber))
 	}
 	return c.ids.prints.AppendTo(putBytes(dst, c.ids.indexes))
 }
@@ -51,6 +67,14 @@ func (c *appendCommand) DecodeCompact(data []byte) (err error) {
 	*c = appendCommand{flags: d.int(), version: uint64(d.int()), count: int32(d.int())}
 	if c.has(flagNative) {
 		c.expect, c.writer, c.session, c.txnNumber = d.int(), uint64(d.int()), Session{uint64(d.int()), d.int()}, uint64(d.int())
+	}
+	if c.has(flagClaimed) {
+		rest := codec.Decoder{Data: d.data}
+		c.txnNumber = rest.Uint()
+		if c.grant, c.batches = claim.ReadGrant(&rest, c.count), rest.Data; rest.Err() != nil {
+			return rest.Err()
+		}
+		return batch.CheckHeader(c.batches)
 	}
 	c.ids.indexes = d.bytes()
 	if c.ids.prints, c.batches, err = idstore.ReadPrints(d.data); err != nil {

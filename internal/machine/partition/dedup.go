@@ -42,6 +42,9 @@ func (p *Partition) findDuplicates(ids *idList, txn *openTxn, s *scratch) (dupli
 	if ids.prints.Len() == 0 {
 		return nil, nil, nil
 	}
+	if refusal := p.checkUnclaimed(ids.prints); refusal != nil {
+		return nil, refusal, nil
+	}
 	if refusal := p.ids.Admit(ids.prints); refusal != nil {
 		return nil, refusal, nil
 	}
@@ -104,6 +107,10 @@ func (p *Partition) lock(id idstore.Fingerprint, txn *openTxn) {
 
 // unlockIDs commits a transaction's IDs, or frees them.
 func (p *Partition) unlockIDs(txn *openTxn, commit bool, now shard.Time) error {
+	p.claims.EndTxn(txn.ProducerID, commit)
+	if commit && len(txn.Locks) > 0 && p.state.Config.Homes.Strays > 0 {
+		p.state.StrayAt = now
+	}
 	for _, id := range txn.Locks {
 		delete(p.locks, id.Print)
 		if commit {
@@ -121,7 +128,8 @@ func (p *Partition) unlockIDs(txn *openTxn, commit bool, now shard.Time) error {
 
 // forgetIDs ends deduplication.
 func (p *Partition) forgetIDs() error {
-	p.locks = nil
+	p.locks, p.state.StrayAt = nil, 0
+	p.claims.Clear()
 	for _, txn := range p.txns {
 		txn.Locks = nil
 	}

@@ -10,14 +10,17 @@ import (
 
 // Stats returns the replica's figures.
 func (p *Partition) Stats() Stats {
-	v, segments, ids := p.show(), p.log.Segments(), p.ids.Stats()
+	v, segments := p.show(), p.log.Segments()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	ids := p.ids.Stats() // Under mu, or a key could be missed as its IDs pass from a claim to the store.
 	st := p.counted
 	st.Ends, st.OverQuota, st.BytesOut, st.IDs = v.Ends, v.Quota.Over, p.bytesOut.Load(), ids
 	st.Segments, st.Bytes = len(segments), p.log.Size()
 	st.Producers, st.OpenTxns, st.LockedIDs = p.producers.len(), len(p.txns), len(p.locks)
-	st.ConfigVersion = v.configVersion()
+	st.ConfigVersion, st.Claims = v.configVersion(), p.claims.Stats()
+	st.LockedIDs += st.Claims.IDs
+	st.IDs.OldestKey = idstore.Earlier(st.IDs.OldestKey, st.Claims.OldestKey)
 	for _, txn := range p.writing {
 		if len(txn.Locks) > 0 {
 			st.IDs.OldestKey = idstore.Earlier(st.IDs.OldestKey, txn.Locks[0].Key)

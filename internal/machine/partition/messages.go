@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
@@ -80,6 +81,8 @@ type Config struct {
 	Partitions int32          `cbor:"3,keyasint"` // how many the topic has
 	// Keys fingerprint IDs. New IDs use the first, and the rest are still recognised.
 	Keys idstore.Keys `cbor:"4,keyasint,omitempty"`
+	// Homes remember the topic's IDs. Without them, each partition remembers its own records'.
+	Homes claim.Homes `cbor:"5,keyasint,omitzero"`
 }
 
 // Ends are the offsets that bound a log. None ever falls.
@@ -404,5 +407,6 @@ type Stats struct {
 	RecordsWithoutID int64 `cbor:"13,keyasint,omitempty"` // on a deduplicating topic
 	EvictedBytes     int64 `cbor:"14,keyasint,omitempty"` // unacknowledged, deleted for the backlog quota
 
-	IDs idstore.Stats `cbor:"15,keyasint"`
+	IDs    idstore.Stats `cbor:"15,keyasint"`
+	Claims claim.Stats   `cbor:"20,keyasint,omitzero"`
 }

@@ -64,7 +64,6 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 	if err != nil {
 		return err
 	}
-	defer p.queued(bytes)
 
 	s := getScratch()
 	defer s.release()
@@ -79,9 +78,10 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 		r := &req.Records[i]
 		id, err := c.checkRecord(p.env.Spec.Name, p.env.Spec.Index, r, nowMs)
 		if err != nil {
+			p.queued(bytes)
 			return inRecord(i, err)
 		}
-		if s.collector.add(id, r.Value == nil); r.ID != "" {
+		if s.collector.add(id, r.Key, r.Value == nil); r.ID != "" {
 			cmd.flags |= flagNamedIDs
 		}
 	}
@@ -100,7 +100,7 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 	}
 	s.body = c.build(slices.Grow(s.body, bytes+bytes/8), req.Records, opts)
 	cmd.batches = s.body
-	p.propose(ctx, &cmd, s, done)
+	p.propose(ctx, c, &cmd, s, bytes, done)
 	return nil
 }
 

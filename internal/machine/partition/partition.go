@@ -10,6 +10,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
@@ -22,6 +23,8 @@ type Options struct {
 	Segments *segment.Pool
 	IDs      *idstore.Pool
 	Process  Process
+	// Claimer carries the claims of topics that have several partitions. Without it they refuse IDs.
+	Claimer *claim.Claimer
 	// ProducerExpiry returns producer.id.expiration.ms, which Maintain passes on to the replicas
 	// in place of their current one. Without it they keep that.
 	ProducerExpiry func(ctx context.Context, current time.Duration) time.Duration
@@ -88,6 +91,7 @@ type Partition struct {
 	txns      map[int64]*openTxn // by producer ID
 	writing   []*openTxn         // those with records, by first offset
 	locks     map[idstore.Fingerprint]*openTxn
+	claims    claim.State
 	counted   Stats  // only its counters
 	lost      []Span // as in saved; replaced, never changed
 
@@ -100,10 +104,12 @@ type Partition struct {
 	hasLost  atomic.Bool // whether lost has any
 
 	// The rest is the leader's.
-	orphan    atomic.Uint64 // the token of a writer that died with this node's previous run
-	quotaRoom atomic.Int64  // bytes that may be appended before the backlog is measured again
-	retaining chan struct{} // held for a retention pass, which may wait for the coordinators
-	stamping  sync.Mutex    // keeps the times given to records in the order of their proposals
+	leadTerm  uint64                       // zero on a follower; only the driver's calls use it
+	leader    atomic.Pointer[claim.Leader] // nil until appends need claims
+	orphan    atomic.Uint64                // the token of a writer that died with this node's previous run
+	quotaRoom atomic.Int64                 // bytes that may be appended before the backlog is measured again
+	retaining chan struct{}                // held for a retention pass, which may wait for the coordinators
+	stamping  sync.Mutex                   // keeps the times given to records in the order of their proposals
 	stamped   batch.Time
 
 	tookOver   atomic.Pointer[time.Time] // from an earlier leader
@@ -177,6 +183,12 @@ func (p *Partition) Apply(e *shard.Entry) (any, error) {
 	case Hold.Code():
 		p.voidPlans()
 		return new(p.state.Ends), nil
+	case claim.Claim.Code():
+		return apply(claim.Claim, e, p.applyClaim)
+	case claim.Decide.Code():
+		return apply(claim.Decide, e, p.applyDecide)
+	case claim.Retire.Code():
+		return apply(claim.Retire, e, p.applyRetire)
 	case forgetEntry.Code():
 		return apply(forgetEntry, e, p.applyForget)
 	case tickEntry.Code():
@@ -193,17 +205,23 @@ func apply[Req, Reply any](m *shard.Message[Req, Reply], e *shard.Entry, f func(
 	return f(e, req)
 }
 
-func (p *Partition) applyConfigure(_ *shard.Entry, c *Config) (any, error) {
+func (p *Partition) applyConfigure(e *shard.Entry, c *Config) (any, error) {
 	old := p.state.Config
 	switch {
 	case old != nil && c.Version <= old.Version:
 		return none, nil
 	case c.Partitions <= p.env.Spec.Index, c.dedups() && (len(c.Keys) == 0 || len(c.Keys) > idstore.KeysMax):
 		return fault.New(fault.InvalidRequest, "%s cannot be one of %d partitions with %d fingerprint keys", p, c.Partitions, len(c.Keys)), nil
-	case old != nil && old.dedups() && !c.dedups():
+	case len(c.Homes.Shards) > claim.HomesMax || (c.Homes.Since != 0) != (c.dedups() && len(c.Homes.Shards) > 0):
+		return fault.New(fault.InvalidRequest, "the IDs of %s cannot have %d homes", p, len(c.Homes.Shards)), nil
+	case old != nil && old.dedups() && !c.dedups(),
+		old != nil && old.Homes.Since != 0 && old.Homes.Since != c.Homes.Since: // It was off in between.
 		if err := p.forgetIDs(); err != nil {
 			return nil, err
 		}
+	}
+	if c.Homes.Strays > 0 && old != nil && old.Homes.Since == 0 && p.ids.Stats().OldestKey != 0 {
+		p.state.StrayAt = e.Clock
 	}
 	if c.dedups() {
 		p.ids.Require(c.Keys[0].Generation)
@@ -225,6 +243,8 @@ func (p *Partition) setLimits() {
 // Flush implements shard.Machine.
 func (p *Partition) Flush() error {
 	// Only the driver changes the state, so reading it here needs no lock.
+	p.startClaims()
+	p.claims.Flush(p.leader.Load())
 	p.config.Store(p.state.Config)
 	p.viewMu.Lock()
 	old := p.view.Ends
@@ -246,6 +266,10 @@ func (p *Partition) Lead(term uint64, leading bool) {
 	p.quotaRoom.Store(0)
 	p.orphan.Store(0)
 	p.noteLead(leading)
+	if p.stopClaims(); leading {
+		p.leadTerm = term
+		p.startClaims()
+	}
 	if w := p.state.Writer; leading && p.opts.Process.succeeds(w.Process) {
 		p.orphan.Store(w.Token)
 	}
@@ -276,6 +300,10 @@ func (p *Partition) Serve(ctx context.Context, op shard.Code, req any) (any, err
 		return p.Describe(ctx, req.(*DescribeRequest))
 	case Preview.Code():
 		return p.Preview(ctx, req.(*settings.Topic))
+	case claim.Look.Code():
+		return p.look(ctx, req.(*claim.Request))
+	case claim.Ask.Code():
+		return p.answer(ctx, req.(*claim.Question))
 	case Retain.Code():
 		return p.Retain(ctx, req.(*RetainRequest))
 	case Truncate.Code():
@@ -286,6 +314,7 @@ func (p *Partition) Serve(ctx context.Context, op shard.Code, req any) (any, err
 
 // Close implements shard.Machine.
 func (p *Partition) Close() error {
+	p.stopClaims()
 	p.viewMu.Lock()
 	p.view.closed, p.view.leading = true, false
 	p.wakeLocked()

@@ -22,15 +22,16 @@ func (p *Partition) ProduceAt(ctx context.Context, data []byte, place Place, don
 	var cmd appendCommand
 	c, err := p.admit(ctx, len(data))
 	if err == nil {
-		defer p.queued(len(data))
-		err = p.prepareBatch(c, data, &cmd, s)
+		if err = p.prepareBatch(c, data, &cmd, s); err != nil {
+			p.queued(len(data))
+		}
 	}
 	if err != nil {
 		done.Complete(nil, err)
 		return
 	}
 	cmd.flags |= p.placeFlags(cmd.batches, place)
-	p.propose(ctx, &cmd, s, done)
+	p.propose(ctx, c, &cmd, s, len(data), done)
 }
 
 // admit does what a leader owes before it proposes an append, and returns the settings to check it by.
@@ -107,7 +108,17 @@ func (p *Partition) prepareBatch(c *Config, data []byte, cmd *appendCommand, s *
 	return nil
 }
 
-func (p *Partition) propose(ctx context.Context, cmd *appendCommand, s *scratch, done shard.Completion) {
+// propose proposes an append, at once or after its claims, and ends the admission of its bytes.
+func (p *Partition) propose(ctx context.Context, c *Config, cmd *appendCommand, s *scratch, admitted int, done shard.Completion) {
+	if l := p.leader.Load(); l != nil && (c.claims() || l.Busy()) {
+		p.enqueue(ctx, l, c, cmd, s, admitted, done)
+		return
+	}
+	defer p.queued(admitted)
+	p.proposeNow(ctx, cmd, s, done)
+}
+
+func (p *Partition) proposeNow(ctx context.Context, cmd *appendCommand, s *scratch, done shard.Completion) {
 	s.head = cmd.appendHead(s.head)
 	p.env.Self.Propose(ctx, appendEntry.Code(), s.head, cmd.batches, done)
 }

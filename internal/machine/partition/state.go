@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 )
@@ -41,6 +42,8 @@ type state struct {
 	ProducerExpiry time.Duration `cbor:"12,keyasint,omitempty"`
 	// ForgotAt is when IDs were last forgotten early, until they would have expired anyway.
 	ForgotAt shard.Time `cbor:"13,keyasint,omitempty"`
+	// StrayAt is no earlier than the commit of the last ID that is remembered here and has its home elsewhere.
+	StrayAt shard.Time `cbor:"14,keyasint,omitempty"`
 }
 
 // settle works out the ends that follow from the others.
@@ -62,7 +65,8 @@ type saved struct {
 	Log       []byte                  `cbor:"5,keyasint,omitempty"`
 	IDs       []byte                  `cbor:"6,keyasint,omitempty"`
 	// Lost are the offsets that a repair cut out of this replica, until they have been forgotten.
-	Lost []Span `cbor:"7,keyasint,omitempty"`
+	Lost   []Span       `cbor:"7,keyasint,omitempty"`
+	Claims *claim.Saved `cbor:"8,keyasint,omitempty"`
 }
 
 func (s *saved) encode() ([]byte, error) {
@@ -81,7 +85,7 @@ func decodeSaved(data []byte) (*saved, error) {
 	if err := shard.Unmarshal(data[1:], s); err != nil {
 		return nil, fault.New(fault.Damaged, "a partition's state cannot be read: %v", err)
 	}
-	return s, nil
+	return s, s.Claims.Check()
 }
 
 // capture copies the replicated state, sharing only what is never changed in place.
@@ -89,6 +93,7 @@ func (p *Partition) capture() *saved {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := &saved{State: p.state, Producers: slices.Collect(p.producers.all()), Sessions: slices.Collect(p.sessions.all()), Lost: p.lost}
+	s.Claims = p.claims.Save()
 	for _, txn := range p.txns {
 		s.Txns = append(s.Txns, *txn)
 	}
@@ -147,6 +152,7 @@ func (p *Partition) adopt(s *saved) {
 	defer p.mu.Unlock()
 	p.state, p.lost = s.State, s.Lost
 	p.hasLost.Store(len(s.Lost) > 0)
+	p.claims.Load(s.Claims)
 	p.producers.load(s.Producers)
 	p.sessions.load(s.Sessions)
 	p.txns, p.writing, p.locks = nil, nil, nil
