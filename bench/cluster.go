@@ -15,32 +15,34 @@ var (
 	nodeMemory = Metric{"anonymous memory of the largest node", "MB"}
 )
 
-func init() {
+func clusterRows() []Row {
 	// Kafka has acks=all and min.insync.replicas=2, and does not sync.
 	sides := []Side{{Name: "oncelog", Peer: oncelogPeer(3)}, {Name: "kafka", Peer: kafkaPeer(3)}}
-	register(Row{
-		Name: "cluster-produce", Work: "three nodes: franz-go producing 100 B records to 6 partitions", Order: 700,
-		Sides: sides, Run: produceWithClient(100),
-		Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 1.5, "kafka")},
-	})
-	register(Row{
-		Name: "cluster-produce-1k", Work: "three nodes: the same with 1 KiB records", Order: 701,
-		Sides: sides, Run: produceWithClient(1024), Targets: []Target{atLeast(Rate, 1, "kafka")},
-	})
-	register(Row{
-		Name: "cluster-failover", Work: "three nodes: writes resume after the leader is killed", Order: 702,
-		Sides: sides, Run: timeFailover, Cold: true, Rounds: 2,
-		Targets: []Target{atMost(Elapsed, 3000, ""), atMost(Elapsed, 0.5, "kafka")},
-	})
-	register(Row{
-		Name: "cluster-idle", Work: "three nodes: 3,000 idle partitions of three replicas each", Order: 703,
-		// New servers, so that memory left from the loads above does not count.
-		Sides: []Side{{Name: "oncelog", Peer: oncelogPeer(3)}, {Name: "kafka", Peer: kafkaPeer(3)}},
-		Run:   measureIdlePartitions, Cold: true, Rounds: 1,
-		Targets: []Target{
-			atMost(nodeCPU, 10, ""), atMost(nodeCPU, 0, "kafka"), atMost(nodeMemory, 300, ""), atMost(nodeMemory, 0, "kafka"),
+	return []Row{
+		{
+			Name: "cluster-produce", Work: "three nodes: franz-go producing 100 B records to 6 partitions", Order: 700,
+			Sides: sides, Run: produceWithClient(100),
+			Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 1.5, "kafka")},
 		},
-	})
+		{
+			Name: "cluster-produce-1k", Work: "three nodes: the same with 1 KiB records", Order: 701,
+			Sides: sides, Run: produceWithClient(1024), Targets: []Target{atLeast(Rate, 1, "kafka")},
+		},
+		{
+			Name: "cluster-failover", Work: "three nodes: writes resume after the leader is killed", Order: 702,
+			Sides: sides, Run: timeFailover, Cold: true, Rounds: 2,
+			Targets: []Target{atMost(Elapsed, 3000, ""), atMost(Elapsed, 0.5, "kafka")},
+		},
+		{
+			Name: "cluster-idle", Work: "three nodes: 3,000 idle partitions of three replicas each", Order: 703,
+			// New servers, so that memory left from the loads above does not count.
+			Sides: []Side{{Name: "oncelog", Peer: oncelogPeer(3)}, {Name: "kafka", Peer: kafkaPeer(3)}},
+			Run:   measureIdlePartitions, Cold: true, Rounds: 1,
+			Targets: []Target{
+				atMost(nodeCPU, 10, ""), atMost(nodeCPU, 0, "kafka"), atMost(nodeMemory, 300, ""), atMost(nodeMemory, 0, "kafka"),
+			},
+		},
+	}
 }
 
 // impatient makes a client retry at once, so that it times the servers and not its own back-off.

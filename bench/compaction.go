@@ -11,17 +11,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-func init() {
+func compactionRows() []Row {
 	// Neither cleaner sleeps or is throttled, so that the time is all work.
 	const eager = "log.cleaner.backoff.ms=10"
-	register(Row{
-		Name: "compaction", Work: "compacting 100 B records, ten for each key", Order: 410, Rounds: 3,
-		Sides: []Side{
-			{Name: "oncelog", Peer: oncelogPeer(1, eager, "log.cleaner.io.max.bytes.per.second=1099511627776")},
-			{Name: "kafka", Peer: kafkaPeer(1, eager)},
+	return []Row{
+		{
+			Name: "compaction", Work: "compacting 100 B records, ten for each key", Order: 410, Rounds: 3,
+			Sides: []Side{
+				{Name: "oncelog", Peer: oncelogPeer(1, eager, "log.cleaner.io.max.bytes.per.second=1099511627776")},
+				{Name: "kafka", Peer: kafkaPeer(1, eager)},
+			},
+			Run: compact, Targets: []Target{atMost(Elapsed, 1, "kafka"), atMost(CPU, 0, "kafka")},
 		},
-		Run: compact, Targets: []Target{atMost(Elapsed, 1, "kafka"), atMost(CPU, 0, "kafka")},
-	})
+	}
 }
 
 // compact fills a topic, and times it from cleanup.policy=compact until it has shrunk.

@@ -18,12 +18,14 @@ const (
 
 var perConnection = Metric{"memory a connection", "KB"}
 
-func init() {
-	register(Row{
-		Name: "connections", Work: "10,000 connections, half of them in a long poll, while 8 more send requests of 100 MiB", Order: 160,
-		Sides: []Side{{Name: "oncelog", Peer: oncelogPeer(1)}}, Run: holdConnections, Cold: true, Rounds: 1,
-		Targets: []Target{{Metric: perConnection}, atMost(Memory, connectionsBudgetMB, "")},
-	})
+func connectionRows() []Row {
+	return []Row{
+		{
+			Name: "connections", Work: "10,000 connections, half of them in a long poll, while 8 more send requests of 100 MiB", Order: 160,
+			Sides: []Side{{Name: "oncelog", Peer: oncelogPeer(1)}}, Run: holdConnections, Cold: true, Rounds: 1,
+			Targets: []Target{{Metric: perConnection}, atMost(Memory, connectionsBudgetMB, "")},
+		},
+	}
 }
 
 func holdConnections(t *Trial) error {

@@ -17,12 +17,14 @@ const (
 	httpConnectionsBudgetMB = 3000
 )
 
-func init() {
-	register(Row{
-		Name: "connections-http", Work: "10,000 HTTP connections, half of them following a topic, while 8 more send bodies of 128 MiB", Order: 161,
-		Sides: []Side{{Name: "oncelog", Peer: oncelogPeer(1)}}, Run: holdHTTPConnections, Cold: true, Rounds: 1,
-		Targets: []Target{{Metric: perConnection}, atMost(Memory, httpConnectionsBudgetMB, "")},
-	})
+func connectionHTTPRows() []Row {
+	return []Row{
+		{
+			Name: "connections-http", Work: "10,000 HTTP connections, half of them following a topic, while 8 more send bodies of 128 MiB", Order: 161,
+			Sides: []Side{{Name: "oncelog", Peer: oncelogPeer(1)}}, Run: holdHTTPConnections, Cold: true, Rounds: 1,
+			Targets: []Target{{Metric: perConnection}, atMost(Memory, httpConnectionsBudgetMB, "")},
+		},
+	}
 }
 
 func holdHTTPConnections(t *Trial) error {

@@ -17,22 +17,24 @@ var (
 	latencyP99 = Metric{"p99 latency", "ms"}
 )
 
-func init() {
+func consumeRows() []Row {
 	sides := []Side{oncelogSide, kafkaSide}
 	targets := []Target{atLeast(Rate, 1, "kafka"), atMost(CPU, 0.5, "kafka")}
-	register(Row{
-		Name: "consume", Work: "franz-go consuming 100 B records", Order: 110,
-		Sides: sides, Run: consumeStored, Targets: targets,
-	})
-	register(Row{
-		Name: "consume-tail", Work: "100 franz-go readers tailing a partition of 100 B records", Order: 111,
-		Sides: sides, Run: consumeTail, Targets: targets,
-	})
-	register(Row{
-		Name: "latency", Work: "produce to consume at 10,000 records a second, from when each was due", Order: 112,
-		Sides: sides, Run: measureLatency,
-		Targets: []Target{atMost(latencyP99, 1, "kafka"), atMost(latencyP50, 0, "kafka"), atMost(Stolen, 0, "kafka")},
-	})
+	return []Row{
+		{
+			Name: "consume", Work: "franz-go consuming 100 B records", Order: 110,
+			Sides: sides, Run: consumeStored, Targets: targets,
+		},
+		{
+			Name: "consume-tail", Work: "100 franz-go readers tailing a partition of 100 B records", Order: 111,
+			Sides: sides, Run: consumeTail, Targets: targets,
+		},
+		{
+			Name: "latency", Work: "produce to consume at 10,000 records a second, from when each was due", Order: 112,
+			Sides: sides, Run: measureLatency,
+			Targets: []Target{atMost(latencyP99, 1, "kafka"), atMost(latencyP50, 0, "kafka"), atMost(Stolen, 0, "kafka")},
+		},
+	}
 }
 
 // poll waits for records, and counts them.

@@ -25,16 +25,18 @@ var (
 	addedCPU = Metric{"CPU added by the cursors", "% of a core"}
 )
 
-func init() {
-	register(Row{
-		Name: "group-commits", Work: "ready-made offset commits, one at a time from each of 100 groups", Order: 300,
-		Sides: []Side{oncelogSide, kafkaSide}, Run: commitOffsets, Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 3, "kafka")},
-	})
-	register(Row{
-		Name: "idle-cursors", Work: "10,000 idle cursors that hold back a topic of 10 partitions", Order: 310,
-		Sides: []Side{oncelogSide}, Run: measureIdleCursors, Cold: true, Rounds: 1,
-		Targets: []Target{atMost(addedCPU, 0.5, ""), {Metric: idleCPU}, {Metric: Memory}},
-	})
+func groupRows() []Row {
+	return []Row{
+		{
+			Name: "group-commits", Work: "ready-made offset commits, one at a time from each of 100 groups", Order: 300,
+			Sides: []Side{oncelogSide, kafkaSide}, Run: commitOffsets, Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 3, "kafka")},
+		},
+		{
+			Name: "idle-cursors", Work: "10,000 idle cursors that hold back a topic of 10 partitions", Order: 310,
+			Sides: []Side{oncelogSide}, Run: measureIdleCursors, Cold: true, Rounds: 1,
+			Targets: []Target{atMost(addedCPU, 0.5, ""), {Metric: idleCPU}, {Metric: Memory}},
+		},
+	}
 }
 
 // commitOffsets gives each group a connection of its own, as separate applications would have.

@@ -9,19 +9,21 @@ import (
 
 // These rows compare oncelog with itself at a tenth of the size.
 
-func init() {
-	grow := func(name, work string, order int, run func(t *Trial, scale int) error) {
+func growthRows() []Row {
+	grow := func(name, work string, order int, run func(t *Trial, scale int) error) Row {
 		side := func(name string, scale int) Side {
 			return Side{Name: name, Peer: oncelogPeer(1), Run: func(t *Trial) error { return run(t, scale) }}
 		}
-		register(Row{
+		return Row{
 			Name: name, Work: work, Order: order,
 			Sides: []Side{side("oncelog", 10), side("a tenth", 1)}, Targets: []Target{atLeast(Rate, 0.8, "a tenth")},
-		})
+		}
 	}
-	grow("grow-data", "16 KiB batches to a topic that holds ten times the data", 800, growData)
-	grow("grow-partitions", "1 KiB batches to 1,000 partitions instead of 100", 801, growPartitions)
-	grow("grow-groups", "offset commits spread over 10,000 groups instead of 1,000", 802, growGroups)
+	return []Row{
+		grow("grow-data", "16 KiB batches to a topic that holds ten times the data", 800, growData),
+		grow("grow-partitions", "1 KiB batches to 1,000 partitions instead of 100", 801, growPartitions),
+		grow("grow-groups", "offset commits spread over 10,000 groups instead of 1,000", 802, growGroups),
+	}
 }
 
 func growData(t *Trial, scale int) error {

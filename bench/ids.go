@@ -32,8 +32,9 @@ var (
 	memoryEach = Metric{"memory for each ID", "B"}
 )
 
-func init() {
-	register(Row{
+func idRows() []Row {
+	var rows []Row
+	rows = append(rows, Row{
 		Name: "ids-lock", Work: "new IDs in durable batches of 1,000: lock then commit, against one SET NX EX", Order: 200, Cold: true,
 		Sides: []Side{
 			{Name: "oncelog", Peer: oncelogPeer(1), Run: lockAtManyIDs},
@@ -46,12 +47,13 @@ func init() {
 		},
 	})
 	dedup := Side{Name: "oncelog", Peer: oncelogPeer(1), Topics: []string{"dedup.window.ms=86400000"}}
-	register(Row{
+	rows = append(rows, Row{
 		Name: "ids-produce", Work: "100 B records with IDs, in batches of 1,000 to one partition or stream", Order: 201,
 		Sides:   []Side{dedup, {Name: "no-dedup", Peer: dedup.Peer}, {Name: "nats", Peer: natsPeer, Run: publishToNATS}},
 		Run:     produceWithIDs,
 		Targets: []Target{atLeast(Rate, 5, "nats"), atLeast(Rate, 0.5, "no-dedup")},
 	})
+	return rows
 }
 
 // idSource hands out IDs that look random and never repeat.

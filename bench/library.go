@@ -26,31 +26,33 @@ type embeddedLog struct {
 	readAll     func() (bytes int64, err error) // The caller would own each record.
 }
 
-func init() {
+func libraryRows() []Row {
 	sides := func(run func(*Trial, func(*Trial) (embeddedLog, error)) error) []Side {
 		return []Side{
 			{Name: "oncelog", Run: func(t *Trial) error { return run(t, openLibrary) }},
 			{Name: "tidwall/wal", Run: func(t *Trial) error { return run(t, openWAL) }},
 		}
 	}
-	register(Row{
-		Name: "library-append", Work: "the library appending synced batches of 1,000 records of 100 B", Order: 500,
-		Sides:   sides(appendEmbedded),
-		Targets: []Target{atLeast(Rate, 1, "tidwall/wal"), atLeast(Rate, 2, "tidwall/wal")},
-	})
-	register(Row{
-		Name: "library-read", Work: "the library reading them", Order: 501,
-		Sides:   sides(readEmbedded),
-		Targets: []Target{atLeast(Rate, 1, "tidwall/wal"), atLeast(Rate, 1.5, "tidwall/wal")},
-	})
-	register(Row{
-		Name: "test-server", Work: "`oncelogtest.Start` and a first record written and read", Order: 502,
-		Sides: []Side{
-			{Name: "oncelog", Run: timeTestServer(startOncelogtest)},
-			{Name: "kfake", Run: timeTestServer(startKfake)},
+	return []Row{
+		{
+			Name: "library-append", Work: "the library appending synced batches of 1,000 records of 100 B", Order: 500,
+			Sides:   sides(appendEmbedded),
+			Targets: []Target{atLeast(Rate, 1, "tidwall/wal"), atLeast(Rate, 2, "tidwall/wal")},
 		},
-		Targets: []Target{{Metric: Elapsed, Against: "kfake", Bound: 3, AtMost: true, OrUnder: 50}},
-	})
+		{
+			Name: "library-read", Work: "the library reading them", Order: 501,
+			Sides:   sides(readEmbedded),
+			Targets: []Target{atLeast(Rate, 1, "tidwall/wal"), atLeast(Rate, 1.5, "tidwall/wal")},
+		},
+		{
+			Name: "test-server", Work: "`oncelogtest.Start` and a first record written and read", Order: 502,
+			Sides: []Side{
+				{Name: "oncelog", Run: timeTestServer(startOncelogtest)},
+				{Name: "kfake", Run: timeTestServer(startKfake)},
+			},
+			Targets: []Target{{Metric: Elapsed, Against: "kfake", Bound: 3, AtMost: true, OrUnder: 50}},
+		},
+	}
 }
 
 func openLibrary(t *Trial) (embeddedLog, error) {

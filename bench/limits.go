@@ -37,18 +37,20 @@ var (
 	rawRoundTripSide = Side{Name: "raw", Peer: echoPeer, Run: timeSteps(roundTrip, overwriteSynced)}
 )
 
-func init() {
-	limit := func(name, work string, side Side, m Metric) {
-		register(Row{Name: name, Work: work, Order: 900, Sides: []Side{side}, Targets: []Target{{Metric: m}}, Cold: true})
+func limitRows() []Row {
+	limit := func(name, work string, side Side, m Metric) Row {
+		return Row{Name: name, Work: work, Order: 900, Sides: []Side{side}, Targets: []Target{{Metric: m}}, Cold: true}
 	}
-	limit("limit-append", "the disk alone: 512 KiB appends to one file, each synced",
-		Side{Name: "disk", Run: appendSynced}, bandwidth)
-	limit("limit-overwrite", "the disk alone: 512 KiB direct overwrites, each synced, as the journal does",
-		Side{Name: "disk", Run: overwriteDirect}, bandwidth)
-	limit("limit-sync", "the disk alone: a 200 B overwrite and a sync",
-		Side{Name: "disk", Run: timeSteps(overwriteSynced)}, timeEach)
-	limit("limit-loopback", "loopback alone: a 200 B round trip between two processes",
-		Side{Name: "loopback", Peer: echoPeer, Run: timeSteps(roundTrip)}, timeEach)
+	return []Row{
+		limit("limit-append", "the disk alone: 512 KiB appends to one file, each synced",
+			Side{Name: "disk", Run: appendSynced}, bandwidth),
+		limit("limit-overwrite", "the disk alone: 512 KiB direct overwrites, each synced, as the journal does",
+			Side{Name: "disk", Run: overwriteDirect}, bandwidth),
+		limit("limit-sync", "the disk alone: a 200 B overwrite and a sync",
+			Side{Name: "disk", Run: timeSteps(overwriteSynced)}, timeEach),
+		limit("limit-loopback", "loopback alone: a 200 B round trip between two processes",
+			Side{Name: "loopback", Peer: echoPeer, Run: timeSteps(roundTrip)}, timeEach),
+	}
 }
 
 var bandwidth = Metric{"bandwidth", "MB/s"}

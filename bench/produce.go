@@ -19,7 +19,7 @@ var (
 
 var timeEach = Metric{"time each", "µs"}
 
-func init() {
+func produceRows() []Row {
 	sides := []Side{oncelogSide, kafkaSide, kafkaFlushSide}
 	// targets asks for a floor and a goal against Kafka, and a rate against a Kafka that syncs.
 	targets := func(floor, goal, flush float64, more ...Target) []Target {
@@ -28,48 +28,50 @@ func init() {
 			atMost(Memory, 1.0/8, "kafka"), atMost(Memory, 1.0/10, "kafka"),
 		}, more...)
 	}
-	register(Row{
-		Name: "produce", Work: "franz-go producing 100 B records to 6 partitions", Order: 100,
-		Sides: sides, Run: produceWithClient(100),
-		Targets: targets(1, 1.3, 2, atMost(CPU, 0.5, "kafka"), atMost(CPU, 0.25, "kafka")),
-	})
-	register(Row{
-		Name: "produce-16k", Work: "ready-made 16 KiB batches, 6 connections, 5 requests in flight on each", Order: 101,
-		Sides: sides, Run: batches16KiB.run, Targets: targets(1, 2, 5),
-	})
-	register(Row{
-		Name: "produce-16k-long", Work: "the same, for longer than either side can put off its writes", Order: 101,
-		Sides: []Side{oncelogSide, kafkaSide}, Run: batches16KiB.runSustained, Targets: []Target{atLeast(Rate, 0, "kafka")},
-	})
-	register(Row{
-		Name: "produce-single", Work: "one record a request, 64 connections", Order: 102,
-		Sides: sides, Run: singleRecords.run, Targets: targets(1, 2, 10),
-	})
-	register(Row{
-		Name: "produce-lone", Work: "one record a request, one connection", Order: 103,
-		Sides: []Side{oncelogSide, kafkaSide, rawRoundTripSide},
-		Run: func(t *Trial) error {
-			err := loneWriter.run(t)
-			reportTimeEach(t)
-			return err
+	return []Row{
+		{
+			Name: "produce", Work: "franz-go producing 100 B records to 6 partitions", Order: 100,
+			Sides: sides, Run: produceWithClient(100),
+			Targets: targets(1, 1.3, 2, atMost(CPU, 0.5, "kafka"), atMost(CPU, 0.25, "kafka")),
 		},
-		Targets: []Target{atMost(timeEach, 1.3, "raw"), atMost(timeEach, 0, "kafka")},
-	})
-	register(Row{
-		Name: "produce-shared", Work: "one record a request, 4 in flight on one connection", Order: 103,
-		Sides: []Side{oncelogSide, kafkaSide}, Run: sharedWriter.run, Targets: []Target{atLeast(Rate, 0, "kafka")},
-	})
-	register(Row{
-		Name: "produce-512k", Work: "512 KiB batches of 1 KiB records", Order: 104,
-		Sides:   []Side{oncelogSide, kafkaFlushSide, rawDiskSide},
-		Run:     batches512KiB.runSustained,
-		Targets: []Target{atLeast(Rate, 1.5, "kafka-flush"), atLeast(Rate, 0.9, "disk")},
-	})
-	register(Row{
-		// It comes after the other rows of the log, since Kafka takes long to delete so many partitions.
-		Name: "produce-wide", Work: "1 KiB batches to 1,000 partitions, 100 partitions a request", Order: 150,
-		Sides: sides, Run: produceWide, Targets: targets(0.8, 2, 20),
-	})
+		{
+			Name: "produce-16k", Work: "ready-made 16 KiB batches, 6 connections, 5 requests in flight on each", Order: 101,
+			Sides: sides, Run: batches16KiB.run, Targets: targets(1, 2, 5),
+		},
+		{
+			Name: "produce-16k-long", Work: "the same, for longer than either side can put off its writes", Order: 101,
+			Sides: []Side{oncelogSide, kafkaSide}, Run: batches16KiB.runSustained, Targets: []Target{atLeast(Rate, 0, "kafka")},
+		},
+		{
+			Name: "produce-single", Work: "one record a request, 64 connections", Order: 102,
+			Sides: sides, Run: singleRecords.run, Targets: targets(1, 2, 10),
+		},
+		{
+			Name: "produce-lone", Work: "one record a request, one connection", Order: 103,
+			Sides: []Side{oncelogSide, kafkaSide, rawRoundTripSide},
+			Run: func(t *Trial) error {
+				err := loneWriter.run(t)
+				reportTimeEach(t)
+				return err
+			},
+			Targets: []Target{atMost(timeEach, 1.3, "raw"), atMost(timeEach, 0, "kafka")},
+		},
+		{
+			Name: "produce-shared", Work: "one record a request, 4 in flight on one connection", Order: 103,
+			Sides: []Side{oncelogSide, kafkaSide}, Run: sharedWriter.run, Targets: []Target{atLeast(Rate, 0, "kafka")},
+		},
+		{
+			Name: "produce-512k", Work: "512 KiB batches of 1 KiB records", Order: 104,
+			Sides:   []Side{oncelogSide, kafkaFlushSide, rawDiskSide},
+			Run:     batches512KiB.runSustained,
+			Targets: []Target{atLeast(Rate, 1.5, "kafka-flush"), atLeast(Rate, 0.9, "disk")},
+		},
+		{
+			// It comes after the other rows of the log, since Kafka takes long to delete so many partitions.
+			Name: "produce-wide", Work: "1 KiB batches to 1,000 partitions, 100 partitions a request", Order: 150,
+			Sides: sides, Run: produceWide, Targets: targets(0.8, 2, 20),
+		},
+	}
 }
 
 // sustain lengthens a full run to 30 s, which outlasts the page cache's grace.

@@ -67,20 +67,36 @@ func atMost(m Metric, bound float64, against string) Target {
 	return Target{Metric: m, Against: against, Bound: bound, AtMost: true}
 }
 
-var allRows []Row
+// allRows lists every row, by Order.
+var allRows = checkedRows(slices.Concat(
+	clusterRows(),
+	compactionRows(),
+	connectionRows(),
+	connectionHTTPRows(),
+	consumeRows(),
+	groupRows(),
+	growthRows(),
+	idRows(),
+	libraryRows(),
+	limitRows(),
+	produceRows(),
+	startupRows(),
+	txnRows(),
+))
 
-// register adds a row. Call it from an init function.
-func register(row Row) {
-	if slices.ContainsFunc(allRows, func(r Row) bool { return r.Name == row.Name }) {
-		panic("two rows are named " + row.Name)
-	}
-	for _, t := range row.Targets {
-		if t.Against != "" && !slices.Contains(row.sideNames(), t.Against) {
-			panic("row " + row.Name + " has no side " + t.Against)
+func checkedRows(rows []Row) []Row {
+	for i, row := range rows {
+		if slices.ContainsFunc(rows[:i], func(r Row) bool { return r.Name == row.Name }) {
+			panic("two rows are named " + row.Name)
+		}
+		for _, t := range row.Targets {
+			if t.Against != "" && !slices.Contains(row.sideNames(), t.Against) {
+				panic("row " + row.Name + " has no side " + t.Against)
+			}
 		}
 	}
-	allRows = append(allRows, row)
-	slices.SortStableFunc(allRows, func(a, b Row) int { return cmp.Compare(a.Order, b.Order) })
+	slices.SortStableFunc(rows, func(a, b Row) int { return cmp.Compare(a.Order, b.Order) })
+	return rows
 }
 
 func (r Row) sideNames() []string {

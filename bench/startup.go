@@ -6,19 +6,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-func init() {
+func startupRows() []Row {
 	// These servers are stopped and killed, so they are not the shared ones.
 	sides := []Side{{Name: "oncelog", Peer: oncelogPeer(1)}, {Name: "kafka", Peer: kafkaPeer(1)}}
-	register(Row{
-		Name: "start", Work: "start on an empty store, until the first answer", Order: 600,
-		Sides: sides, Run: timeStart, Cold: true,
-		Targets: []Target{atMost(Elapsed, 1.0/20, "kafka"), atMost(Elapsed, 1.0/50, "kafka")},
-	})
-	register(Row{
-		Name: "restart", Work: "restart after SIGKILL, until every partition takes a write", Order: 601,
-		Sides: sides, Run: timeRestart, Cold: true, Rounds: 1,
-		Targets: []Target{atMost(Elapsed, 1.0/10, "kafka")},
-	})
+	return []Row{
+		{
+			Name: "start", Work: "start on an empty store, until the first answer", Order: 600,
+			Sides: sides, Run: timeStart, Cold: true,
+			Targets: []Target{atMost(Elapsed, 1.0/20, "kafka"), atMost(Elapsed, 1.0/50, "kafka")},
+		},
+		{
+			Name: "restart", Work: "restart after SIGKILL, until every partition takes a write", Order: 601,
+			Sides: sides, Run: timeRestart, Cold: true, Rounds: 1,
+			Targets: []Target{atMost(Elapsed, 1.0/10, "kafka")},
+		},
+	}
 }
 
 // timeStart starts a server that was stopped cleanly, so Kafka's formatting of

@@ -13,12 +13,14 @@ const (
 	txnRecords    = 10
 )
 
-func init() {
-	register(Row{
-		Name: "transactions", Work: "transactions of 10 records across 3 partitions, from 16 producers", Order: 400,
-		Sides: []Side{oncelogSide, kafkaSide}, Run: transactions,
-		Targets: []Target{atLeast(Rate, 2, "kafka"), {Metric: CPU, Against: "kafka"}},
-	})
+func txnRows() []Row {
+	return []Row{
+		{
+			Name: "transactions", Work: "transactions of 10 records across 3 partitions, from 16 producers", Order: 400,
+			Sides: []Side{oncelogSide, kafkaSide}, Run: transactions,
+			Targets: []Target{atLeast(Rate, 2, "kafka"), {Metric: CPU, Against: "kafka"}},
+		},
+	}
 }
 
 func transactions(t *Trial) error {

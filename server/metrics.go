@@ -26,10 +26,21 @@ type metrics struct {
 }
 
 // sources each report one area's metrics at a scrape.
-var sources []func(*Server, *scrape)
-
-// addMetrics adds a source. Call it from init.
-func addMetrics(source func(*Server, *scrape)) { sources = append(sources, source) }
+var sources = []func(*Server, *scrape){
+	clockMetrics,
+	clusterMetrics,
+	diskMetrics,
+	groupMetrics,
+	topicIDMetrics,
+	idSetMetrics,
+	journalMetrics,
+	topicMetrics,
+	kafkaMetrics,
+	rulesMetrics,
+	storageMetrics,
+	txnMetrics,
+	securityMetrics,
+}
 
 func newMetrics(s *Server) *metrics {
 	seconds := func(name, help string, labels ...string) *prometheus.HistogramVec {

@@ -1,7 +1,5 @@
 package server
 
-func init() { addMetrics(clusterMetrics) }
-
 func clusterMetrics(s *Server, sc *scrape) {
 	if s.member == nil {
 		return

@@ -1,7 +1,5 @@
 package server
 
-func init() { addMetrics(diskMetrics) }
-
 func diskMetrics(s *Server, sc *scrape) {
 	st := s.broker.DiskStats()
 	sc.gauge("disk_full", "Whether appends are refused for lack of room.", oneIf(st.Full))

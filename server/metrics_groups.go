@@ -7,8 +7,6 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 )
 
-func init() { addMetrics(groupMetrics) }
-
 const (
 	// lagSeriesMax is the most pairs of group and topic that have series of their own.
 	lagSeriesMax = 5000

@@ -8,11 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
 
-func init() {
-	addMetrics(topicIDMetrics)
-	addMetrics(idSetMetrics)
-}
-
 // storeMetrics reports this node's remembered IDs of one topic or set.
 func storeMetrics(sc *scrape, kind, name string, st idstore.Stats, oldest time.Duration) {
 	labels := []string{"kind", kind, "name", name}

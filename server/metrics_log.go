@@ -9,12 +9,6 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-func init() {
-	addMetrics(journalMetrics)
-	addMetrics(topicMetrics)
-	addMetrics(kafkaMetrics)
-}
-
 func journalMetrics(s *Server, sc *scrape) {
 	st := s.broker.DriverStats()
 	sc.gauge("ready", "Whether this node can serve.", oneIf(s.ready() == nil))

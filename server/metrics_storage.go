@@ -1,7 +1,5 @@
 package server
 
-func init() { addMetrics(storageMetrics) }
-
 func storageMetrics(s *Server, sc *scrape) {
 	overdue, dirty := map[string]float64{}, map[string]float64{}
 	for _, c := range s.broker.Compactions() {

@@ -1,7 +1,5 @@
 package server
 
-func init() { addMetrics(txnMetrics) }
-
 // txnMetrics reports the transactions that this node coordinates, so a cluster reports each once.
 func txnMetrics(s *Server, sc *scrape) {
 	st := s.broker.TxnStats()

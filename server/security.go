@@ -11,8 +11,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/certs"
 )
 
-func init() { addMetrics(securityMetrics) }
-
 // importEvery is how soon a cluster's member tries again to add the users that wait in its directory.
 const importEvery = 100 * time.Millisecond
 

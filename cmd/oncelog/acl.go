@@ -12,25 +12,21 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{
-			Use:   "acl",
-			Short: "Say what users may do",
-			Long: `Say what users may do. Under --auth, what no ACL allows is denied, and a denial wins.
+func newACL(*app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "acl",
+		Short: "Say what users may do",
+		Long: `Say what users may do. Under --auth, what no ACL allows is denied, and a denial wins.
 
 USER may be * for every user. A name that ends in * covers all that start with the rest.
 The operations are read, write, create, delete, alter, describe, describe-configs,
 alter-configs, cluster-action, idempotent-write and all. Each of read, write, delete and
 alter includes describe.`,
-			Example: `  oncelog acl add shop --allow write --topic orders
+		Example: `  oncelog acl add shop --allow write --topic orders
   oncelog acl add billing --allow read --topic 'orders*' --group billing
   oncelog acl add mailer --allow read,write --id-set emails`,
-		}
-	})
-	register("acl", aclAdd)
-	register("acl", aclList)
-	register("acl", aclRemove)
+	}
+
 }
 
 // aclFlags describe a set of ACLs: each operation on each resource.
@@ -102,7 +98,7 @@ func aclTable(acls []*oncelogv1.ACL) func(*table) {
 	}
 }
 
-func aclAdd(a *app) *cobra.Command {
+func newACLAdd(a *app) *cobra.Command {
 	var flags aclFlags
 	return flags.define(accessCommand(a, "add USER", "Allow or deny a user operations", cobra.ExactArgs(1), func(ctx context.Context, service accessClient, args []string) error {
 		acls, err := flags.acls(args[0])
@@ -122,7 +118,7 @@ func aclAdd(a *app) *cobra.Command {
 	}))
 }
 
-func aclList(a *app) *cobra.Command {
+func newACLList(a *app) *cobra.Command {
 	return accessCommand(a, "list [USER]", "List the ACLs, or those that apply to one user", cobra.MaximumNArgs(1), func(ctx context.Context, service accessClient, args []string) error {
 		res, err := service.ListACLs(ctx, &oncelogv1.ListACLsRequest{User: strings.Join(args, "")})
 		if err != nil {
@@ -132,7 +128,7 @@ func aclList(a *app) *cobra.Command {
 	})
 }
 
-func aclRemove(a *app) *cobra.Command {
+func newACLRemove(a *app) *cobra.Command {
 	var flags aclFlags
 	var dryRun bool
 	cmd := accessCommand(a, "remove USER", "Remove the ACLs that add makes of the same flags", cobra.ExactArgs(1), func(ctx context.Context, service accessClient, args []string) error {

@@ -14,11 +14,6 @@ import (
 	"github.com/oncelog/oncelog/internal/repair/backup"
 )
 
-func init() {
-	register("", newBackup)
-	register("", newRestore)
-}
-
 func newBackup(a *app) *cobra.Command {
 	return a.clientCommand(&cobra.Command{
 		Use:     "backup DIR",

@@ -21,8 +21,6 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
-func init() { register("", newBench) }
-
 // benchBatchBytesMax bounds the values of one append.
 const benchBatchBytesMax = 16 << 20
 

@@ -12,15 +12,13 @@ import (
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "cluster", Short: "Inspect a cluster, move its shards, and take nodes out of it"}
-	})
-	register("cluster", clusterStatusCommand)
+func newCluster(*app) *cobra.Command {
+	return &cobra.Command{Use: "cluster", Short: "Inspect a cluster, move its shards, and take nodes out of it"}
+
 }
 
-// clusterCommand completes a command that talks to the ClusterService.
-func (a *app) clusterCommand(cmd *cobra.Command, run func(c oncelogv1connect.ClusterServiceClient, args []string) error) *cobra.Command {
+// newCluster completes a command that talks to the ClusterService.
+func (a *app) newCluster(cmd *cobra.Command, run func(c oncelogv1connect.ClusterServiceClient, args []string) error) *cobra.Command {
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		c, err := stub(a, oncelogv1connect.NewClusterServiceClient)
 		if err != nil {
@@ -34,11 +32,11 @@ func (a *app) clusterCommand(cmd *cobra.Command, run func(c oncelogv1connect.Clu
 // troubledShown bounds the shards that a status lists without --all.
 const troubledShown = 20
 
-func clusterStatusCommand(a *app) *cobra.Command {
+func newClusterStatus(a *app) *cobra.Command {
 	req := &oncelogv1.GetClusterRequest{}
 	cmd := &cobra.Command{Use: "status", Short: "Show the nodes, and the shards that are moving, behind or without a leader", Args: cobra.NoArgs}
 	cmd.Flags().BoolVar(&req.AllShards, "all", false, "list every shard")
-	return a.clusterCommand(cmd, func(c oncelogv1connect.ClusterServiceClient, _ []string) error {
+	return a.newCluster(cmd, func(c oncelogv1connect.ClusterServiceClient, _ []string) error {
 		res, err := c.GetCluster(cmd.Context(), req)
 		if err != nil {
 			return err

@@ -15,12 +15,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-func init() {
-	register("cluster", clusterMoveCommand)
-	register("cluster", clusterDrainCommand)
-	register("cluster", clusterRemoveCommand)
-}
-
 func parseNode(text string) (int32, error) {
 	id, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
 	if err != nil || id == 0 {
@@ -40,7 +34,7 @@ func parseNodes(list string) (nodes []int32, err error) {
 	return nodes, nil
 }
 
-func clusterMoveCommand(a *app) *cobra.Command {
+func newClusterMove(a *app) *cobra.Command {
 	var cancel, noWait bool
 	req := &oncelogv1.MoveShardRequest{}
 	cmd := &cobra.Command{
@@ -54,7 +48,7 @@ func clusterMoveCommand(a *app) *cobra.Command {
 	cmd.Flags().BoolVar(&req.Ids, "ids", false, "NAME is an ID set, and PARTITION one of its shards")
 	cmd.Flags().BoolVar(&cancel, "cancel", false, "go back to the replicas that it had before the move under way")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the move has started")
-	return a.clusterCommand(cmd, func(c oncelogv1connect.ClusterServiceClient, args []string) error {
+	return a.newCluster(cmd, func(c oncelogv1connect.ClusterServiceClient, args []string) error {
 		if cancel == (req.To != nil) {
 			return usagef("give either --to or --cancel")
 		}
@@ -176,14 +170,14 @@ func (a *app) drainNode(ctx context.Context, c oncelogv1connect.ClusterServiceCl
 	return a.awaitShards(ctx, c, holds)
 }
 
-func clusterDrainCommand(a *app) *cobra.Command {
+func newClusterDrain(a *app) *cobra.Command {
 	var noWait bool
 	req := &oncelogv1.DrainNodeRequest{}
 	cmd := &cobra.Command{Use: "drain NODE", Short: "Move every replica off a node, and give it no new ones", Args: cobra.ExactArgs(1)}
 	cmd.Flags().BoolVar(&req.Undo, "undo", false, "let the node take replicas again")
 	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "say what would move, and change nothing")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the moves have started")
-	return a.clusterCommand(cmd, func(c oncelogv1connect.ClusterServiceClient, args []string) (err error) {
+	return a.newCluster(cmd, func(c oncelogv1connect.ClusterServiceClient, args []string) (err error) {
 		if req.Node, err = parseNode(args[0]); err != nil {
 			return err
 		}
@@ -197,7 +191,7 @@ func clusterDrainCommand(a *app) *cobra.Command {
 	})
 }
 
-func clusterRemoveCommand(a *app) *cobra.Command {
+func newClusterRemove(a *app) *cobra.Command {
 	req := &oncelogv1.DrainNodeRequest{}
 	cmd := &cobra.Command{
 		Use:   "remove NODE",
@@ -206,7 +200,7 @@ func clusterRemoveCommand(a *app) *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 	}
 	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "say what would move, and change nothing")
-	return a.clusterCommand(cmd, func(c oncelogv1connect.ClusterServiceClient, args []string) (err error) {
+	return a.newCluster(cmd, func(c oncelogv1connect.ClusterServiceClient, args []string) (err error) {
 		if req.Node, err = parseNode(args[0]); err != nil {
 			return err
 		}

@@ -12,8 +12,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-func init() { register("cluster", clusterRecoverCommand) }
-
 const recoverRisks = `Each shard goes on from its newest undamaged copy. A write that only the lost nodes had is gone,
 even if it was acknowledged, and its offset will be used again. IDs and cursor positions go back with it,
 and a transaction may be left partly visible.`
@@ -25,7 +23,7 @@ type recoveredShard struct {
 	Outcome string         `json:"outcome"`
 }
 
-func clusterRecoverCommand(a *app) *cobra.Command {
+func newClusterRecover(a *app) *cobra.Command {
 	var at broker.Config
 	var lost, survivors []int32
 	var dryRun, cancel bool

@@ -13,8 +13,6 @@ import (
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
-func init() { register("", newConsume) }
-
 // consumeOptions are the arguments of consume.
 type consumeOptions struct {
 	topic               string

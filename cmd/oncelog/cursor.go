@@ -13,17 +13,13 @@ import (
 	"github.com/oncelog/oncelog/internal/base/settings"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "cursor", Aliases: []string{"cursors", "group"}, Short: "List, move and delete cursors and Kafka consumer groups"}
-	})
-	register("cursor", cursorListCommand)
-	register("cursor", cursorDescribeCommand)
-	register("cursor", cursorDeleteCommand)
+func newCursor(*app) *cobra.Command {
+	return &cobra.Command{Use: "cursor", Aliases: []string{"cursors", "group"}, Short: "List, move and delete cursors and Kafka consumer groups"}
+
 }
 
-// cursorCommand gives cmd the flags of a client, and a run function that is passed the server's cursors.
-func (a *app) cursorCommand(cmd *cobra.Command, run func(context.Context, oncelogv1connect.CursorServiceClient, []string) error) *cobra.Command {
+// newCursor gives cmd the flags of a client, and a run function that is passed the server's cursors.
+func (a *app) newCursor(cmd *cobra.Command, run func(context.Context, oncelogv1connect.CursorServiceClient, []string) error) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		cursors, err := stub(a, oncelogv1connect.NewCursorServiceClient)
 		if err != nil {
@@ -34,11 +30,11 @@ func (a *app) cursorCommand(cmd *cobra.Command, run func(context.Context, oncelo
 	return a.clientCommand(cmd)
 }
 
-func cursorListCommand(a *app) *cobra.Command {
+func newCursorList(a *app) *cobra.Command {
 	req := &oncelogv1.ListCursorsRequest{}
 	cmd := &cobra.Command{Use: "list", Short: "List cursors and groups with their lag", Args: cobra.NoArgs}
 	cmd.Flags().StringVar(&req.Topic, "topic", "", "only those that read this `TOPIC`")
-	return a.cursorCommand(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, _ []string) error {
+	return a.newCursor(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, _ []string) error {
 		res, err := cursors.ListCursors(ctx, req)
 		if err != nil {
 			return err
@@ -56,9 +52,9 @@ func cursorListCommand(a *app) *cobra.Command {
 	})
 }
 
-func cursorDescribeCommand(a *app) *cobra.Command {
+func newCursorDescribe(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "describe NAME", Short: "Show a cursor's position and lag in each partition", Args: cobra.ExactArgs(1)}
-	return a.cursorCommand(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
+	return a.newCursor(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
 		res, err := cursors.DescribeCursor(ctx, &oncelogv1.DescribeCursorRequest{Name: args[0]})
 		if err != nil {
 			return err
@@ -96,13 +92,13 @@ func positionNotes(p *oncelogv1.CursorPosition) string {
 	return strings.Join(notes, ", ")
 }
 
-func cursorDeleteCommand(a *app) *cobra.Command {
+func newCursorDelete(a *app) *cobra.Command {
 	var topic string
 	var dryRun bool
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Delete a cursor or an empty group, and free what it holds back", Args: cobra.ExactArgs(1)}
 	cmd.Flags().StringVar(&topic, "topic", "", "only its positions in this `TOPIC`")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the positions that would go, and delete nothing")
-	return a.cursorCommand(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
+	return a.newCursor(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
 		if dryRun {
 			res, err := cursors.DescribeCursor(ctx, &oncelogv1.DescribeCursorRequest{Name: args[0]})
 			if err != nil {

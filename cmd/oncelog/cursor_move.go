@@ -10,11 +10,6 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
-func init() {
-	register("cursor", cursorSeekCommand)
-	register("cursor", cursorSkipCommand)
-}
-
 // cursorMove is the part of a cursor that seek or skip acts on.
 type cursorMove struct {
 	topic     string
@@ -100,7 +95,7 @@ func (a *app) choosePartitions(ctx context.Context, topic string, only *int32) (
 	return all, res.Topic.Id, nil
 }
 
-func cursorSeekCommand(a *app) *cobra.Command {
+func newCursorSeek(a *app) *cobra.Command {
 	var m cursorMove
 	var to record.Position
 	cmd := &cobra.Command{
@@ -109,7 +104,7 @@ func cursorSeekCommand(a *app) *cobra.Command {
 	}
 	m.flags(cmd)
 	positionFlag(cmd.Flags(), &to, "to", "the next record to read: earliest, latest, an offset, a time or an age")
-	return a.cursorCommand(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
+	return a.newCursor(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
 		if to.Kind == record.PositionUnset {
 			return usagef("--to is needed")
 		}
@@ -120,7 +115,7 @@ func cursorSeekCommand(a *app) *cobra.Command {
 	})
 }
 
-func cursorSkipCommand(a *app) *cobra.Command {
+func newCursorSkip(a *app) *cobra.Command {
 	var m cursorMove
 	var count int64
 	var all bool
@@ -131,7 +126,7 @@ func cursorSkipCommand(a *app) *cobra.Command {
 	m.flags(cmd)
 	cmd.Flags().Int64VarP(&count, "count", "n", 1, "skip `N` records in each partition")
 	cmd.Flags().BoolVar(&all, "all-partitions", false, "skip in every partition of the topic")
-	return a.cursorCommand(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
+	return a.newCursor(cmd, func(ctx context.Context, cursors oncelogv1connect.CursorServiceClient, args []string) error {
 		if count < 0 {
 			return usagef("--count cannot be negative; go back with 'oncelog cursor seek'")
 		}

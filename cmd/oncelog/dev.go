@@ -14,8 +14,6 @@ import (
 	"github.com/oncelog/oncelog/server"
 )
 
-func init() { register("", newDev) }
-
 // devOptions are the flags of dev.
 type devOptions struct {
 	server.Config

@@ -21,8 +21,6 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/txnindex"
 )
 
-func init() { register("", newDump) }
-
 var dumpers = map[string]func(*dump) error{
 	segment.LogSuffix:  (*dump).segment,
 	segment.SeekSuffix: (*dump).seekIndex,

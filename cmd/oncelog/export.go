@@ -12,11 +12,9 @@ import (
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "export", Short: "Write topics in another system's format"}
-	})
-	register("export", newExportSlait)
+func newExport(*app) *cobra.Command {
+	return &cobra.Command{Use: "export", Short: "Write topics in another system's format"}
+
 }
 
 // exported is the outcome for one topic.

@@ -14,19 +14,15 @@ import (
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{
-			Use:   "ids",
-			Short: "Lock, commit and roll back IDs, and manage the sets that hold them",
-			Example: `  oncelog ids create emails --window 7d
+func newIDs(*app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "ids",
+		Short: "Lock, commit and roll back IDs, and manage the sets that hold them",
+		Example: `  oncelog ids create emails --window 7d
   oncelog ids lock emails --owner "$$" order-17 && send-mail &&
     oncelog ids commit emails --owner "$$" order-17`,
-		}
-	})
-	for _, build := range []func(*app) *cobra.Command{idsCreate, idsList, idsDescribe, idsAlter, idsDelete, idsRotateKey} {
-		register("ids", build)
 	}
+
 }
 
 type idClient = oncelogv1connect.IDServiceClient
@@ -74,7 +70,7 @@ func summarizeIDSet(set *oncelogv1.IDSet) string {
 	return fmt.Sprintf("ID set %s: window %s, lock timeout %s, %s", set.Name, settings.FormatMillis(set.WindowMs), settings.FormatMillis(set.LockTimeoutMs), plural(set.Shards, "shard"))
 }
 
-func idsCreate(a *app) *cobra.Command {
+func newIDsCreate(a *app) *cobra.Command {
 	var flags idSetFlags
 	cmd := idsCommand(a, "create SET", "Create an ID set", cobra.ExactArgs(1), func(ctx context.Context, service idClient, args []string) error {
 		set, err := flags.set(args[0])
@@ -92,7 +88,7 @@ func idsCreate(a *app) *cobra.Command {
 	return flags.define(cmd, " (default 30d)", " (default 30s)")
 }
 
-func idsAlter(a *app) *cobra.Command {
+func newIDsAlter(a *app) *cobra.Command {
 	var flags idSetFlags
 	var confirm confirmation
 	return confirm.define(flags.define(idsCommand(a, "alter SET", "Change an ID set's window or lock timeout", cobra.ExactArgs(1), func(ctx context.Context, service idClient, args []string) error {
@@ -116,7 +112,7 @@ func idsAlter(a *app) *cobra.Command {
 	}), "", ""))
 }
 
-func idsList(a *app) *cobra.Command {
+func newIDsList(a *app) *cobra.Command {
 	return idsCommand(a, "list", "List the ID sets", cobra.NoArgs, func(ctx context.Context, service idClient, _ []string) error {
 		res, err := service.ListIDSets(ctx, &oncelogv1.ListIDSetsRequest{})
 		if err != nil {
@@ -131,7 +127,7 @@ func idsList(a *app) *cobra.Command {
 	})
 }
 
-func idsDescribe(a *app) *cobra.Command {
+func newIDsDescribe(a *app) *cobra.Command {
 	return idsCommand(a, "describe SET", "Show an ID set's settings, size and counts", cobra.ExactArgs(1), func(ctx context.Context, service idClient, args []string) error {
 		res, err := service.DescribeIDSet(ctx, &oncelogv1.DescribeIDSetRequest{Name: args[0]})
 		if err != nil {
@@ -156,7 +152,7 @@ func idsDescribe(a *app) *cobra.Command {
 	})
 }
 
-func idsDelete(a *app) *cobra.Command {
+func newIDsDelete(a *app) *cobra.Command {
 	var dryRun bool
 	cmd := idsCommand(a, "delete SET", "Delete an ID set with all its IDs and locks", cobra.ExactArgs(1), func(ctx context.Context, service idClient, args []string) error {
 		if !dryRun {
@@ -178,7 +174,7 @@ func idsDelete(a *app) *cobra.Command {
 	return cmd
 }
 
-func idsRotateKey(a *app) *cobra.Command {
+func newIDsRotateKey(a *app) *cobra.Command {
 	return idsCommand(a, "rotate-key", "Replace the key that fingerprints IDs, for every set and topic", cobra.NoArgs, func(ctx context.Context, service idClient, _ []string) error {
 		res, err := service.RotateKey(ctx, &oncelogv1.RotateKeyRequest{})
 		if err != nil {

@@ -23,10 +23,13 @@ var idOpHelp = map[idset.Op]string{
 	idset.Forget:   "Make IDs open again",
 }
 
-func init() {
+// idsCalls returns a subcommand for each operation on IDs.
+func idsCalls() []builder {
+	var list []builder
 	for _, op := range idset.Ops {
-		register("ids", func(a *app) *cobra.Command { return idsCall(a, op) })
+		list = append(list, func(a *app) *cobra.Command { return idsCall(a, op) })
 	}
+	return list
 }
 
 // idsAnswer has the form of the HTTP routes' answer.

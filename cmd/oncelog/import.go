@@ -17,11 +17,9 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "import", Short: "Bring in another system's data"}
-	})
-	register("import", newImportSlait)
+func newImport(*app) *cobra.Command {
+	return &cobra.Command{Use: "import", Short: "Bring in another system's data"}
+
 }
 
 // slaitSettings keep every record exactly, whatever the server's defaults, and remember

@@ -1,8 +1,3 @@
-// Oncelog is a durable event log that speaks Kafka's protocol. This program is both
-// the server and its command-line client.
-//
-// Each command lives in its own file and registers itself from init. Results go to
-// standard output; progress and summaries go to standard error.
 package main
 
 import (
@@ -37,19 +32,6 @@ type app struct {
 	getenv         func(string) string
 	json           bool // --json was given
 	connection     connection
-}
-
-type registration struct {
-	parent string
-	build  func(*app) *cobra.Command
-}
-
-var registrations []registration
-
-// register adds a command under the top-level command named parent, or at the top
-// level if parent is "". A command without RunE is a group of subcommands.
-func register(parent string, build func(*app) *cobra.Command) {
-	registrations = append(registrations, registration{parent, build})
 }
 
 // usageError is a mistake in how the program was called, which exits with status 2.
@@ -120,18 +102,12 @@ func newRoot(a *app) *cobra.Command {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	parents := map[string]*cobra.Command{"": root}
-	for _, topLevel := range []bool{true, false} {
-		for _, r := range registrations {
-			if (r.parent == "") != topLevel {
-				continue
-			}
-			cmd := r.build(a)
-			parents[r.parent].AddCommand(cmd)
-			if topLevel {
-				parents[cmd.Name()] = cmd
-			}
+	for _, c := range commands {
+		cmd := c.build(a)
+		for _, build := range c.subcommands {
+			cmd.AddCommand(build(a))
 		}
+		root.AddCommand(cmd)
 	}
 	root.InitDefaultCompletionCmd()
 	walk(root, func(cmd *cobra.Command) {

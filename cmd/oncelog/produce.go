@@ -19,8 +19,6 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
-func init() { register("", newProduce) }
-
 // producer is one run of produce.
 type producer struct {
 	app       *app

@@ -17,8 +17,6 @@ import (
 	"github.com/oncelog/oncelog/server"
 )
 
-func init() { register("", newServe) }
-
 // serveOptions are the flags of serve.
 type serveOptions struct {
 	server.Config

@@ -11,8 +11,6 @@ import (
 	"github.com/oncelog/oncelog/internal/base/settings"
 )
 
-func init() { register("", newStatus) }
-
 func newStatus(a *app) *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{

@@ -16,17 +16,13 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, inspect, change and delete topics"}
-	})
-	for _, build := range []func(*app) *cobra.Command{newTopicCreate, newTopicList, newTopicDescribe, newTopicAlter, newTopicDelete, newTopicTruncate} {
-		register("topic", build)
-	}
+func newTopic(*app) *cobra.Command {
+	return &cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, inspect, change and delete topics"}
+
 }
 
-// topicCommand completes a command whose one argument is a topic.
-func (a *app) topicCommand(cmd *cobra.Command, run func(context.Context, oncelogv1connect.TopicServiceClient, string) error) *cobra.Command {
+// newTopic completes a command whose one argument is a topic.
+func (a *app) newTopic(cmd *cobra.Command, run func(context.Context, oncelogv1connect.TopicServiceClient, string) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), a.completeTopic
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		topics, err := stub(a, oncelogv1connect.NewTopicServiceClient)
@@ -72,7 +68,7 @@ func newTopicCreate(a *app) *cobra.Command {
 	cmd.Flags().Int32Var(&req.Partitions, "partitions", 0, "split it into `N` partitions (default: the server's num.partitions)")
 	cmd.Flags().Int32Var(&req.Replicas, "replicas", 0, "keep each partition on `N` nodes (default: three, or all where there are fewer)")
 	cmd.Flags().StringArrayVar(&set, "set", nil, "give a setting as `NAME=VALUE`; may be repeated")
-	return a.topicCommand(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) (err error) {
+	return a.newTopic(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) (err error) {
 		if (cmd.Flags().Changed("partitions") && req.Partitions < 1) || (cmd.Flags().Changed("replicas") && req.Replicas < 1) {
 			return usagef("--partitions and --replicas must be at least 1")
 		}
@@ -124,7 +120,7 @@ func newTopicDescribe(a *app) *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{Use: "describe NAME", Short: "Show a topic's settings and partitions"}
 	cmd.Flags().BoolVar(&all, "all", false, "also show the settings that have their defaults")
-	return a.topicCommand(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) error {
+	return a.newTopic(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) error {
 		res, err := topics.DescribeTopic(ctx, &oncelogv1.DescribeTopicRequest{Name: name, WithPartitions: true, WithSettings: all || a.json})
 		if err != nil {
 			return err
@@ -182,7 +178,7 @@ func newTopicAlter(a *app) *cobra.Command {
 	cmd.Flags().StringArrayVar(&req.Unset, "unset", nil, "return the setting with this `NAME` to its default; may be repeated")
 	cmd.Flags().Int32Var(&req.Partitions, "partitions", 0, "raise the number of partitions to `N`, which moves keys")
 	cmd.MarkFlagsOneRequired("set", "unset", "partitions")
-	return a.topicCommand(confirm.define(cmd), func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) (err error) {
+	return a.newTopic(confirm.define(cmd), func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) (err error) {
 		req.Name = name
 		if req.Set, err = parseSettings(set); err != nil {
 			return err
@@ -205,7 +201,7 @@ func newTopicDelete(a *app) *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{Use: "delete NAME", Short: "Delete a topic with its records, remembered IDs and cursors"}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show what would go, and delete nothing")
-	return a.topicCommand(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) error {
+	return a.newTopic(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) error {
 		if !dryRun {
 			if _, err := topics.DeleteTopic(ctx, &oncelogv1.DeleteTopicRequest{Name: name}); err != nil {
 				return err
@@ -234,7 +230,7 @@ func newTopicTruncate(a *app) *cobra.Command {
 	partitionFlag(cmd.Flags(), &req.Partition, "only this partition")
 	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "show what would go, and delete nothing")
 	_ = cmd.MarkFlagRequired("before") // It fails only for a flag that does not exist.
-	return a.topicCommand(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) error {
+	return a.newTopic(cmd, func(ctx context.Context, topics oncelogv1connect.TopicServiceClient, name string) error {
 		req.Name, req.Before = name, before.String()
 		res, err := topics.TruncateTopic(ctx, &req)
 		if err != nil {

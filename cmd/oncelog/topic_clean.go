@@ -10,11 +10,6 @@ import (
 	"github.com/oncelog/oncelog/internal/base/settings"
 )
 
-func init() {
-	register("topic", newTopicClean)
-	register("topic", newTopicErase)
-}
-
 // storageCommand makes cmd a command that takes a topic's name and may take long.
 func (a *app) storageCommand(cmd *cobra.Command, dryRun *bool, work func(context.Context, oncelogv1connect.StorageServiceClient, string) error) *cobra.Command {
 	cmd.Flags().BoolVar(dryRun, "dry-run", false, "show what there is to do, and change nothing")

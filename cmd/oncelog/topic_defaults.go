@@ -11,8 +11,6 @@ import (
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 )
 
-func init() { register("topic", newTopicDefaults) }
-
 func newTopicDefaults(a *app) *cobra.Command {
 	var req oncelogv1.AlterDefaultsRequest
 	var set []string

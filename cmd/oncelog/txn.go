@@ -12,13 +12,11 @@ import (
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command { return &cobra.Command{Use: "txn", Short: "List and abort transactions"} })
-	register("txn", txnListCommand)
-	register("txn", txnAbortCommand)
+func newTxn(*app) *cobra.Command {
+	return &cobra.Command{Use: "txn", Short: "List and abort transactions"}
 }
 
-func txnListCommand(a *app) *cobra.Command {
+func newTxnList(a *app) *cobra.Command {
 	req := &oncelogv1.ListTxnsRequest{}
 	cmd := &cobra.Command{Use: "list", Short: "List open transactions, which hold back readers of committed records", Args: cobra.NoArgs}
 	cmd.Flags().BoolVar(&req.All, "all", false, "also list transactional IDs with no open transaction")
@@ -62,7 +60,7 @@ func txnTargets(txn *oncelogv1.Txn) string {
 	return strings.Join(shown, ", ")
 }
 
-func txnAbortCommand(a *app) *cobra.Command {
+func newTxnAbort(a *app) *cobra.Command {
 	req := &oncelogv1.AbortTxnRequest{}
 	cmd := &cobra.Command{Use: "abort ID", Short: "Abort a transactional ID's open transaction, and fence its producer", Args: cobra.ExactArgs(1)}
 	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the transaction, and leave it open")

@@ -16,18 +16,14 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
-func init() {
-	register("", func(*app) *cobra.Command {
-		return &cobra.Command{
-			Use:   "user",
-			Short: "Manage the users who may log in under --auth",
-			Example: `  oncelog user add root --admin --data ./oncelog-data --new-password-file root.pw
+func newUser(*app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "user",
+		Short: "Manage the users who may log in under --auth",
+		Example: `  oncelog user add root --admin --data ./oncelog-data --new-password-file root.pw
   oncelog user add billing --new-password-file billing.pw --user root --password-file root.pw`,
-		}
-	})
-	register("user", userAdd)
-	register("user", userList)
-	register("user", userDelete)
+	}
+
 }
 
 type accessClient = oncelogv1connect.AccessServiceClient
@@ -36,7 +32,7 @@ func accessCommand(a *app, use, short string, args cobra.PositionalArgs, work fu
 	return serviceCommand(a, oncelogv1connect.NewAccessServiceClient, &cobra.Command{Use: use, Short: short, Args: args}, work)
 }
 
-func userAdd(a *app) *cobra.Command {
+func newUserAdd(a *app) *cobra.Command {
 	var (
 		cmd               *cobra.Command
 		dir, passwordFile string
@@ -92,7 +88,7 @@ func addUserOffline(a *app, dir, name, password string, admin bool) error {
 	return a.print(&oncelogv1.User{Name: name, Admin: admin}, nil)
 }
 
-func userList(a *app) *cobra.Command {
+func newUserList(a *app) *cobra.Command {
 	return accessCommand(a, "list", "List the users", cobra.NoArgs, func(ctx context.Context, service accessClient, _ []string) error {
 		res, err := service.ListUsers(ctx, &oncelogv1.ListUsersRequest{})
 		if err != nil {
@@ -107,7 +103,7 @@ func userList(a *app) *cobra.Command {
 	})
 }
 
-func userDelete(a *app) *cobra.Command {
+func newUserDelete(a *app) *cobra.Command {
 	var dryRun bool
 	cmd := accessCommand(a, "delete NAME", "Delete a user and its ACLs", cobra.ExactArgs(1), func(ctx context.Context, service accessClient, args []string) error {
 		res, err := service.DeleteUser(ctx, &oncelogv1.DeleteUserRequest{Name: args[0], DryRun: dryRun})

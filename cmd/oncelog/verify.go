@@ -12,8 +12,6 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/inspect"
 )
 
-func init() { register("", newVerify) }
-
 func newVerify(a *app) *cobra.Command {
 	var repair, dryRun bool
 	cmd := &cobra.Command{

@@ -10,8 +10,6 @@ import (
 // version is set by the linker in release builds.
 var version string
 
-func init() { register("", newVersion) }
-
 func newVersion(a *app) *cobra.Command {
 	return a.jsonCommand(&cobra.Command{
 		Use:   "version",

@@ -21,10 +21,45 @@ type protocolCase struct {
 	run  func(*session)
 }
 
-var protocolCases []protocolCase
-
-func protocol(name string, run func(*session)) {
-	protocolCases = append(protocolCases, protocolCase{name, run})
+// protocolCases lists the cases. Each has a transcript of its name in testdata/protocol.
+var protocolCases = []protocolCase{
+	{"create-topics", caseCreateTopics},
+	{"delete-topics", caseDeleteTopics},
+	{"create-partitions", caseCreatePartitions},
+	{"configs", caseConfigs},
+	{"log-dirs", caseLogDirs},
+	{"fetch", caseFetch},
+	{"fetch-waiting", caseFetchWaiting},
+	{"leader-epochs", caseLeaderEpochs},
+	{"list-offsets", caseListOffsets},
+	{"delete-records", caseDeleteRecords},
+	{"retention", caseRetention},
+	{"compaction", caseCompaction},
+	{"group-versions", caseGroupVersions},
+	{"group-rebalance", caseGroupRebalance},
+	{"group-refusals", caseGroupRefusals},
+	{"group-timeouts", caseGroupTimeouts},
+	{"group-static-members", caseGroupStaticMembers},
+	{"offsets", caseOffsets},
+	{"offset-delete", caseOffsetDelete},
+	{"list-groups", caseListGroups},
+	{"produce", caseProduce},
+	{"produce-bad-batches", caseProduceBadBatches},
+	{"produce-codecs", caseProduceCodecs},
+	{"produce-times", caseProduceTimes},
+	{"idempotence", caseIdempotence},
+	{"txn-visibility", caseTxnVisibility},
+	{"txn-states", caseTxnStates},
+	{"txn-fencing", caseTxnFencing},
+	{"txn-timeout", caseTxnTimeout},
+	{"txn-offsets", caseTxnOffsets},
+	{"txn-admin", caseTxnAdmin},
+	{"api-versions", caseAPIVersions},
+	{"bad-frames", caseBadFrames},
+	{"pipelining", casePipelining},
+	{"metadata", caseMetadata},
+	{"describe-cluster", caseDescribeCluster},
+	{"find-coordinator", caseFindCoordinator},
 }
 
 func TestProtocol(t *testing.T) {

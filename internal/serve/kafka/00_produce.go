@@ -2,13 +2,11 @@ package kafka
 
 import (
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
@@ -21,9 +19,6 @@ import (
 // Produce v3-11. The handler proposes each partition's batch and returns to reading; the
 // reply leaves when the last is durable. acks=1 waits as acks=all does, and acks=0 gets no
 // reply. Decoding and encoding are by hand, and allocate nothing.
-func init() {
-	registerRaw(kmsg.Produce.Int16(), api{min: 3, max: 11, frameBytesMax: math.MaxInt32, serve: serveProduce})
-}
 
 const (
 	// These bound what a request keeps until it is answered.

@@ -20,9 +20,6 @@ import (
 // Fetch v4-18. It waits for min bytes without polling, and sends large runs of batches
 // straight from their files. It makes no fetch sessions, so each request names all its
 // partitions. A client that gives its rack is sent to a replica in that rack.
-func init() {
-	registerRaw(kmsg.Fetch.Int16(), api{min: 4, max: 18, frameBytesMax: 4 * frameMedium, waits: true, serve: serveFetch})
-}
 
 const (
 	fetchTopicIDsFrom = 13

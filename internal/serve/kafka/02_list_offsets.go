@@ -12,7 +12,6 @@ import (
 )
 
 // ListOffsets v1-11. A time finds the exact record, and no match is offset -1 without error.
-func init() { register(api{min: 1, max: 11, frameBytesMax: frameMedium}, listOffsets) }
 
 // The timestamps that ask for a landmark.
 const (

@@ -16,7 +16,6 @@ import (
 
 // Metadata v0-13. Null means all topics and an empty list none, except in v0, where empty
 // means all. A topic that it creates is ready in the same reply.
-func init() { register(api{min: 0, max: 13, frameBytesMax: frameMedium, repeatable: true}, metadata) }
 
 // metadataPatience bounds the wait for the metadata's leader. Clients need this node's own
 // answer most when there is none.

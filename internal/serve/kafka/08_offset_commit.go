@@ -12,8 +12,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-func init() { register(api{min: 2, max: 10, frameBytesMax: frameLarge}, offsetCommit) }
-
 func offsetCommit(c *call, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
 	commits := offsetCommits{refusal: c.broker.Coordinates(c.ctx, acl.Read, req.Group)}
 	resp.Topics = make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))

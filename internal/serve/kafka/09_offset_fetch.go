@@ -14,10 +14,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-func init() {
-	register(api{min: 1, max: 10, frameBytesMax: frameMedium, repeatable: true}, offsetFetch)
-}
-
 type (
 	fetchedTopic  = kmsg.OffsetFetchResponseGroupTopic
 	fetchedOffset = kmsg.OffsetFetchResponseGroupTopicPartition

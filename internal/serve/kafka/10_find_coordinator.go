@@ -8,7 +8,6 @@ import (
 )
 
 // FindCoordinator v0-6, for groups and transactional IDs. From v4 it takes several keys.
-func init() { register(api{min: 0, max: 6, frameBytesMax: frameMedium}, findCoordinator) }
 
 const (
 	coordinatorOfGroup = 0

@@ -10,8 +10,6 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/group"
 )
 
-func init() { register(api{min: 0, max: 9, frameBytesMax: frameLarge, waits: true}, joinGroup) }
-
 func joinGroup(c *call, req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse) {
 	join := &group.JoinRequest{
 		Group: req.Group, MemberID: req.MemberID, InstanceID: orEmpty(req.InstanceID),

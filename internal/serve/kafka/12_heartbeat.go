@@ -9,8 +9,6 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/group"
 )
 
-func init() { register(api{min: 0, max: 4, frameBytesMax: frameSmall}, heartbeat) }
-
 func heartbeat(c *call, req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) {
 	who := identity(req.MemberID, req.InstanceID, req.Generation)
 	resp.ErrorCode = coordinatorCode(c.broker.Heartbeat(c.ctx, &group.HeartbeatRequest{Group: req.Group, Member: who}))

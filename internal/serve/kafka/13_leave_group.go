@@ -8,8 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/group"
 )
 
-func init() { register(api{min: 0, max: 5, frameBytesMax: frameMedium}, leaveGroup) }
-
 func leaveGroup(c *call, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
 	if req.Version < 3 {
 		req.Members = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}

@@ -8,8 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/group"
 )
 
-func init() { register(api{min: 0, max: 5, frameBytesMax: frameLarge, waits: true}, syncGroup) }
-
 func syncGroup(c *call, req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
 	sync := &group.SyncRequest{
 		Group: req.Group, Member: identity(req.MemberID, req.InstanceID, req.Generation),

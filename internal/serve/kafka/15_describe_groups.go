@@ -12,10 +12,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-func init() {
-	register(api{min: 0, max: 6, frameBytesMax: frameMedium, repeatable: true}, describeGroups)
-}
-
 var groupOperations = []acl.Operation{acl.Read, acl.Delete, acl.Describe, acl.DescribeConfigs, acl.AlterConfigs}
 
 func describeGroups(c *call, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {

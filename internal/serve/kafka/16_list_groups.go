@@ -12,8 +12,6 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 )
 
-func init() { register(api{min: 0, max: 5, frameBytesMax: frameSmall, repeatable: true}, listGroups) }
-
 func listGroups(c *call, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
 	const groupType = "classic"
 	passes := func(filter []string, value string) bool {

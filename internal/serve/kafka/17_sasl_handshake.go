@@ -9,9 +9,6 @@ import (
 
 // SaslHandshake, v0 and v1, chooses a mechanism. After v0 the tokens follow bare, each
 // behind its length. A connection logs in once: sessions do not expire.
-func init() {
-	register(api{min: 0, max: 1, frameBytesMax: frameSmall, beforeLogin: true}, saslHandshake)
-}
 
 func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHandshakeResponse) {
 	conn := c.conn

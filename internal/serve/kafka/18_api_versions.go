@@ -10,30 +10,25 @@ import (
 
 // ApiVersions v0-4. A version that is too new gets a v0 reply that says which to try, and
 // the connection stays open.
-func init() {
-	register(api{min: 0, max: 4, frameBytesMax: frameSmall, beforeLogin: true}, apiVersions)
-	a := apis[kmsg.ApiVersions]
-	supported := a.serve
-	a.serve = func(c *conn, h header, body []byte) error {
-		if h.version >= a.min && h.version <= a.max {
-			return supported(c, h, body)
-		}
-		c.settle()
-		resp := kmsg.NewPtrApiVersionsResponse()
-		resp.ErrorCode = fault.Unsupported.Kafka()
-		resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{advertise(a)}
-		return c.reply(h, func() kmsg.Response { return resp })
+func serveAPIVersions(c *conn, h header, body []byte) error {
+	if h.version >= h.api.min && h.version <= h.api.max {
+		return serveDecoded(c, h, body, apiVersions)
 	}
+	c.settle()
+	resp := kmsg.NewPtrApiVersionsResponse()
+	resp.ErrorCode = fault.Unsupported.Kafka()
+	resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{advertise(h.api)}
+	return c.reply(h, func() kmsg.Response { return resp })
 }
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
-func apiVersions(_ *call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
+func apiVersions(c *call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
 	if req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)) {
 		resp.ErrorCode = fault.InvalidRequest.Kafka()
 		return
 	}
-	for _, a := range apis {
+	for _, a := range c.conn.server.apis {
 		if a != nil {
 			resp.ApiKeys = append(resp.ApiKeys, advertise(a))
 		}

@@ -11,7 +11,6 @@ import (
 )
 
 // CreateTopics v2-7. A topic can take writes when the reply arrives, whatever the timeout.
-func init() { register(api{min: 2, max: 7, frameBytesMax: frameMedium}, createTopics) }
 
 func createTopics(c *call, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }

@@ -7,7 +7,6 @@ import (
 )
 
 // DeleteTopics v1-6. v6 names a topic by name or by ID.
-func init() { register(api{min: 1, max: 6, frameBytesMax: frameMedium}, deleteTopics) }
 
 func deleteTopics(c *call, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) {
 	for i := range req.TopicNames {

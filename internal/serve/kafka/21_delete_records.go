@@ -11,7 +11,6 @@ import (
 
 // DeleteRecords v0-2. Offset -1 means the high watermark. As in Kafka, a topic that only
 // compacts refuses it.
-func init() { register(api{min: 0, max: 2, frameBytesMax: frameMedium}, deleteRecords) }
 
 func deleteRecords(c *call, req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
 	for _, t := range req.Topics {

@@ -12,7 +12,6 @@ import (
 
 // InitProducerId v0-5. With a transactional ID it aborts that ID's open transaction and
 // fences its producer, and answers once the markers are written.
-func init() { register(api{min: 0, max: 5, frameBytesMax: frameSmall}, initProducerID) }
 
 func initProducerID(c *call, req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse) {
 	p, err := initProducer(c, req)

@@ -8,7 +8,6 @@ import (
 
 // OffsetForLeaderEpoch v2-4. Readers see only committed records, so it never finds that a
 // client read something that was later lost.
-func init() { register(api{min: 2, max: 4, frameBytesMax: frameMedium}, offsetForLeaderEpoch) }
 
 func offsetForLeaderEpoch(c *call, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
 	for _, t := range req.Topics {

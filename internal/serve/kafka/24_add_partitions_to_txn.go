@@ -14,7 +14,6 @@ import (
 
 // AddPartitionsToTxn v0-3. It adds all of the partitions or none. Where Kafka answers
 // CONCURRENT_TRANSACTIONS while the last transaction ends, it waits.
-func init() { register(api{min: 0, max: 3, frameBytesMax: frameMedium}, addPartitionsToTxn) }
 
 func addPartitionsToTxn(c *call, req *kmsg.AddPartitionsToTxnRequest, resp *kmsg.AddPartitionsToTxnResponse) {
 	var partitions []broker.Partition

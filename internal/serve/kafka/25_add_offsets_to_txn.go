@@ -7,7 +7,6 @@ import (
 )
 
 // AddOffsetsToTxn v0-4. It makes the group's coordinator a participant.
-func init() { register(api{min: 0, max: 4, frameBytesMax: frameSmall}, addOffsetsToTxn) }
 
 func addOffsetsToTxn(c *call, req *kmsg.AddOffsetsToTxnRequest, resp *kmsg.AddOffsetsToTxnResponse) {
 	err := c.broker.AddToTxn(c.ctx, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, nil, []string{req.Group})

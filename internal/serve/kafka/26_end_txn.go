@@ -8,7 +8,6 @@ import (
 
 // EndTxn v0-4. Repeating it succeeds, and the opposite outcome is INVALID_TXN_STATE. It
 // answers after the markers, so the producer can read what it committed.
-func init() { register(api{min: 0, max: 4, frameBytesMax: frameSmall}, endTxn) }
 
 func endTxn(c *call, req *kmsg.EndTxnRequest, resp *kmsg.EndTxnResponse) {
 	err := c.broker.EndTxn(c.ctx, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.Commit)

@@ -10,7 +10,6 @@ import (
 )
 
 // WriteTxnMarkers v1-2, for `kafka-transactions abort`. Coordinators do not use it.
-func init() { register(api{min: 1, max: 2, frameBytesMax: frameMedium}, writeTxnMarkers) }
 
 func writeTxnMarkers(c *call, req *kmsg.WriteTxnMarkersRequest, resp *kmsg.WriteTxnMarkersResponse) {
 	for _, m := range req.Markers {

@@ -14,8 +14,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-func init() { register(api{min: 0, max: 4, frameBytesMax: frameLarge}, txnOffsetCommit) }
-
 func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOffsetCommitResponse) {
 	commits := offsetCommits{refusal: cmp.Or(
 		c.broker.Authorize(c.ctx, acl.Write, acl.Txn(req.TransactionalID)),

@@ -7,7 +7,6 @@ import (
 )
 
 // DescribeAcls, v1 to v3. ACLs can be managed without --auth too, ready for when it is turned on.
-func init() { register(api{min: 1, max: 3, frameBytesMax: frameSmall, repeatable: true}, describeACLs) }
 
 func describeACLs(c *call, req *kmsg.DescribeACLsRequest, resp *kmsg.DescribeACLsResponse) {
 	filter := aclFilter{

@@ -13,7 +13,6 @@ import (
 
 // CreateAcls, v1 to v3. Each ACL is refused or accepted on its own. Without logins all are
 // refused, as by a Kafka with no authorizer: a reply has no other way to say that they do nothing.
-func init() { register(api{min: 1, max: 3, frameBytesMax: frameMedium}, createACLs) }
 
 func createACLs(c *call, req *kmsg.CreateACLsRequest, resp *kmsg.CreateACLsResponse) {
 	if c.broker.Gate() == nil {

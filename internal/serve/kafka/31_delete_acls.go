@@ -10,7 +10,6 @@ import (
 )
 
 // DeleteAcls, v1 to v3. An ACL that several filters match is listed under the first.
-func init() { register(api{min: 1, max: 3, frameBytesMax: frameMedium}, deleteACLs) }
 
 func deleteACLs(c *call, req *kmsg.DeleteACLsRequest, resp *kmsg.DeleteACLsResponse) {
 	firstMatch := func(r acl.Rule) int {

@@ -15,9 +15,6 @@ import (
 
 // DescribeConfigs v1-4, for topics and brokers. The broker with no name holds the topic
 // defaults that were set while running.
-func init() {
-	register(api{min: 1, max: 4, frameBytesMax: frameMedium, repeatable: true}, describeConfigs)
-}
 
 // configResource is something that has settings.
 type configResource struct {

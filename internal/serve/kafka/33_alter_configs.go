@@ -9,7 +9,6 @@ import (
 )
 
 // AlterConfigs v0-2. It replaces those of a resource's settings that Kafka has, and any other that it names.
-func init() { register(api{min: 0, max: 2, frameBytesMax: frameMedium}, alterConfigs) }
 
 func alterConfigs(c *call, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) {
 	key := func(r kmsg.AlterConfigsRequestResource) configResource {

@@ -13,9 +13,6 @@ import (
 )
 
 // DescribeLogDirs v1-5. A node has one directory.
-func init() {
-	register(api{min: 1, max: 5, frameBytesMax: frameMedium, repeatable: true}, describeLogDirs)
-}
 
 func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) {
 	if err := c.broker.Authorize(c.ctx, acl.Describe, acl.Cluster); err != nil {

@@ -11,9 +11,6 @@ import (
 )
 
 // SaslAuthenticate, v0 to v2, carries one token of the exchange. A failure closes the connection.
-func init() {
-	register(api{min: 0, max: 2, frameBytesMax: frameSmall, beforeLogin: true}, saslAuthenticate)
-}
 
 func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest, resp *kmsg.SASLAuthenticateResponse) {
 	var err error = fault.New(fault.IllegalLoginState, "SaslAuthenticate comes after SaslHandshake, on a connection that has yet to log in")

@@ -7,7 +7,6 @@ import (
 )
 
 // CreatePartitions v0-3. A topic that deduplicates refuses it.
-func init() { register(api{min: 0, max: 3, frameBytesMax: frameMedium}, createPartitions) }
 
 func createPartitions(c *call, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) {
 	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }

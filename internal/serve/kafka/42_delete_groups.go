@@ -8,8 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-func init() { register(api{min: 0, max: 2, frameBytesMax: frameMedium}, deleteGroups) }
-
 func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroupsResponse) {
 	for _, name := range req.Groups {
 		err := c.broker.Coordinates(c.ctx, acl.Delete, name)

@@ -14,7 +14,6 @@ import (
 
 // ElectLeaders v0-2. A preferred election hands each partition to its first replica. An
 // unclean one is never held, since it would lose acknowledged writes.
-func init() { register(api{min: 0, max: 2, frameBytesMax: frameMedium}, electLeaders) }
 
 const (
 	electPreferred = 0

@@ -8,7 +8,6 @@ import (
 )
 
 // IncrementalAlterConfigs v0-1. Partitions have the new settings when the reply arrives.
-func init() { register(api{min: 0, max: 1, frameBytesMax: frameMedium}, incrementalAlterConfigs) }
 
 func incrementalAlterConfigs(c *call, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
 	key := func(r kmsg.IncrementalAlterConfigsRequestResource) configResource {

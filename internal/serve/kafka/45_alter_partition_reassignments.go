@@ -11,7 +11,6 @@ import (
 
 // AlterPartitionReassignments v0-1. It starts moves and does not wait for them. Null
 // replicas cancel a move, which is a move back.
-func init() { register(api{min: 0, max: 1, frameBytesMax: frameMedium}, alterReassignments) }
 
 func alterReassignments(c *call, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse) {
 	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange

@@ -11,9 +11,6 @@ import (
 )
 
 // ListPartitionReassignments v0. It also lists the moves that the cluster began by itself.
-func init() {
-	register(api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}, listReassignments)
-}
 
 func listReassignments(c *call, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse) {
 	var view *meta.View

@@ -9,8 +9,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-func init() { register(api{min: 0, max: 0, frameBytesMax: frameMedium}, offsetDelete) }
-
 func offsetDelete(c *call, req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) {
 	if resp.ErrorCode = coordinatorCode(c.broker.Coordinates(c.ctx, acl.Delete, req.Group)); resp.ErrorCode != 0 {
 		return

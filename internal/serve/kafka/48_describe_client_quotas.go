@@ -8,7 +8,6 @@ import (
 
 // DescribeClientQuotas, v0 and v1, lists none, since there are none. kafka-configs
 // asks before it describes a user's credentials, and gives up if it cannot.
-func init() { register(api{min: 0, max: 1, frameBytesMax: frameSmall}, describeClientQuotas) }
 
 func describeClientQuotas(c *call, _ *kmsg.DescribeClientQuotasRequest, resp *kmsg.DescribeClientQuotasResponse) {
 	err := c.broker.Authorize(c.ctx, acl.DescribeConfigs, acl.Cluster)

@@ -8,9 +8,6 @@ import (
 )
 
 // DescribeUserScramCredentials, v0, lists each user's mechanisms. No names means all users.
-func init() {
-	register(api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}, describeCredentials)
-}
 
 // duplicateResource is Kafka's code for a user that a request names twice.
 var duplicateResource = fault.AlreadyExists.Kafka()

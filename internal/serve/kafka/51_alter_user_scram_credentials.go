@@ -13,7 +13,6 @@ import (
 )
 
 // AlterUserScramCredentials, v0. One user's changes are made all or none.
-func init() { register(api{min: 0, max: 0, frameBytesMax: frameMedium}, alterCredentials) }
 
 // credentialChanges gathers a request's changes to one user.
 type credentialChanges struct {

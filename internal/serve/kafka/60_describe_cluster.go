@@ -7,7 +7,6 @@ import (
 )
 
 // DescribeCluster v0-2. There are no separate controllers to describe.
-func init() { register(api{min: 0, max: 2, frameBytesMax: frameSmall}, describeCluster) }
 
 const endpointOfBrokers = 1
 

@@ -7,9 +7,6 @@ import (
 )
 
 // DescribeProducers v0.
-func init() {
-	register(api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}, describeProducers)
-}
 
 func describeProducers(c *call, req *kmsg.DescribeProducersRequest, resp *kmsg.DescribeProducersResponse) {
 	for _, t := range distinct(req.Topics, func(t kmsg.DescribeProducersRequestTopic) string { return t.Topic }) {

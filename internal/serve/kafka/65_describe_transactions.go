@@ -5,9 +5,6 @@ import (
 )
 
 // DescribeTransactions v0. It lists only the topics that the caller may describe.
-func init() {
-	register(api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}, describeTransactions)
-}
 
 func describeTransactions(c *call, req *kmsg.DescribeTransactionsRequest, resp *kmsg.DescribeTransactionsResponse) {
 	for _, id := range distinct(req.TransactionalIDs, itself) {

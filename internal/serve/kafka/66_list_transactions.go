@@ -14,9 +14,6 @@ import (
 )
 
 // ListTransactions v0-2. Clients ask every broker, so each lists the IDs that it coordinates.
-func init() {
-	register(api{min: 0, max: 2, frameBytesMax: frameSmall, repeatable: true}, listTransactions)
-}
 
 // txnPatternBytesMax bounds the work of compiling a client's regular expression.
 const txnPatternBytesMax = 1024

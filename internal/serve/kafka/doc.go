@@ -1,6 +1,6 @@
 // Package kafka serves the Kafka protocol from a broker. It has no rules of its own: a
-// handler decodes, calls the broker and encodes. Each request has a file, named for its
-// key, that registers its versions and its size cap.
+// handler decodes, calls the broker and encodes. The table in apis.go gives each request's
+// versions, size cap and handler. The handler is in a file named for the request's key.
 //
 // A connection has one goroutine, which reads requests and runs their handlers in order.
 // Produce alone is pipelined: its handler proposes and returns, and the reply is written

@@ -66,6 +66,8 @@ func positiveOr[T ~int | ~int64](v, fallback T) T {
 
 // Server speaks Kafka on any number of listeners.
 type Server struct {
+	apis *apiTable // for ApiVersions, which as an entry of that table cannot name it
+
 	broker *broker.Broker
 	cfg    Config
 
@@ -91,7 +93,7 @@ type Server struct {
 func NewServer(b *broker.Broker, cfg Config) *Server {
 	cfg = cfg.withDefaults()
 	return &Server{
-		broker:    b,
+		apis: apis, broker: b,
 		cfg:       cfg,
 		budget:    budget.New(cfg.InFlightBytesMax),
 		decoded:   budget.New(decodedBytesMax),

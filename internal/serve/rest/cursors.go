@@ -16,11 +16,6 @@ import (
 	"github.com/oncelog/oncelog/internal/model/cursor"
 )
 
-func init() {
-	route(http.MethodPost, "/v1/cursors/{name}/ack", ackCursor)
-	route(http.MethodGet, "/v1/cursors/{name}/records", readCursor)
-}
-
 const (
 	ackBytesMax       = 4 << 20
 	ackExample        = `{"topic": "orders", "partition": 0, "through": 41, "epoch": "as read"} or the same with "offsets": [44, 47]`

@@ -1,6 +1,6 @@
 // Package rest serves the plain HTTP and JSON routes.
 //
-// Each feature has a file that registers its routes from init. A handler decodes,
+// The table in routes.go lists them, and each feature has a file. A handler decodes,
 // calls the broker and encodes. An error that it returns becomes {"error": "..."}
 // with the status of its fault code, so it must return one before it writes anything.
 //

@@ -17,13 +17,16 @@ import (
 // idsBodyBytesMax holds the largest call in base64.
 const idsBodyBytesMax = 160 << 20
 
-func init() {
+// idRoutes returns a route for each operation on IDs, and Shackle's routes.
+func idRoutes() []Route {
+	var list []Route
 	for _, op := range idset.Ops {
-		route(http.MethodPost, "/v1/ids/{set}/"+op.String(), idsRoute(op))
+		list = append(list, Route{http.MethodPost, "/v1/ids/{set}/" + op.String(), idsRoute(op)})
 		if op.NeedsOwner() {
-			route(http.MethodPost, "/"+op.String(), shackleRoute(op))
+			list = append(list, Route{http.MethodPost, "/" + op.String(), shackleRoute(op)})
 		}
 	}
+	return list
 }
 
 // idList is a JSON array of IDs. It stops at the first item that is wrong or one too

@@ -17,12 +17,6 @@ const ConsoleHeader = "X-Oncelog-Console"
 
 const loginBytesMax = 8 << 10
 
-func init() {
-	route(http.MethodGet, "/v1/login", showLogin)
-	route(http.MethodPost, "/v1/login", logIn)
-	route(http.MethodPost, "/v1/logout", logOut)
-}
-
 // cookieName differs by node, since browsers share cookies among the ports of a host.
 func cookieName(b *broker.Broker) string { return "oncelog-session-" + strconv.Itoa(int(b.NodeID())) }
 

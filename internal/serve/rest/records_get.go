@@ -15,8 +15,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-func init() { route(http.MethodGet, recordsPath, getRecords) }
-
 // topicIDHeader names the topic that a read's offsets belong to.
 const topicIDHeader = "Oncelog-Topic-Id"
 

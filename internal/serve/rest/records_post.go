@@ -23,8 +23,6 @@ const (
 // rawParameters say where the ID and key of a raw body are.
 var rawParameters = []string{"id_field", "id_header", "key_field", "key_header"}
 
-func init() { route(http.MethodPost, recordsPath, postRecords) }
-
 func postRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 	query, err := readQuery(r, append([]string{"format", "partition"}, rawParameters...)...)
 	if err != nil {

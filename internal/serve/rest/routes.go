@@ -20,12 +20,16 @@ type Route struct {
 
 type handler func(b *broker.Broker, w http.ResponseWriter, r *http.Request) error
 
-var routes []Route
-
-// route adds a route. Call it from init, and describe the route in api/openapi.json.
-func route(method, path string, handle handler) {
-	routes = append(routes, Route{method, path, handle})
-}
+// routes lists what is served. Each is also described in api/openapi.json.
+var routes = append([]Route{
+	{http.MethodPost, "/v1/cursors/{name}/ack", ackCursor},
+	{http.MethodGet, "/v1/cursors/{name}/records", readCursor},
+	{http.MethodGet, "/v1/login", showLogin},
+	{http.MethodPost, "/v1/login", logIn},
+	{http.MethodPost, "/v1/logout", logOut},
+	{http.MethodGet, recordsPath, getRecords},
+	{http.MethodPost, recordsPath, postRecords},
+}, idRoutes()...)
 
 // Routes returns every route that Register serves, in order of path.
 func Routes() []Route {

@@ -3,13 +3,9 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"slices"
 
-	"connectrpc.com/connect"
-
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/security/auth"
@@ -17,12 +13,6 @@ import (
 
 // accessBytesMax holds thousands of ACLs.
 const accessBytesMax = 1 << 20
-
-func init() {
-	register(func(b *broker.Broker, options ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewAccessServiceHandler(accessService{b}, connect.WithHandlerOptions(options...), connect.WithReadMaxBytes(accessBytesMax))
-	})
-}
 
 type accessService struct{ b *broker.Broker }
 

@@ -2,25 +2,15 @@ package rpc
 
 import (
 	"context"
-	"net/http"
 	"slices"
 
-	"connectrpc.com/connect"
-
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewClusterServiceHandler(clusterService{b}, opts...)
-	})
-}
 
 type clusterService struct{ b *broker.Broker }
 

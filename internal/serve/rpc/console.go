@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 
-	"connectrpc.com/connect"
-
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -18,12 +14,6 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewConsoleServiceHandler(consoleService{b}, opts...)
-	})
-}
 
 const (
 	timelinePartitionsMax = 16

@@ -2,25 +2,15 @@ package rpc
 
 import (
 	"context"
-	"net/http"
 	"time"
 
-	"connectrpc.com/connect"
-
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewCursorServiceHandler(cursorService{b}, opts...)
-	})
-}
 
 type cursorService struct{ b *broker.Broker }
 

@@ -2,24 +2,14 @@ package rpc
 
 import (
 	"context"
-	"net/http"
-
-	"connectrpc.com/connect"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
-
-func init() {
-	register(func(b *broker.Broker, options ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewIDServiceHandler(idService{b}, options...)
-	})
-}
 
 type idService struct{ b *broker.Broker }
 

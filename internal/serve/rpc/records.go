@@ -3,13 +3,11 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"time"
 
 	"connectrpc.com/connect"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
@@ -25,12 +23,6 @@ const (
 	leaseMax      = 24 * time.Hour
 	ownerBytesMax = 256
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewRecordServiceHandler(recordService{b}, opts...)
-	})
-}
 
 type recordService struct{ b *broker.Broker }
 

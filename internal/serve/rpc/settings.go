@@ -2,23 +2,13 @@ package rpc
 
 import (
 	"context"
-	"net/http"
-
-	"connectrpc.com/connect"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewSettingsServiceHandler(settingsService{b}, opts...)
-	})
-}
 
 type settingsService struct{ b *broker.Broker }
 

@@ -2,21 +2,11 @@ package rpc
 
 import (
 	"context"
-	"net/http"
-
-	"connectrpc.com/connect"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewStatusServiceHandler(statusService{b}, opts...)
-	})
-}
 
 type statusService struct{ b *broker.Broker }
 

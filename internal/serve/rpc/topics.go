@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
-
-	"connectrpc.com/connect"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
@@ -17,12 +13,6 @@ import (
 	"github.com/oncelog/oncelog/internal/protoconv"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewTopicServiceHandler(topicService{b}, opts...)
-	})
-}
 
 type topicService struct{ b *broker.Broker }
 

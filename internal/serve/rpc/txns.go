@@ -3,23 +3,14 @@ package rpc
 import (
 	"context"
 	"fmt"
-	"net/http"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
-	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
-
-func init() {
-	register(func(b *broker.Broker, opts ...connect.HandlerOption) (string, http.Handler) {
-		return oncelogv1connect.NewTxnServiceHandler(txnService{b}, opts...)
-	})
-}
 
 type txnService struct{ b *broker.Broker }
 

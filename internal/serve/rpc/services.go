@@ -11,21 +11,39 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
-// service makes one service's handler, and returns it with its path.
-type service func(*broker.Broker, ...connect.HandlerOption) (string, http.Handler)
+// services lists what is served.
+func services(b *broker.Broker, options connect.HandlerOption) []service {
+	return []service{
+		at(oncelogv1connect.NewAccessServiceHandler(accessService{b}, options, connect.WithReadMaxBytes(accessBytesMax))),
+		at(oncelogv1connect.NewClusterServiceHandler(clusterService{b}, options)),
+		at(oncelogv1connect.NewConsoleServiceHandler(consoleService{b}, options)),
+		at(oncelogv1connect.NewCursorServiceHandler(cursorService{b}, options)),
+		at(oncelogv1connect.NewIDServiceHandler(idService{b}, options)),
+		at(oncelogv1connect.NewRecordServiceHandler(recordService{b}, options)),
+		at(oncelogv1connect.NewSettingsServiceHandler(settingsService{b}, options)),
+		at(oncelogv1connect.NewStatusServiceHandler(statusService{b}, options)),
+		at(oncelogv1connect.NewStorageServiceHandler(storageService{b}, options)),
+		at(oncelogv1connect.NewTopicServiceHandler(topicService{b}, options)),
+		at(oncelogv1connect.NewTxnServiceHandler(txnService{b}, options)),
+	}
+}
 
-var services []service
+// service is a handler, and the path that its methods are under.
+type service struct {
+	path    string
+	handler http.Handler
+}
 
-// register adds a service. Call it from init.
-func register(s service) { services = append(services, s) }
+func at(path string, handler http.Handler) service { return service{path, handler} }
 
 // Register adds every service to mux. gRPC clients need the server to speak HTTP/2.
 func Register(mux *http.ServeMux, b *broker.Broker) {
-	options := []connect.HandlerOption{
+	options := connect.WithHandlerOptions(
 		connect.WithInterceptors(faultCodes{}),
 		connect.WithReadMaxBytes(protoconv.MessageBytesMax),
 		// Most clients accept gzip unasked, and it costs far more than the network that it saves.
@@ -33,13 +51,12 @@ func Register(mux *http.ServeMux, b *broker.Broker) {
 		connect.WithCodec(boundedProto{}),
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
-	}
+	)
 	var names []string
 	mount := func(path string, handler http.Handler) { mux.Handle(http.MethodPost+" "+path, handler) }
-	for _, s := range services {
-		path, handler := s(b, options...)
-		mount(path, handler)
-		names = append(names, strings.Trim(path, "/"))
+	for _, s := range services(b, options) {
+		mount(s.path, s.handler)
+		names = append(names, strings.Trim(s.path, "/"))
 	}
 	reflector := grpcreflect.NewStaticReflector(names...)
 	limit := connect.WithReadMaxBytes(reflectionBytesMax)
@@ -53,9 +70,8 @@ const reflectionBytesMax = 64 << 10
 // A method's path is "/" + its parent's full name + "/" + its name.
 func Methods() []protoreflect.MethodDescriptor {
 	var methods []protoreflect.MethodDescriptor
-	for _, s := range services {
-		path, _ := s(nil)
-		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(path, "/")))
+	for _, s := range services(nil, connect.WithHandlerOptions()) {
+		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(s.path, "/")))
 		if err != nil {
 			panic(err) // The generated code that gave the path also registers the name.
 		}
