@@ -23,6 +23,8 @@ type Config struct {
 	SyncNever bool
 	Log       *slog.Logger // the default discards
 	Clock     shard.Clock  // the default is the system's
+	// Timekeeper, if set, is read in place of Clock. The default takes Clock at its word.
+	Timekeeper shard.Timekeeper
 	// Rules is the version of the rules that this build applies. The default is RulesNewest.
 	Rules uint16
 	// RulesInForce is the version that RecordRules was last given. The default is Rules1.
@@ -61,6 +63,12 @@ func (c Config) WithDefaults() (Config, error) {
 	}
 	if c.Clock == nil {
 		c.Clock = shard.SystemClock()
+	}
+	if k, ok := c.Clock.(shard.Timekeeper); ok && c.Timekeeper == nil {
+		c.Timekeeper = k
+	}
+	if c.Timekeeper == nil {
+		c.Timekeeper = trustingTimekeeper{c.Clock}
 	}
 	c.NodeID = cmp.Or(c.NodeID, 1)
 	c.Rules, c.RulesInForce = cmp.Or(c.Rules, shard.RulesNewest), cmp.Or(c.RulesInForce, shard.Rules1)

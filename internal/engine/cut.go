@@ -58,6 +58,21 @@ func (k *Checkpointer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
 	return cut, nil
 }
 
+// States checkpoints shards that have no files, and returns them as Cut would.
+func (k *Checkpointer) States(ctx context.Context, ids []shard.ID) (map[shard.ID]Saved, error) {
+	states := map[shard.ID]Saved{}
+	err := k.Visit(ctx, ids, func(c *Capture) error {
+		saved := c.Saved
+		saved.Raft = nil
+		states[saved.Spec.ID] = saved
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return states, nil
+}
+
 // LinkFiles gives files in one directory the same names in another. It syncs nothing.
 func LinkFiles(fsys vfs.FS, from, to string, files []shard.File) error {
 	for _, f := range files {

@@ -125,7 +125,7 @@ func (s *Sequencer) enqueue(ctx context.Context, r *replica, op shard.Code, head
 	if err := s.awaitRoom(ctx, r); err != nil {
 		return err
 	}
-	wall, elapsed := s.cfg.Clock.Read()
+	wall, elapsed := s.cfg.Timekeeper.Read()
 	var stamp [StampBytes]byte
 	PutStamp(&stamp, &shard.Entry{Clock: r.origin.Add(elapsed), Wall: wall, Rules: s.cfg.Rules, Op: op})
 	r.proposed++

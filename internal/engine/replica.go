@@ -52,13 +52,11 @@ func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
 // resume starts the node's clock, and then those of the shards that it has recovered.
 func (s *Sequencer) resume() {
 	replicas := s.sorted()
-	if checkpointer, ok := s.cfg.Clock.(shard.Timekeeper); ok {
-		var stored []int64
-		for _, r := range replicas {
-			stored = append(stored, r.entry.Wall)
-		}
-		checkpointer.Recover(stored)
+	var stored []int64
+	for _, r := range replicas {
+		stored = append(stored, r.entry.Wall)
 	}
+	s.cfg.Timekeeper.Recover(stored)
 	for _, r := range replicas {
 		r.resume()
 	}
@@ -67,7 +65,7 @@ func (s *Sequencer) resume() {
 // resume carries on the numbering and the clock from the last entry.
 func (r *replica) resume() {
 	r.proposed = r.entry.Index
-	r.origin = shard.ClockOrigin(r.s.cfg.Clock, r.entry.Clock, r.entry.Wall)
+	r.origin = ClockOrigin(r.s.cfg.Timekeeper, r.entry.Clock, r.entry.Wall)
 }
 
 func (r *replica) failure() error {
@@ -128,7 +126,7 @@ func (r *replica) capture(c *Capture, from journal.Pos) {
 	c.From = from
 	c.Saved = Saved{Spec: r.spec, Index: r.entry.Index, Term: r.term, Clock: r.entry.Clock, Wall: r.entry.Wall}
 	if r.told { // The clock of one that is only being settled stands still.
-		wall, elapsed := r.s.cfg.Clock.Read()
+		wall, elapsed := r.s.cfg.Timekeeper.Read()
 		c.Saved.Clock, c.Saved.Wall = r.origin.Add(elapsed), wall
 	}
 	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !IsDiskFull(c.Err) {
@@ -144,7 +142,7 @@ func (r *replica) Status() shard.Status {
 }
 
 func (r *replica) Now() shard.Time {
-	_, elapsed := r.s.cfg.Clock.Read()
+	_, elapsed := r.s.cfg.Timekeeper.Read()
 	return r.origin.Add(elapsed)
 }
 

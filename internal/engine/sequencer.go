@@ -29,11 +29,13 @@ type Sequencer struct {
 	applied atomic.Uint64
 	touched []*replica // those with entries applied and not flushed
 
+	handler atomic.Pointer[shard.NodeHandler]
+
 	pipeline
 	entries, stalls atomic.Uint64
 }
 
-var _ shard.Driver = (*Sequencer)(nil)
+var _ Driver = (*Sequencer)(nil)
 
 // Open recovers the shards in cfg.Dir, and then has each lead. A shard that cannot be
 // recovered stays stopped, with the cause in its Status; if it is the metadata, Open fails.

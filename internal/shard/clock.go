@@ -9,7 +9,7 @@ type Clock interface {
 	Read() (wall int64, elapsed time.Duration)
 }
 
-// Timekeeper is a Clock that allows for a wrong system clock. A driver takes any other at its word.
+// Timekeeper is a Clock that allows for a wrong system clock.
 type Timekeeper interface {
 	Clock
 	// Recover is called once, before any shard leads, with the Wall of each one's last entry.
@@ -31,15 +31,4 @@ type systemClock struct{ start time.Time }
 func (c systemClock) Read() (int64, time.Duration) {
 	now := time.Now()
 	return now.UnixNano(), now.Sub(c.start)
-}
-
-// ClockOrigin returns what to add to c's elapsed time to read the clock of a shard
-// that last read clock when the system clock read wall. Both are zero for a new shard.
-func ClockOrigin(c Clock, clock Time, wall int64) Time {
-	now, elapsed := c.Read()
-	gap := time.Duration(max(now-wall, 0))
-	if keeper, ok := c.(Timekeeper); ok && wall != 0 {
-		gap = keeper.Since(wall)
-	}
-	return clock.Add(gap - elapsed)
 }

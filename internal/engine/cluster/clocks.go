@@ -8,25 +8,17 @@ import (
 
 // recoverClock starts the node's timekeeper, once the journal has been replayed.
 func (d *Driver) recoverClock(replicas map[shard.ID]*replica) {
-	checkpointer, ok := d.cfg.Clock.(shard.Timekeeper)
-	if !ok {
-		return
-	}
 	var stored []int64
 	for _, r := range replicas {
 		stored = append(stored, r.applier.entry.Wall)
 	}
-	checkpointer.Recover(stored)
+	d.cfg.Timekeeper.Recover(stored)
 }
 
 // clockReading returns the system clock for a ping, in Unix milliseconds. It travels in place
 // of the shard, which a ping has no other use for, so older nodes ignore it and send zero.
 func (d *Driver) clockReading() shard.ID {
-	checkpointer, ok := d.cfg.Clock.(shard.Timekeeper)
-	if !ok {
-		return 0
-	}
-	wall, _ := checkpointer.System()
+	wall, _ := d.cfg.Timekeeper.System()
 	return shard.ID(max(wall/int64(time.Millisecond), 1))
 }
 
@@ -35,7 +27,7 @@ func (d *Driver) clockReading() shard.ID {
 func (p *peer) noteClock(reading shard.ID) {
 	old := p.clock
 	if p.clock = 0; reading != 0 {
-		_, elapsed := p.d.cfg.Clock.Read()
+		_, elapsed := p.d.cfg.Timekeeper.Read()
 		p.clock = int64(reading)*int64(time.Millisecond) - int64(elapsed)
 	}
 	if time.Duration(p.clock-old).Abs() > time.Second || p.d.ticks%electionTicks == 0 {
@@ -46,9 +38,8 @@ func (p *peer) noteClock(reading shard.ID) {
 // compareClocks gives the timekeeper the peers' clocks. That of a peer that is down still
 // counts, since it is carried on by this node's elapsed time. The caller holds d.mu.
 func (d *Driver) compareClocks() {
-	checkpointer, ok := d.cfg.Clock.(shard.Timekeeper)
 	metadata := d.replica(shard.MetaID)
-	if !ok || metadata == nil && len(d.peerList) == 0 {
+	if metadata == nil && len(d.peerList) == 0 {
 		return
 	}
 	members, clocks := 1+len(d.peerList), map[shard.NodeID]int64{}
@@ -60,5 +51,5 @@ func (d *Driver) compareClocks() {
 			clocks[p.id] = p.clock
 		}
 	}
-	checkpointer.Compare(clocks, members)
+	d.cfg.Timekeeper.Compare(clocks, members)
 }

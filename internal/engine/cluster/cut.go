@@ -19,19 +19,9 @@ func (d *Driver) Cut(ctx context.Context, linkDir string) (*engine.Cut, error) {
 	return d.checkpointer.Cut(ctx, linkDir)
 }
 
-// States checkpoints shards that have no files, and returns them as Cut would.
+// States implements engine.Driver.
 func (d *Driver) States(ctx context.Context, ids []shard.ID) (map[shard.ID]engine.Saved, error) {
-	states := map[shard.ID]engine.Saved{}
-	err := d.checkpointer.Visit(ctx, ids, func(c *engine.Capture) error {
-		saved := c.Saved
-		saved.Raft = nil
-		states[saved.Spec.ID] = saved
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return states, nil
+	return d.checkpointer.States(ctx, ids)
 }
 
 // CheckDiskFile checks the file that a member keeps apart from its shards, if there is one.

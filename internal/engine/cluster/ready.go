@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -235,7 +236,7 @@ func (r *replica) serve(l *leaderState, last shard.Entry) bool {
 		return false
 	}
 	l.serving = true
-	origin := shard.ClockOrigin(r.d.cfg.Clock, last.Clock, last.Wall)
+	origin := engine.ClockOrigin(r.d.cfg.Timekeeper, last.Clock, last.Wall)
 	r.publish(func(s *standing) { s.leading, s.origin = true, origin })
 	r.announce()
 	return true

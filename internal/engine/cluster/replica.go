@@ -252,7 +252,7 @@ func (r *replica) Status() shard.Status {
 // Now stands still between entries on a follower, which cannot know the next leader's clock.
 func (r *replica) Now() shard.Time {
 	if s := r.standing.Load(); s.leading {
-		_, elapsed := r.d.cfg.Clock.Read()
+		_, elapsed := r.d.cfg.Timekeeper.Read()
 		return s.origin.Add(elapsed)
 	}
 	return shard.Time(r.clock.Load())
@@ -294,7 +294,7 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 			return fmt.Errorf("wait for the cluster to catch up: %w", err)
 		}
 	}
-	wall, elapsed := d.cfg.Clock.Read()
+	wall, elapsed := d.cfg.Timekeeper.Read()
 	engine.PutStamp((*[engine.StampBytes]byte)(p.data), &shard.Entry{
 		Clock: r.standing.Load().origin.Add(elapsed), Wall: wall, Rules: max(d.Rules(), r.leader.offered), Op: op,
 	})
