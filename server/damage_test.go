@@ -163,6 +163,42 @@ func TestASnapshotDoesNotSpreadDamage(t *testing.T) {
 	members[0].untilSound()
 }
 
+func TestARepairGivesUpNoRecordThatAnotherReplicaHas(t *testing.T) {
+	t.Parallel()
+	members := leaderFirst(t)
+	m := members[0]
+	m.stop()
+	m.spoil(changeValue)
+	report := must(verify.Run(vfs.OS(), m.dir, verify.Options{Repair: true}))
+	if report.Repaired || len(report.Findings) != 1 || !strings.Contains(report.Findings[0].Remedy, "other replicas") {
+		t.Fatalf("the repair gave %+v", report)
+	}
+	m.start().await().until(func(c *oncelogv1.GetClusterResponse) string {
+		for _, s := range c.Shards {
+			if strings.Contains(s.Name, "orders") && s.Leader != m.cfg.NodeID {
+				return "the damaged replica has not got the lead back"
+			}
+		}
+		return ""
+	})
+	if _, err := members[1].consumeOrders(0); err != nil {
+		t.Fatal(err)
+	}
+	m.untilSound()
+}
+
+func TestAMemberRepairsAShardsOnlyReplica(t *testing.T) {
+	t.Parallel()
+	m := newMember(t, server.Config{Peer: "127.0.0.1:0"}).start().await()
+	m.sendTenBatches()
+	m.stop()
+	m.spoil(changeValue)
+	if report := must(verify.Run(vfs.OS(), m.dir, verify.Options{Repair: true})); !report.Repaired || len(report.Findings) != 1 {
+		t.Fatalf("the repair gave %+v", report)
+	}
+	m.start().await().wantOrders(90)
+}
+
 // killedCopy returns a copy of an idle member's directory, as killing the member would leave it.
 func (m *member) killedCopy() string {
 	time.Sleep(time.Second)

@@ -147,7 +147,11 @@ func (c *check) store(repair bool) error {
 	} else if err := c.fatal(journalDir, damage, memberRemedy); err != nil { // A member must not forget a vote.
 		return err
 	}
-	repaired, err := c.checkShards(found.Shards)
+	checkShards := c.checkShards
+	if id.Member {
+		checkShards = c.checkMemberShards
+	}
+	repaired, err := checkShards(found.Shards)
 	if err == nil && stream != nil && c.Repair {
 		err = skipProducerIDs(found.Shards, repaired)
 	}
