@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/oncelog/oncelog/internal/base/retry"
 )
 
 // descriptorPatience is how long the process may be out of descriptors before calls fail.
@@ -24,7 +26,9 @@ type patientFS struct {
 }
 
 func (p *patientFS) insist(do func() error) error {
-	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, 50*time.Millisecond) {
+	// The first retry has no pause, since shed has probably freed a descriptor.
+	backoff := retry.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
+	for pause := time.Duration(0); ; pause = backoff.Next() {
 		err := do()
 		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
 			p.giveUp.Store(nil)
