@@ -1,7 +1,6 @@
 package group
 
 import (
-	"fmt"
 	"maps"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -11,55 +10,20 @@ import (
 // The commands that a leader proposes once it has checked a request. One that rests on
 // what only that leader knows carries its term, and is refused in any other.
 var (
-	saveOp   = shard.Define[saveCommand, shard.None](0x0340, shard.ModeCommand, "group.save")
-	commitOp = shard.Define[commitCommand, commitResult](0x0341, shard.ModeCommand, "group.commit")
-	placeOp  = shard.Define[placeCommand, CursorState](0x0342, shard.ModeCommand, "group.place")
-	ackOp    = shard.Define[ackCommand, CursorState](0x0343, shard.ModeCommand, "group.ack")
-	forgetOp = shard.Define[forgetCommand, shard.None](0x0344, shard.ModeCommand, "group.forget")
-	deleteOp = shard.Define[Name, shard.None](0x0345, shard.ModeCommand, "group.delete")
-	evictOp  = shard.Define[evictCommand, evictResult](0x0346, shard.ModeCommand, "group.evict").Since(shard.Rules2)
+	saveOp   = shard.DefineDecision[saveCommand, shard.None](&commands, 0x0340, "group.save", (*state).save)
+	commitOp = shard.DefineDecision[commitCommand, commitResult](&commands, 0x0341, "group.commit", (*state).commit)
+	placeOp  = shard.DefineDecision[placeCommand, CursorState](&commands, 0x0342, "group.place", (*state).place)
+	ackOp    = shard.DefineDecision[ackCommand, CursorState](&commands, 0x0343, "group.ack", (*state).ack)
+	forgetOp = shard.DefineDecision[forgetCommand, shard.None](&commands, 0x0344, "group.forget", (*state).forgetSome)
+	deleteOp = shard.DefineDecision[Name, shard.None](&commands, 0x0345, "group.delete", (*state).deleteGroup)
+	evictOp  = shard.DefineDecision[evictCommand, evictResult](&commands, 0x0346, "group.evict", (*state).evict).Since(shard.Rules2)
 )
 
 // Apply implements shard.Machine.
 func (m *Machine) Apply(e *shard.Entry) (any, error) {
-	switch s := &m.state; e.Op {
-	case commitOp.Code():
-		return apply(m, e, commitOp, s.commit)
-	case ackOp.Code():
-		return apply(m, e, ackOp, s.ack)
-	case Begin.Code():
-		return apply(m, e, Begin, s.begin)
-	case Marker.Code():
-		return apply(m, e, Marker, s.marker)
-	case saveOp.Code():
-		return apply(m, e, saveOp, s.save)
-	case placeOp.Code():
-		return apply(m, e, placeOp, s.place)
-	case forgetOp.Code():
-		return apply(m, e, forgetOp, s.forgetSome)
-	case deleteOp.Code():
-		return apply(m, e, deleteOp, s.deleteGroup)
-	case evictOp.Code():
-		return apply(m, e, evictOp, s.evict)
-	case DropPartitions.Code():
-		return apply(m, e, DropPartitions, s.dropPartitions)
-	}
-	return nil, fmt.Errorf("group shard: entry %d has unknown command %#x", e.Index, uint16(e.Op))
-}
-
-// apply decodes an entry and runs its rule, whose error is a refusal.
-func apply[Req, Reply any](m *Machine, e *shard.Entry, op *shard.Message[Req, Reply], rule func(*shard.Entry, *Req) (*Reply, error)) (any, error) {
-	req, err := op.Decode(e)
-	if err != nil {
-		return nil, err
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	reply, refusal := rule(e, req)
-	if refusal != nil {
-		return refusal, nil //nolint:nilerr // A refusal is a reply; an error would stop the shard.
-	}
-	return reply, nil
+	return commands.Apply(&m.state, e)
 }
 
 var errNotLeading = fault.New(fault.NotLeader, "the group's coordinator has moved; try again")

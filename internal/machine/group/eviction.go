@@ -77,8 +77,8 @@ func withRoom[Reply any](ctx context.Context, m *Machine, name string, write fun
 			return reply, refusal
 		}
 		var c evictCommand
-		_, err := m.asLeader(func(r *reign) error {
-			c.Groups = m.longestIdle(r, name, full.positions)
+		_, err := m.asLeader(func(l *leaderState) error {
+			c.Groups = m.longestIdle(l, name, full.positions)
 			return nil
 		})
 		if err != nil || len(c.Groups) == 0 {
@@ -97,14 +97,14 @@ func withRoom[Reply any](ctx context.Context, m *Machine, name string, write fun
 
 // longestIdle takes from the queue of idle groups at least one, with at least so many
 // positions among them, or returns none. It never takes the group that needs the room.
-func (m *Machine) longestIdle(r *reign, needy string, positions int) (taken []idleGroup) {
+func (m *Machine) longestIdle(l *leaderState, needy string, positions int) (taken []idleGroup) {
 	staged := m.state.stagedGroups()
 	mayGo := func(idle idleGroup) bool {
-		return idle.Name != needy && r.live[idle.Name] == nil && !staged[idle.Name] && m.state.stillIdle(idle) && !m.protects(idle.Name)
+		return idle.Name != needy && l.live[idle.Name] == nil && !staged[idle.Name] && m.state.stillIdle(idle) && !m.protects(idle.Name)
 	}
 	take := func() (freed int) {
-		for taken = nil; len(r.idle) > 0 && (taken == nil || freed < positions); r.idle = r.idle[1:] {
-			if idle := r.idle[0]; mayGo(idle) {
+		for taken = nil; len(l.idle) > 0 && (taken == nil || freed < positions); l.idle = l.idle[1:] {
+			if idle := l.idle[0]; mayGo(idle) {
 				taken, freed = append(taken, idle), freed+len(m.state.groups[idle.Name].positions)
 			}
 		}
@@ -114,17 +114,17 @@ func (m *Machine) longestIdle(r *reign, needy string, positions int) (taken []id
 		return taken
 	}
 	now := m.env.Self.Now()
-	if now < r.nextIdleScan {
+	if now < l.nextIdleScan {
 		return nil
 	}
 	for name, g := range m.state.groups {
-		r.idle = append(r.idle, idleGroup{Name: name, Since: g.lastUsed()})
+		l.idle = append(l.idle, idleGroup{Name: name, Since: g.lastUsed()})
 	}
-	slices.SortFunc(r.idle, func(a, b idleGroup) int { return cmp.Compare(a.Since, b.Since) })
+	slices.SortFunc(l.idle, func(a, b idleGroup) int { return cmp.Compare(a.Since, b.Since) })
 	if freed := take(); taken != nil && freed >= positions {
 		return taken
 	}
-	r.nextIdleScan = now.Add(idleScanPause)
+	l.nextIdleScan = now.Add(idleScanPause)
 	return nil
 }
 

@@ -15,25 +15,25 @@ const (
 )
 
 // expire removes what has outlived its use, then sets its timer again.
-func (m *Machine) expire(r *reign) {
+func (m *Machine) expire(l *leaderState) {
 	m.mu.Lock()
-	c := m.expired(r, m.env.Self.Now())
+	c := m.expired(l, m.env.Self.Now())
 	m.mu.Unlock()
 	if len(c.Positions) > 0 || len(c.Groups) > 0 || c.ProducersBefore != 0 {
-		if _, err := propose(r.ctx, m, forgetOp, c); err != nil && r.ctx.Err() == nil {
+		if _, err := propose(l.ctx, m, forgetOp, c); err != nil && l.ctx.Err() == nil {
 			m.env.Log.Warn("could not expire offsets; will try again", "error", err)
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.reign == r {
-		r.expiry.Reset(m.cfg.ExpiryInterval)
+	if m.leader == l {
+		l.expiry.Reset(m.cfg.ExpiryInterval)
 	}
 }
 
 // expired lists the positions in deleted partitions, and those unused for OffsetRetention if that is set.
 // Cursors, and positions that protect data, are never unused.
-func (m *Machine) expired(r *reign, now shard.Time) *forgetCommand {
+func (m *Machine) expired(l *leaderState, now shard.Time) *forgetCommand {
 	c, cutoff := &forgetCommand{}, shard.Time(math.MinInt64)
 	if retention := m.cfg.OffsetRetention(); retention > 0 {
 		cutoff = now.Add(-retention)
@@ -42,7 +42,7 @@ func (m *Machine) expired(r *reign, now shard.Time) *forgetCommand {
 		if len(c.Positions)+len(c.Groups) >= expiredMax {
 			break
 		}
-		live, left := r.live[name], len(g.positions)
+		live, left := l.live[name], len(g.positions)
 		inUse := func(string) bool { return g.membership.Clock > cutoff }
 		if live != nil {
 			inUse = live.subscriptions()

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -16,14 +15,14 @@ type Machine struct {
 
 	timers sync.WaitGroup // callbacks that are running
 
-	mu    sync.Mutex
-	state state
-	reign *reign // nil unless leading
-	stats Stats  // only the counters
+	mu     sync.Mutex
+	state  state
+	leader *leaderState // nil unless leading
+	stats  Stats        // only the counters
 }
 
-// reign is what a leader knows beyond the replicated state, for one term.
-type reign struct {
+// leaderState is what a leader knows beyond the replicated state, for one term.
+type leaderState struct {
 	term   uint64
 	ctx    context.Context // ends with the term
 	cancel context.CancelFunc
@@ -51,8 +50,8 @@ func (m *Machine) Flush() error { return nil }
 func (m *Machine) Lead(term uint64, leading bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if old := m.reign; old != nil {
-		m.reign = nil
+	if old := m.leader; old != nil {
+		m.leader = nil
 		old.cancel()
 		old.expiry.Stop()
 		for _, g := range old.live {
@@ -62,15 +61,15 @@ func (m *Machine) Lead(term uint64, leading bool) {
 	if !leading {
 		return
 	}
-	r := &reign{term: term, live: map[string]*liveGroup{}, intents: map[*intent]struct{}{}, waiting: map[ticket]chan<- answer{}}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
-	m.reign = r
-	r.expiry = m.after(r, m.cfg.ExpiryInterval, func() { m.expire(r) })
+	l := &leaderState{term: term, live: map[string]*liveGroup{}, intents: map[*intent]struct{}{}, waiting: map[ticket]chan<- answer{}}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	m.leader = l
+	l.expiry = m.after(l, m.cfg.ExpiryInterval, func() { m.expire(l) })
 	for name, g := range m.state.groups {
-		r.serial = max(r.serial, g.membership.Serial) // A single node keeps its term through a restart.
+		l.serial = max(l.serial, g.membership.Serial) // A single node keeps its term through a restart.
 		if len(g.membership.Members) > 0 {
-			r.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), g.membership)}
-			m.arm(r, r.live[name])
+			l.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), g.membership)}
+			m.arm(l, l.live[name])
 		}
 	}
 }
@@ -82,11 +81,11 @@ func (m *Machine) Close() error {
 	return nil
 }
 
-// after runs f later, without the lock, unless the reign has ended by then. Close waits for it.
-func (m *Machine) after(r *reign, d time.Duration, f func()) *time.Timer {
+// after runs f later, without the lock, unless the term has ended by then. Close waits for it.
+func (m *Machine) after(l *leaderState, d time.Duration, f func()) *time.Timer {
 	return time.AfterFunc(d, func() {
 		m.mu.Lock()
-		if m.reign != r {
+		if m.leader != l {
 			m.mu.Unlock()
 			return
 		}
@@ -97,14 +96,14 @@ func (m *Machine) after(r *reign, d time.Duration, f func()) *time.Timer {
 	})
 }
 
-// asLeader runs f under the lock, if this replica leads, and returns the reign that it ran in.
-func (m *Machine) asLeader(f func(r *reign) error) (*reign, error) {
+// asLeader runs f under the lock, if this replica leads, and returns that term's state.
+func (m *Machine) asLeader(f func(l *leaderState) error) (*leaderState, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.reign == nil {
+	if m.leader == nil {
 		return nil, errNotLeading
 	}
-	return m.reign, f(m.reign)
+	return m.leader, f(m.leader)
 }
 
 // propose commits a command to this shard.
@@ -114,51 +113,7 @@ func propose[Req, Reply any](ctx context.Context, m *Machine, op *shard.Message[
 
 // Serve implements shard.Machine.
 func (m *Machine) Serve(ctx context.Context, op shard.Code, req any) (any, error) {
-	switch op {
-	case Heartbeat.Code():
-		return serve(ctx, req, m.heartbeat)
-	case Commit.Code():
-		return serve(ctx, req, m.commit)
-	case Ack.Code():
-		return serve(ctx, req, m.ack)
-	case Unacked.Code():
-		return serve(ctx, req, m.unacked)
-	case Join.Code():
-		return serve(ctx, req, m.join)
-	case Sync.Code():
-		return serve(ctx, req, m.sync)
-	case Leave.Code():
-		return serve(ctx, req, m.leave)
-	case Open.Code():
-		return serve(ctx, req, m.open)
-	case Seek.Code():
-		return serve(ctx, req, m.seek)
-	case Fetch.Code():
-		return serve(ctx, req, m.fetch)
-	case Describe.Code():
-		return serve(ctx, req, m.describe)
-	case List.Code():
-		return serve(ctx, req, m.list)
-	case Positions.Code():
-		return serve(ctx, req, m.positions)
-	case Delete.Code():
-		return serve(ctx, req, m.delete)
-	case DeleteOffsets.Code():
-		return serve(ctx, req, m.deleteOffsets)
-	}
-	return nil, fault.New(fault.Unsupported, "a group shard does not take request %#x", uint16(op))
-}
-
-func serve[Req, Reply any](ctx context.Context, req any, f func(context.Context, *Req) (*Reply, error)) (any, error) {
-	typed, ok := req.(*Req)
-	if !ok {
-		return nil, fault.New(fault.Internal, "a group shard was sent a %T for a %T", req, typed)
-	}
-	reply, err := f(ctx, typed)
-	if err != nil {
-		return nil, err
-	}
-	return reply, nil
+	return requests.Serve(ctx, m, op, req)
 }
 
 // Stats counts what a replica holds, and what it has done as leader.
@@ -173,8 +128,8 @@ func (m *Machine) Stats() Stats {
 	defer m.mu.Unlock()
 	s := m.stats
 	s.Groups, s.Positions, s.Holes = len(m.state.groups), m.state.positionCount, m.state.holeCount
-	if m.reign != nil {
-		for _, g := range m.reign.live {
+	if m.leader != nil {
+		for _, g := range m.leader.live {
 			s.Members += len(g.members)
 		}
 	}

@@ -5,54 +5,59 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
+var (
+	commands = shard.Commands[*state]{Machine: "a group shard"}
+	requests = shard.Requests[*Machine]{Machine: "a group shard"}
+)
+
 // Kafka's classic group protocol. Join and Sync block until the rebalance lets them answer.
 var (
-	Join      = shard.Define[JoinRequest, JoinReply](0x0301, shard.ModeRequest, "group.Join")
-	Sync      = shard.Define[SyncRequest, SyncReply](0x0302, shard.ModeRequest, "group.Sync")
-	Heartbeat = shard.Define[HeartbeatRequest, shard.None](0x0303, shard.ModeRequest, "group.Heartbeat")
-	Leave     = shard.Define[LeaveRequest, LeaveReply](0x0304, shard.ModeRequest, "group.Leave")
+	Join      = shard.DefineRequest[JoinRequest, JoinReply](&requests, 0x0301, "group.Join", (*Machine).join)
+	Sync      = shard.DefineRequest[SyncRequest, SyncReply](&requests, 0x0302, "group.Sync", (*Machine).sync)
+	Heartbeat = shard.DefineRequest[HeartbeatRequest, shard.None](&requests, 0x0303, "group.Heartbeat", (*Machine).heartbeat)
+	Leave     = shard.DefineRequest[LeaveRequest, LeaveReply](&requests, 0x0304, "group.Leave", (*Machine).leave)
 )
 
 // Offsets and administration.
 var (
 	// Commit stores offsets durably, or stages them in a transaction.
-	Commit = shard.Define[CommitRequest, shard.None](0x0310, shard.ModeRequest, "group.Commit")
+	Commit = shard.DefineRequest[CommitRequest, shard.None](&requests, 0x0310, "group.Commit", (*Machine).commit)
 	// Fetch returns a group's positions. An unknown group has none.
-	Fetch = shard.Define[FetchRequest, FetchReply](0x0311, shard.ModeQuery, "group.Fetch")
+	Fetch = shard.DefineQuery[FetchRequest, FetchReply](&requests, 0x0311, "group.Fetch", (*Machine).fetch)
 	// Describe returns a group's members and positions, or fault.UnknownGroup.
-	Describe = shard.Define[Name, Description](0x0312, shard.ModeQuery, "group.Describe")
+	Describe = shard.DefineQuery[Name, Description](&requests, 0x0312, "group.Describe", (*Machine).describe)
 	// List returns the groups of one shard, ordered by name.
-	List = shard.Define[ListRequest, ListReply](0x0313, shard.ModeQuery, "group.List")
+	List = shard.DefineQuery[ListRequest, ListReply](&requests, 0x0313, "group.List", (*Machine).list)
 	// Delete removes a group that has no members.
-	Delete = shard.Define[Name, shard.None](0x0314, shard.ModeRequest, "group.Delete")
+	Delete = shard.DefineRequest[Name, shard.None](&requests, 0x0314, "group.Delete", (*Machine).delete)
 	// DeleteOffsets removes positions, except in topics that members subscribe to.
-	DeleteOffsets = shard.Define[DeleteOffsetsRequest, DeleteOffsetsReply](0x0315, shard.ModeRequest, "group.DeleteOffsets")
+	DeleteOffsets = shard.DefineRequest[DeleteOffsetsRequest, DeleteOffsetsReply](&requests, 0x0315, "group.DeleteOffsets", (*Machine).deleteOffsets)
 	// Positions tells a partition how far each group of one shard has read it.
-	Positions = shard.Define[PositionsRequest, PositionsReply](0x0316, shard.ModeQuery, "group.Positions")
+	Positions = shard.DefineQuery[PositionsRequest, PositionsReply](&requests, 0x0316, "group.Positions", (*Machine).positions)
 	// DropPartitions forgets every position in partitions that have been deleted.
-	DropPartitions = shard.Define[DropRequest, shard.None](0x0317, shard.ModeCommand, "group.DropPartitions")
+	DropPartitions = shard.DefineDecision[DropRequest, shard.None](&commands, 0x0317, "group.DropPartitions", (*state).dropPartitions)
 )
 
 // Cursors.
 var (
 	// Open creates a cursor if need be, and makes the caller its only reader. It gives
 	// fault.UnstableOffset while a transaction has a move of the cursor pending.
-	Open = shard.Define[OpenRequest, CursorState](0x0320, shard.ModeRequest, "group.Open")
+	Open = shard.DefineRequest[OpenRequest, CursorState](&requests, 0x0320, "group.Open", (*Machine).open)
 	// Ack acknowledges offsets durably, all or none, or stages that in a transaction.
 	// From outside, it creates a missing cursor at the log start.
-	Ack = shard.Define[AckRequest, CursorState](0x0321, shard.ModeRequest, "group.Ack")
+	Ack = shard.DefineRequest[AckRequest, CursorState](&requests, 0x0321, "group.Ack", (*Machine).ack)
 	// Seek puts a cursor at an offset, creating it if need be, and forgets its single acknowledgements.
-	Seek = shard.Define[SeekRequest, CursorState](0x0322, shard.ModeRequest, "group.Seek")
+	Seek = shard.DefineRequest[SeekRequest, CursorState](&requests, 0x0322, "group.Seek", (*Machine).seek)
 	// Unacked returns the first ranges that a cursor has not acknowledged.
-	Unacked = shard.Define[UnackedRequest, UnackedReply](0x0323, shard.ModeQuery, "group.Unacked")
+	Unacked = shard.DefineQuery[UnackedRequest, UnackedReply](&requests, 0x0323, "group.Unacked", (*Machine).unacked)
 )
 
 // Transactions. The transaction coordinator sends both, and may repeat either.
 var (
 	// Begin opens a producer's numbered transaction on this shard, for all its groups.
-	Begin = shard.Define[BeginRequest, shard.None](0x0330, shard.ModeCommand, "group.Begin")
+	Begin = shard.DefineDecision[BeginRequest, shard.None](&commands, 0x0330, "group.Begin", (*state).begin)
 	// Marker ends that transaction, and applies or drops the moves staged in it.
-	Marker = shard.Define[MarkerRequest, shard.None](0x0331, shard.ModeCommand, "group.Marker")
+	Marker = shard.DefineDecision[MarkerRequest, shard.None](&commands, 0x0331, "group.Marker", (*state).marker)
 )
 
 // Name is a request that only names a group.
@@ -67,7 +72,7 @@ type Partition struct {
 	Index int32    `cbor:"3,keyasint,omitempty"`
 }
 
-// Identity is who a Kafka request claims to be. A request from outside the group has
+// Identity is who a Kafka request says it is from. A request from outside the group has
 // no MemberID and a negative Generation.
 type Identity struct {
 	MemberID   string `cbor:"1,keyasint,omitempty"`

@@ -32,7 +32,7 @@ func TestMembersAndOffsetsSurviveARestart(t *testing.T) {
 		refused(r, fault.GroupNotEmpty, Delete, Name{"g"})
 
 		r.pass(11 * time.Second)
-		if len(r.m.reign.live) != 0 {
+		if len(r.m.leader.live) != 0 {
 			t.Fatal("a group without members still has a roster")
 		}
 		r.restart()

@@ -1,12 +1,13 @@
 package group
 
 import (
-	"encoding/binary"
 	"errors"
 	"iter"
 	"math"
 	"slices"
 	"sort"
+
+	"github.com/oncelog/oncelog/internal/base/codec"
 )
 
 const chunkRangesMax = 256
@@ -149,8 +150,7 @@ func (s *rangeSet) encode() []byte {
 	out := make([]byte, 0, 2*s.count)
 	var last int64
 	for r := range s.from(0) {
-		out = binary.AppendUvarint(out, uint64(r.From-last))
-		out = binary.AppendUvarint(out, uint64(r.To-r.From))
+		out = codec.AppendUints(out, uint64(r.From-last), uint64(r.To-r.From))
 		last = r.To
 	}
 	return out
@@ -161,15 +161,15 @@ var errRanges = errors.New("malformed list of acknowledged ranges")
 func decodeRanges(data []byte) (rangeSet, error) {
 	var s rangeSet
 	var last int64
-	for len(data) > 0 {
+	for d := (codec.Decoder{Data: data}); len(d.Data) > 0; {
 		var bounds [2]int64
 		for i := range bounds {
-			step, n := binary.Uvarint(data)
-			if n <= 0 || step > uint64(math.MaxInt64-last) || step == 0 && (i == 1 || s.count > 0) {
+			step := d.Uint()
+			if d.Err() != nil || step > uint64(math.MaxInt64-last) || step == 0 && (i == 1 || s.count > 0) {
 				return rangeSet{}, errRanges
 			}
 			last += int64(step)
-			bounds[i], data = last, data[n:]
+			bounds[i] = last
 		}
 		s.add(Range{From: bounds[0], To: bounds[1]})
 	}

@@ -210,7 +210,7 @@ func sameProtocols(a, b []Protocol) bool {
 	return slices.EqualFunc(a, b, func(a, b Protocol) bool { return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata) })
 }
 
-// find returns the member that a request claims to be.
+// find returns the member that a request names.
 func (r *roster) find(memberID, instanceID string) (*member, error) {
 	m := r.byID[memberID]
 	if instanceID != "" {
@@ -237,8 +237,8 @@ func unknownMember(group, id string) error {
 	return fault.New(fault.UnknownMember, "group %q has no member %q; join it again", group, id)
 }
 
-func staleGeneration(group string, claimed, current int32) error {
-	return fault.New(fault.IllegalGeneration, "group %q is in generation %d, not %d; join it again", group, current, claimed)
+func staleGeneration(group string, given, current int32) error {
+	return fault.New(fault.IllegalGeneration, "group %q is in generation %d, not %d; join it again", group, current, given)
 }
 
 func (r *roster) fenced(instanceID string) error {

@@ -14,12 +14,12 @@ const settleRoundsMax = 16
 
 // withCursor runs f under the lock, with nil for a cursor that does not exist,
 // if the caller may act on the cursor.
-func (m *Machine) withCursor(c Cursor, f func(*position)) (*reign, error) {
+func (m *Machine) withCursor(c Cursor, f func(*position)) (*leaderState, error) {
 	if err := CheckName(c.Group); err != nil {
 		return nil, err
 	}
-	return m.asLeader(func(r *reign) error {
-		if n := r.memberCount(c.Group); n > 0 && c.Reader != 0 {
+	return m.asLeader(func(l *leaderState) error {
+		if n := l.memberCount(c.Group); n > 0 && c.Reader != 0 {
 			return fault.New(fault.CursorFenced, "Kafka consumers have joined group %q, which takes the cursor from its reader", c.Group)
 		} else if n > 0 {
 			return hasMembers(c.Group, n)
@@ -37,40 +37,40 @@ func (m *Machine) open(ctx context.Context, req *OpenRequest) (*CursorState, err
 	c := req.Cursor
 	c.Reader, c.Epoch = 0, AnyEpoch
 	var exists bool
-	r, err := m.withCursor(c, func(p *position) { exists = p != nil })
+	l, err := m.withCursor(c, func(p *position) { exists = p != nil })
 	if err != nil {
 		return nil, err
 	}
 	if exists {
-		state, err := propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: placeOpen, Term: r.term})
+		state, err := propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: placeOpen, Term: l.term})
 		if !errors.Is(err, fault.NotFound) {
 			return state, err
 		}
 	}
-	return m.place(ctx, r, placeOpen, &SeekRequest{Cursor: c, Offset: req.Start, Clamp: true})
+	return m.place(ctx, l, placeOpen, &SeekRequest{Cursor: c, Offset: req.Start, Clamp: true})
 }
 
 func (m *Machine) seek(ctx context.Context, req *SeekRequest) (*CursorState, error) {
 	seek := *req
 	seek.Cursor.Epoch = AnyEpoch // Or it would not be safe to repeat.
-	r, err := m.withCursor(seek.Cursor, func(*position) {})
+	l, err := m.withCursor(seek.Cursor, func(*position) {})
 	if err != nil {
 		return nil, err
 	}
-	return m.place(ctx, r, placeSeek, &seek)
+	return m.place(ctx, l, placeSeek, &seek)
 }
 
 // place writes a hold, checks the offset against what the partition then has, and stores it.
-func (m *Machine) place(ctx context.Context, r *reign, action placement, req *SeekRequest) (state *CursorState, err error) {
+func (m *Machine) place(ctx context.Context, l *leaderState, action placement, req *SeekRequest) (state *CursorState, err error) {
 	c := req.Cursor
 	held := []Offset{{Partition: c.Partition, Offset: req.Offset}}
-	err = m.withHolds(ctx, r, c.Group, held, func(ctx context.Context, extents []Extent) error {
+	err = m.withHolds(ctx, l, c.Group, held, func(ctx context.Context, extents []Extent) error {
 		offset, err := req.Target(extents[0])
 		if err != nil {
 			return err
 		}
 		state, err = withRoom(ctx, m, c.Group, func() (*CursorState, error) {
-			return propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: action, Offset: offset, Held: true, Term: r.term})
+			return propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: action, Offset: offset, Held: true, Term: l.term})
 		})
 		return err
 	})
@@ -105,7 +105,7 @@ func (m *Machine) ack(ctx context.Context, req *AckRequest) (*CursorState, error
 		return nil, err
 	}
 	var probes []int64
-	r, err := m.withCursor(req.Cursor, func(p *position) {
+	l, err := m.withCursor(req.Cursor, func(p *position) {
 		m.stats.Acks++
 		if p != nil {
 			probes = p.holeStarts(ranges)
@@ -123,7 +123,7 @@ func (m *Machine) ack(ctx context.Context, req *AckRequest) (*CursorState, error
 			ranges[n-1].To-1, req.Cursor.Partition.Topic, req.Cursor.Partition.Index, extent.End)
 	}
 	if probes == nil {
-		if _, err := m.place(ctx, r, placeKeep, &SeekRequest{Cursor: req.Cursor, Clamp: true}); err != nil {
+		if _, err := m.place(ctx, l, placeKeep, &SeekRequest{Cursor: req.Cursor, Clamp: true}); err != nil {
 			return nil, err
 		}
 		return m.ack(ctx, req)
@@ -132,7 +132,7 @@ func (m *Machine) ack(ctx context.Context, req *AckRequest) (*CursorState, error
 	if err != nil || req.Txn != nil {
 		return state, err
 	}
-	known := slices.Contains(probes, state.Offset) || slices.ContainsFunc(empty, func(r Range) bool { return r.To == state.Offset })
+	known := slices.Contains(probes, state.Offset) || slices.ContainsFunc(empty, func(l Range) bool { return l.To == state.Offset })
 	if known {
 		return state, nil
 	}

@@ -32,49 +32,49 @@ func (g *liveGroup) disarm() {
 }
 
 // arm sets a group's timer for its next deadline, or retires the roster if it has nothing left to do.
-func (m *Machine) arm(r *reign, g *liveGroup) {
+func (m *Machine) arm(l *leaderState, g *liveGroup) {
 	g.disarm()
 	if g.idle() && g.saving == 0 {
-		delete(r.live, g.name)
+		delete(l.live, g.name)
 	} else if at := g.deadline(); at != never {
-		g.timer = m.after(r, time.Duration(at-m.env.Self.Now()), func() { m.drive(r, g, tickEvent{}) })
+		g.timer = m.after(l, time.Duration(at-m.env.Self.Now()), func() { m.drive(l, g, tickEvent{}) })
 	}
 }
 
 // step gives a roster an event. The caller holds the lock, and passes the effects to carryOut without it.
-func (m *Machine) step(r *reign, g *liveGroup, e event) effects {
+func (m *Machine) step(l *leaderState, g *liveGroup, e event) effects {
 	if _, saved := e.(savedEvent); saved {
 		g.saving--
 	}
 	fx := g.step(m.env.Self.Now(), e)
 	if fx.save != nil {
 		g.saving++
-		r.serial++
-		fx.save.Term, fx.save.Serial = r.term, r.serial
+		l.serial++
+		fx.save.Term, fx.save.Serial = l.term, l.serial
 	}
 	if fx.rebalanced {
 		m.stats.Rebalances++
 	}
-	m.arm(r, g)
+	m.arm(l, g)
 	return fx
 }
 
 // drive is step and carryOut for an event that no request is waiting on.
-func (m *Machine) drive(r *reign, g *liveGroup, e event) {
+func (m *Machine) drive(l *leaderState, g *liveGroup, e event) {
 	var fx effects
 	m.mu.Lock()
-	if m.reign == r && r.live[g.name] == g {
-		fx = m.step(r, g, e)
+	if m.leader == l && l.live[g.name] == g {
+		fx = m.step(l, g, e)
 	}
 	m.mu.Unlock()
-	m.carryOut(r, g, fx)
+	m.carryOut(l, g, fx)
 }
 
 // carryOut persists, then sends.
-func (m *Machine) carryOut(r *reign, g *liveGroup, fx effects) {
+func (m *Machine) carryOut(l *leaderState, g *liveGroup, fx effects) {
 	if fx.save != nil {
-		_, err := propose(r.ctx, m, saveOp, &saveCommand{Group: g.name, Membership: *fx.save})
-		m.drive(r, g, savedEvent{generation: fx.save.Generation, err: err})
+		_, err := propose(l.ctx, m, saveOp, &saveCommand{Group: g.name, Membership: *fx.save})
+		m.drive(l, g, savedEvent{generation: fx.save.Generation, err: err})
 		if err != nil {
 			for i := range fx.answers {
 				fx.answers[i].err = fmt.Errorf("save group %q: %w", g.name, err)
@@ -84,8 +84,8 @@ func (m *Machine) carryOut(r *reign, g *liveGroup, fx effects) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, a := range fx.answers {
-		if waiter, ok := r.waiting[a.to]; ok {
-			delete(r.waiting, a.to)
+		if waiter, ok := l.waiting[a.to]; ok {
+			delete(l.waiting, a.to)
 			waiter <- a
 		}
 	}
@@ -96,25 +96,25 @@ func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func
 	var g *liveGroup
 	var fx effects
 	waiter := make(chan answer, 1)
-	r, err := m.asLeader(func(r *reign) (err error) {
-		if g, err = m.wake(r, name); err != nil {
+	l, err := m.asLeader(func(l *leaderState) (err error) {
+		if g, err = m.wake(l, name); err != nil {
 			return err
 		}
-		r.serial++
-		t := ticket(r.serial)
-		r.waiting[t] = waiter
-		fx = m.step(r, g, makeEvent(t))
+		l.serial++
+		t := ticket(l.serial)
+		l.waiting[t] = waiter
+		fx = m.step(l, g, makeEvent(t))
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	m.carryOut(r, g, fx)
+	m.carryOut(l, g, fx)
 	select {
 	case a := <-waiter:
 		reply, _ := a.reply.(*Reply)
 		return reply, a.err
-	case <-r.ctx.Done():
+	case <-l.ctx.Done():
 		return nil, errNotLeading
 	case <-ctx.Done():
 		// The roster answers every ticket within a rebalance timeout, which frees the waiter.
@@ -123,25 +123,25 @@ func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func
 }
 
 // wake returns a group's roster, making an empty one if it has none.
-func (m *Machine) wake(r *reign, name string) (*liveGroup, error) {
-	if g := r.live[name]; g != nil {
+func (m *Machine) wake(l *leaderState, name string) (*liveGroup, error) {
+	if g := l.live[name]; g != nil {
 		return g, nil
 	}
 	var last membership
 	if g := m.state.groups[name]; g != nil {
 		last = membership{Generation: g.membership.Generation, ProtocolType: g.membership.ProtocolType}
-	} else if len(r.live) >= shardGroupsMax {
+	} else if len(l.live) >= shardGroupsMax {
 		return nil, tooManyGroups(name)
 	} else if err := m.state.room(name, 0); err != nil {
 		return nil, err
 	}
-	r.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), last)}
-	return r.live[name], nil
+	l.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), last)}
+	return l.live[name], nil
 }
 
 // memberCount returns how many Kafka clients are in a group.
-func (r *reign) memberCount(name string) int {
-	if g := r.live[name]; g != nil {
+func (l *leaderState) memberCount(name string) int {
+	if g := l.live[name]; g != nil {
 		return len(g.members)
 	}
 	return 0
@@ -210,8 +210,8 @@ func (m *Machine) leave(ctx context.Context, req *LeaveRequest) (*LeaveReply, er
 }
 
 func (m *Machine) heartbeat(_ context.Context, req *HeartbeatRequest) (*shard.None, error) {
-	_, err := m.asLeader(func(r *reign) error {
-		if g := r.live[req.Group]; g != nil {
+	_, err := m.asLeader(func(l *leaderState) error {
+		if g := l.live[req.Group]; g != nil {
 			return g.heartbeat(m.env.Self.Now(), req.Member)
 		}
 		return unknownMember(req.Group, req.Member.MemberID)

@@ -26,15 +26,15 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 		}
 	}
 	var holdFirst bool
-	r, err := m.asLeader(func(r *reign) error {
+	l, err := m.asLeader(func(l *leaderState) error {
 		m.stats.Commits++
 		holdFirst = slices.ContainsFunc(protecting, func(i int) bool { return m.state.needsHold(req.Group, &req.Offsets[i]) })
-		return m.admitCommit(r, req)
+		return m.admitCommit(l, req)
 	})
 	if err != nil || len(req.Offsets) == 0 {
 		return &shard.None{}, err
 	}
-	c.Term = r.term
+	c.Term = l.term
 	store := func(ctx context.Context) (*commitResult, error) {
 		return withRoom(ctx, m, req.Group, func() (*commitResult, error) { return propose(ctx, m, commitOp, c) })
 	}
@@ -50,17 +50,17 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 	for j, i := range protecting {
 		held[j] = req.Offsets[i]
 	}
-	return &shard.None{}, m.withHolds(ctx, r, req.Group, held, func(ctx context.Context, _ []Extent) error {
+	return &shard.None{}, m.withHolds(ctx, l, req.Group, held, func(ctx context.Context, _ []Extent) error {
 		_, err := store(ctx)
 		return err
 	})
 }
 
 // admitCommit decides whether a commit comes from someone who may make it.
-func (m *Machine) admitCommit(r *reign, req *CommitRequest) error {
-	g, who := r.live[req.Group], req.Member
+func (m *Machine) admitCommit(l *leaderState, req *CommitRequest) error {
+	g, who := l.live[req.Group], req.Member
 	// Old transactional producers name no member, even when their consumer is one.
-	outside := who.Generation < 0 && (r.memberCount(req.Group) == 0 || req.Txn != nil && who.MemberID == "")
+	outside := who.Generation < 0 && (l.memberCount(req.Group) == 0 || req.Txn != nil && who.MemberID == "")
 	switch {
 	case outside:
 		return nil
@@ -84,15 +84,15 @@ type intent struct {
 // withHolds runs store, which writes positions at some offsets, so that no trim overlooks them.
 // A trim worked out before the holds is refused by its partition, or shows in the extents;
 // one worked out after them sees the intent, or the stored position.
-func (m *Machine) withHolds(ctx context.Context, r *reign, name string, offsets []Offset, store func(context.Context, []Extent) error) error {
+func (m *Machine) withHolds(ctx context.Context, l *leaderState, name string, offsets []Offset, store func(context.Context, []Extent) error) error {
 	in := &intent{name, offsets}
 	m.mu.Lock()
-	r.intents[in] = struct{}{}
+	l.intents[in] = struct{}{}
 	m.mu.Unlock()
 	defer func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		delete(r.intents, in)
+		delete(l.intents, in)
 	}()
 
 	extents := make([]Extent, len(offsets))
@@ -110,12 +110,12 @@ func (m *Machine) withHolds(ctx context.Context, r *reign, name string, offsets 
 		return err
 	}
 	// Not the caller's context: the intent must last as long as the entry may yet be applied.
-	return store(r.ctx, extents)
+	return store(l.ctx, extents)
 }
 
 func (m *Machine) delete(ctx context.Context, req *Name) (*shard.None, error) {
-	_, err := m.asLeader(func(r *reign) error {
-		if n := r.memberCount(req.Group); n > 0 {
+	_, err := m.asLeader(func(l *leaderState) error {
+		if n := l.memberCount(req.Group); n > 0 {
 			return hasMembers(req.Group, n)
 		}
 		return nil
@@ -128,8 +128,8 @@ func (m *Machine) delete(ctx context.Context, req *Name) (*shard.None, error) {
 
 func (m *Machine) deleteOffsets(ctx context.Context, req *DeleteOffsetsRequest) (*DeleteOffsetsReply, error) {
 	subscribed := func(string) bool { return false }
-	_, err := m.asLeader(func(r *reign) error {
-		switch g, n := r.live[req.Group], r.memberCount(req.Group); {
+	_, err := m.asLeader(func(l *leaderState) error {
+		switch g, n := l.live[req.Group], l.memberCount(req.Group); {
 		case n == 0 && m.state.groups[req.Group] == nil:
 			return unknownGroup(req.Group)
 		case n > 0 && g.protocolType != consumerProtocol:

@@ -11,7 +11,7 @@ import (
 
 func (m *Machine) fetch(_ context.Context, req *FetchRequest) (*FetchReply, error) {
 	reply := &FetchReply{}
-	_, err := m.asLeader(func(*reign) error {
+	_, err := m.asLeader(func(*leaderState) error {
 		reply.Positions = m.state.report(req.Group, req.All, req.Partitions)
 		return nil
 	})
@@ -52,9 +52,9 @@ func (s *state) report(name string, all bool, ids []shard.ID) []Position {
 	return slices.Compact(out)
 }
 
-func (m *Machine) description(r *reign, name string, detail bool) Description {
+func (m *Machine) description(l *leaderState, name string, detail bool) Description {
 	d := Description{Name: name, State: StateEmpty}
-	if g := r.live[name]; g != nil {
+	if g := l.live[name]; g != nil {
 		d.State, d.ProtocolType, d.Generation = g.state, g.protocolType, g.generation
 		if g.state == StateStable {
 			d.Protocol = g.protocol
@@ -73,11 +73,11 @@ func (m *Machine) description(r *reign, name string, detail bool) Description {
 
 func (m *Machine) describe(_ context.Context, req *Name) (*Description, error) {
 	var d Description
-	_, err := m.asLeader(func(r *reign) error {
-		if r.live[req.Group] == nil && m.state.groups[req.Group] == nil {
+	_, err := m.asLeader(func(l *leaderState) error {
+		if l.live[req.Group] == nil && m.state.groups[req.Group] == nil {
 			return unknownGroup(req.Group)
 		}
-		d = m.description(r, req.Group, true)
+		d = m.description(l, req.Group, true)
 		return nil
 	})
 	return &d, err
@@ -85,13 +85,13 @@ func (m *Machine) describe(_ context.Context, req *Name) (*Description, error) {
 
 func (m *Machine) list(_ context.Context, req *ListRequest) (*ListReply, error) {
 	reply := &ListReply{}
-	_, err := m.asLeader(func(r *reign) error {
+	_, err := m.asLeader(func(l *leaderState) error {
 		for name := range m.state.groups {
-			reply.Groups = append(reply.Groups, m.description(r, name, req.Detail))
+			reply.Groups = append(reply.Groups, m.description(l, name, req.Detail))
 		}
-		for name := range r.live {
+		for name := range l.live {
 			if m.state.groups[name] == nil {
-				reply.Groups = append(reply.Groups, m.description(r, name, req.Detail))
+				reply.Groups = append(reply.Groups, m.description(l, name, req.Detail))
 			}
 		}
 		return nil
@@ -102,7 +102,7 @@ func (m *Machine) list(_ context.Context, req *ListRequest) (*ListReply, error) 
 
 func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*PositionsReply, error) {
 	lowest := map[string]int64{}
-	_, err := m.asLeader(func(r *reign) error {
+	_, err := m.asLeader(func(l *leaderState) error {
 		readers := m.state.readers[req.Partition]
 		for _, name := range slices.Concat(m.state.slowestIn(req.Partition), req.Names) {
 			if p := readers[name]; p != nil {
@@ -125,7 +125,7 @@ func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*Position
 				lower(key.group, move.At.Offset)
 			}
 		}
-		for in := range r.intents {
+		for in := range l.intents {
 			for _, at := range in.offsets {
 				if at.Partition.Shard == req.Partition {
 					lower(in.group, at.Offset)

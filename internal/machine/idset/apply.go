@@ -13,30 +13,28 @@ func (m *Machine) Apply(e *shard.Entry) (any, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.locks.tidy()
-	switch e.Op {
-	case Tick.Code():
-		tick, err := Tick.Decode(e)
-		if err != nil {
-			return fault.New(fault.InvalidRequest, "%v", err), nil
-		}
-		m.store.Require(tick.Key)
-		m.advance(e.Clock, tick.Settings)
-		if tick.Cutoff != 0 && tick.Settings == m.settings && e.Rules >= shard.Rules2 {
-			m.store.Expire(tick.Cutoff)
-		}
-		return &shard.None{}, nil
-	case Change.Code():
-		var req Request
-		if err := req.DecodeCompact(e.Data); err != nil || req.Op == Check {
-			return fault.New(fault.InvalidRequest, "entry %d: %v", e.Index, errMalformed), nil
-		}
-		if refusal := m.store.Admit(req.IDs); refusal != nil {
-			return refusal, nil
-		}
-		m.advance(e.Clock, req.Settings)
-		return m.change(e, &req)
+	return commands.Apply(m, e)
+}
+
+func (m *Machine) applyTick(e *shard.Entry, tick *TickRequest) (any, error) {
+	m.store.Require(tick.Key)
+	m.advance(e.Clock, tick.Settings)
+	if tick.Cutoff != 0 && tick.Settings == m.settings && e.Rules >= shard.Rules2 {
+		m.store.Expire(tick.Cutoff)
 	}
-	return nil, fault.New(fault.NewerFormat, "ID set entry %d has command %#x, which this release does not know", e.Index, uint16(e.Op))
+	return &shard.None{}, nil
+}
+
+func (m *Machine) applyChange(e *shard.Entry) (any, error) {
+	var req Request
+	if err := req.DecodeCompact(e.Data); err != nil || req.Op == Check {
+		return fault.New(fault.InvalidRequest, "entry %d: %v", e.Index, errMalformed), nil
+	}
+	if refusal := m.store.Admit(req.IDs); refusal != nil {
+		return refusal, nil
+	}
+	m.advance(e.Clock, req.Settings)
+	return m.change(e, &req)
 }
 
 // advance moves the shard's time on. The old window holds up to the moment of a change.

@@ -101,15 +101,16 @@ func (m *Machine) Checkpoint() (*shard.Checkpoint, error) {
 }
 
 // Serve implements shard.Machine.
-func (m *Machine) Serve(_ context.Context, op shard.Code, req any) (any, error) {
-	switch op {
-	case Query.Code():
-		return m.check(req.(*Request), m.env.Self.Now())
-	case Describe.Code():
-		stats := m.Stats(m.env.Self.Now())
-		return &stats, nil
-	}
-	return nil, fault.New(fault.Unsupported, "an ID set has no request %#x", uint16(op))
+func (m *Machine) Serve(ctx context.Context, op shard.Code, req any) (any, error) {
+	return requests.Serve(ctx, m, op, req)
+}
+
+func (m *Machine) query(_ context.Context, req *Request) (*Reply, error) {
+	return m.check(req, m.env.Self.Now())
+}
+
+func (m *Machine) describe(context.Context, *shard.None) (*Stats, error) {
+	return new(m.Stats(m.env.Self.Now())), nil
 }
 
 func (m *Machine) check(req *Request, now shard.Time) (*Reply, error) {

@@ -10,16 +10,21 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
 
+var (
+	commands = shard.Commands[*Machine]{Machine: "an ID set", RefuseMalformed: true}
+	requests = shard.Requests[*Machine]{Machine: "an ID set"}
+)
+
 // The messages. All but Change are safe to send again.
 var (
 	// Change locks, commits, rolls back or forgets.
-	Change = shard.Define[Request, Reply](0x0501, shard.ModeCommand, "idset.Change")
-	// Query checks.
-	Query = shard.Define[Request, Reply](0x0502, shard.ModeQuery, "idset.Query")
+	Change = shard.DefineRawCommand[Request, Reply](&commands, 0x0501, "idset.Change", (*Machine).applyChange)
+	// Query reports the status of IDs, and changes nothing.
+	Query = shard.DefineQuery[Request, Reply](&requests, 0x0502, "idset.Query", (*Machine).query)
 	// Tick brings a shard its set's settings, and expires what is due.
-	Tick = shard.Define[TickRequest, shard.None](0x0503, shard.ModeCommand, "idset.Tick")
+	Tick = shard.DefineCommand[TickRequest, shard.None](&commands, 0x0503, "idset.Tick", (*Machine).applyTick)
 	// Describe returns a shard's figures.
-	Describe = shard.Define[shard.None, Stats](0x0504, shard.ModeQuery, "idset.Describe")
+	Describe = shard.DefineQuery[shard.None, Stats](&requests, 0x0504, "idset.Describe", (*Machine).describe)
 )
 
 // Settings are the part of a set's settings that its shards keep.

@@ -85,31 +85,7 @@ func sortByID(txns []Info) {
 func (c *Coordinator) Apply(e *shard.Entry) (any, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch e.Op {
-	case initEntry.Code():
-		return apply(e, initEntry, c.state.init)
-	case addEntry.Code():
-		return apply(e, addEntry, c.state.add)
-	case endEntry.Code():
-		return apply(e, endEntry, c.state.end)
-	case abortEntry.Code():
-		return apply(e, abortEntry, c.state.abort)
-	case sweepEntry.Code():
-		return apply(e, sweepEntry, c.state.sweep)
-	}
-	return nil, fault.New(fault.NewerFormat, "transaction entry %d has command %#x, which this release does not know", e.Index, uint16(e.Op))
-}
-
-func apply[Req, Reply any](e *shard.Entry, m *shard.Message[Req, Reply], run func(*shard.Entry, *Req) (*Reply, error)) (any, error) {
-	req, err := m.Decode(e)
-	if err != nil {
-		return fault.New(fault.InvalidRequest, "%v", err), nil
-	}
-	reply, refusal := run(e, req)
-	if refusal != nil {
-		return refusal, nil
-	}
-	return reply, nil
+	return commands.Apply(c.state, e)
 }
 
 // Flush implements shard.Machine.
@@ -118,7 +94,7 @@ func (c *Coordinator) Flush() error {
 	defer c.mu.Unlock()
 	if c.leader != nil {
 		for _, id := range c.state.changed {
-			c.leader.attend(id)
+			c.leader.schedule(id)
 		}
 	}
 	clear(c.state.changed)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -79,7 +80,7 @@ func newLeader(c *Coordinator, term uint64) *leader {
 		if t.Native && t.State == Ongoing {
 			l.orphans[id] = t.Number
 		}
-		l.attend(id)
+		l.schedule(id)
 	}
 	return l
 }
@@ -91,8 +92,8 @@ func (l *leader) stop() {
 	}
 }
 
-// attend starts what an ID's state asks for. It may be called again for the same state.
-func (l *leader) attend(id string) {
+// schedule starts what an ID's state asks for. It may be called again for the same state.
+func (l *leader) schedule(id string) {
 	if l.expiresAt == never {
 		l.expiresAt = l.nextExpiry(l.c.env.Self.Now())
 		l.wake(l.expiresAt)
@@ -119,18 +120,18 @@ func (l *leader) nextExpiry(now shard.Time) shard.Time {
 // finish sends t's markers until every participant has one, or the term ends.
 func (l *leader) finish(t *Info, e *ending) {
 	warned := false
-	for backoff := markerBackoffMin; ; backoff = min(2*backoff, markerBackoffMax) {
+	backoff := retry.Backoff{Min: markerBackoffMin, Max: markerBackoffMax}
+	for {
 		err := l.mark(t)
 		if err == nil {
 			break
 		}
-		if !warned && l.ctx.Err() == nil && (backoff == markerBackoffMax || fault.CodeOf(err) == fault.Timeout) {
+		pause := backoff.Next()
+		if !warned && l.ctx.Err() == nil && (pause == markerBackoffMax || fault.CodeOf(err) == fault.Timeout) {
 			warned = true
 			l.c.env.Log.Warn("a transaction cannot write its markers yet, and holds back read_committed readers", "transactional_id", t.ID, "error", err)
 		}
-		select {
-		case <-time.After(backoff):
-		case <-l.ctx.Done():
+		if retry.Sleep(l.ctx, pause) != nil {
 			return
 		}
 	}

@@ -16,31 +16,36 @@ const (
 	ParticipantsMax = 1 << 20
 )
 
+var (
+	commands = shard.Commands[*state]{Machine: "a transaction coordinator", RefuseMalformed: true}
+	requests = shard.Requests[*Coordinator]{Machine: "a transaction coordinator"}
+)
+
 // The requests. Each is safe to send again. Those that meet a transaction which is still
 // ending wait for it, and fail with fault.ConcurrentTxn if that takes long.
 var (
 	// Init gives a transactional ID a new epoch, after aborting its open transaction.
-	Init = shard.Define[InitRequest, Producer](0x0401, shard.ModeRequest, "txn.Init")
+	Init = shard.DefineRequest[InitRequest, Producer](&requests, 0x0401, "txn.Init", (*Coordinator).init)
 	// Add opens a transaction if none is open, and returns once the participants have its begin.
-	Add = shard.Define[AddRequest, Opened](0x0402, shard.ModeRequest, "txn.Add")
+	Add = shard.DefineRequest[AddRequest, Opened](&requests, 0x0402, "txn.Add", (*Coordinator).add)
 	// End records the outcome. It then waits for the markers, so that the caller can read
 	// what it committed, but succeeds without them if a participant is slow.
-	End = shard.Define[EndRequest, shard.None](0x0403, shard.ModeRequest, "txn.End")
+	End = shard.DefineRequest[EndRequest, shard.None](&requests, 0x0403, "txn.End", (*Coordinator).end)
 	// Abort is an operator's: it aborts an ID's open transaction and fences its producer.
-	Abort = shard.Define[AbortRequest, Info](0x0404, shard.ModeRequest, "txn.Abort")
+	Abort = shard.DefineRequest[AbortRequest, Info](&requests, 0x0404, "txn.Abort", (*Coordinator).abort)
 	// Describe returns one ID, or fault.UnknownTxn.
-	Describe = shard.Define[Name, Info](0x0420, shard.ModeQuery, "txn.Describe")
+	Describe = shard.DefineQuery[Name, Info](&requests, 0x0420, "txn.Describe", (*Coordinator).describe)
 	// List returns IDs in order of name.
-	List = shard.Define[ListRequest, ListReply](0x0421, shard.ModeQuery, "txn.List")
+	List = shard.DefineQuery[ListRequest, ListReply](&requests, 0x0421, "txn.List", (*Coordinator).list)
 )
 
 // The entries that a leader proposes to itself.
 var (
-	initEntry  = shard.Define[initCommand, Producer](0x0440, shard.ModeCommand, "txn.initEntry")
-	addEntry   = shard.Define[addCommand, Opened](0x0441, shard.ModeCommand, "txn.addEntry")
-	endEntry   = shard.Define[EndRequest, shard.None](0x0442, shard.ModeCommand, "txn.endEntry")
-	abortEntry = shard.Define[AbortRequest, Info](0x0443, shard.ModeCommand, "txn.abortEntry")
-	sweepEntry = shard.Define[sweepCommand, shard.None](0x0444, shard.ModeCommand, "txn.sweepEntry")
+	initEntry  = shard.DefineDecision[initCommand, Producer](&commands, 0x0440, "txn.initEntry", (*state).init)
+	addEntry   = shard.DefineDecision[addCommand, Opened](&commands, 0x0441, "txn.addEntry", (*state).add)
+	endEntry   = shard.DefineDecision[EndRequest, shard.None](&commands, 0x0442, "txn.endEntry", (*state).end)
+	abortEntry = shard.DefineDecision[AbortRequest, Info](&commands, 0x0443, "txn.abortEntry", (*state).abort)
+	sweepEntry = shard.DefineDecision[sweepCommand, shard.None](&commands, 0x0444, "txn.sweepEntry", (*state).sweep)
 )
 
 // Producer is one holder of a transactional ID.
@@ -153,7 +158,7 @@ type Info struct {
 	Producer Producer      `cbor:"2,keyasint"`
 	Timeout  time.Duration `cbor:"3,keyasint"`
 	Native   bool          `cbor:"4,keyasint,omitempty"`
-	// Previous may still claim Producer: it asked for that epoch and may have missed the
+	// Previous may still become Producer: it asked for that epoch and may have missed the
 	// answer, or its transaction timed out. It is cleared once Producer is in use.
 	Previous *Producer `cbor:"5,keyasint,omitempty"`
 

@@ -25,23 +25,7 @@ func CheckID(id string) error {
 
 // Serve implements shard.Machine.
 func (c *Coordinator) Serve(ctx context.Context, op shard.Code, req any) (any, error) {
-	switch op {
-	case Init.Code():
-		return c.init(ctx, req.(*InitRequest))
-	case Add.Code():
-		return c.add(ctx, req.(*AddRequest))
-	case End.Code():
-		end := req.(*EndRequest)
-		return decide(ctx, c, end.ID, endEntry, end)
-	case Abort.Code():
-		abort := req.(*AbortRequest)
-		return decide(ctx, c, abort.ID, abortEntry, abort)
-	case Describe.Code():
-		return c.describe(req.(*Name).ID)
-	case List.Code():
-		return c.list(req.(*ListRequest)), nil
-	}
-	return nil, fault.New(fault.Unsupported, "a transaction coordinator has no request %#x", uint16(op))
+	return requests.Serve(ctx, c, op, req)
 }
 
 func (c *Coordinator) init(ctx context.Context, req *InitRequest) (*Producer, error) {
@@ -72,8 +56,16 @@ func (c *Coordinator) add(ctx context.Context, req *AddRequest) (*Opened, error)
 	case fault.LimitReached:
 		return nil, err
 	}
-	// Whatever a participant said of itself is not true of the coordinator, and may pass.
+	// A participant's code, such as NotLeader, would be read as the coordinator's. This one makes the client retry.
 	return nil, fault.New(fault.ConcurrentTxn, "a partition or group cannot join the transaction yet: %v", err)
+}
+
+func (c *Coordinator) end(ctx context.Context, req *EndRequest) (*shard.None, error) {
+	return decide(ctx, c, req.ID, endEntry, req)
+}
+
+func (c *Coordinator) abort(ctx context.Context, req *AbortRequest) (*Info, error) {
+	return decide(ctx, c, req.ID, abortEntry, req)
 }
 
 // afterMarkers proposes a command that needs the ID's last transaction to have finished.
@@ -123,17 +115,17 @@ func (c *Coordinator) awaitMarkers(ctx context.Context, id string) (marked uint6
 	return 0, false
 }
 
-func (c *Coordinator) describe(id string) (*Info, error) {
+func (c *Coordinator) describe(_ context.Context, req *Name) (*Info, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t, err := c.state.find(id)
+	t, err := c.state.find(req.ID)
 	if err != nil {
 		return nil, err
 	}
 	return new(c.shown(t)), nil
 }
 
-func (c *Coordinator) list(req *ListRequest) *ListReply {
+func (c *Coordinator) list(_ context.Context, req *ListRequest) (*ListReply, error) {
 	var reply ListReply
 	c.mu.Lock()
 	from := c.state.txns
@@ -147,5 +139,5 @@ func (c *Coordinator) list(req *ListRequest) *ListReply {
 	}
 	c.mu.Unlock()
 	sortByID(reply.Txns)
-	return &reply
+	return &reply, nil
 }

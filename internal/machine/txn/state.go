@@ -54,8 +54,8 @@ func (s *state) init(e *shard.Entry, c *initCommand) (*Producer, error) {
 	}
 
 	s.complete(t, c.Marked)
-	claims := c.Current != nil && t.Previous != nil && *c.Current == *t.Previous
-	if c.Current != nil && *c.Current != t.Producer && !claims {
+	resumes := c.Current != nil && t.Previous != nil && *c.Current == *t.Previous
+	if c.Current != nil && *c.Current != t.Producer && !resumes {
 		return nil, fenced(t, *c.Current)
 	}
 	if t.State == Ongoing {
@@ -66,7 +66,7 @@ func (s *state) init(e *shard.Entry, c *initCommand) (*Producer, error) {
 	}
 
 	epoch := int(t.Producer.Epoch)
-	if !claims {
+	if !resumes {
 		epoch++
 	}
 	if epoch > epochMax {
@@ -184,10 +184,10 @@ func (s *state) held(id string, p Producer) (*Info, error) {
 	return t, nil
 }
 
-// fence aborts t's open transaction under a new epoch, which only heir may claim.
-func (s *state) fence(e *shard.Entry, t *Info, heir *Producer) {
+// fence aborts t's open transaction under a new epoch, which only successor may take over.
+func (s *state) fence(e *shard.Entry, t *Info, successor *Producer) {
 	t.Producer.Epoch++
-	t.Previous = heir
+	t.Previous = successor
 	s.decide(e, t, false)
 }
 
