@@ -15,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
+	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/machine/txn"
@@ -324,6 +325,43 @@ func TestRecoveryMakesALostCoordinatorAgain(t *testing.T) {
 		_, err = w.on(1).Transact(ctx, []broker.TxnAppend{{Topic: topic, Records: []record.Record{{Value: []byte("v")}}}}, nil)
 		w.check(err)
 		w.wantRecords(part, 1)
+	})
+}
+
+func TestRetentionWaitsForTheCursorsOfALostCoordinator(t *testing.T) {
+	simulate(t, votersOnly, func(w *world) {
+		w.grow(4, 5)
+		part, v := w.topicOn("t", 1, 2, 3), w.on(1).View()
+		if v.GroupShard("slow") == v.GroupShard("fast") {
+			w.t.Fatal("the two cursors share a coordinator")
+		}
+		w.moveTo(v.GroupShard("slow"), 3, 4, 5)
+		w.moveTo(v.GroupShard("fast"), 1, 2, 3)
+		alter := func(change meta.Change) {
+			_, err := w.on(1).AlterTopic(ctx, "t", broker.Alteration{Changes: []meta.Change{change}})
+			w.check(err)
+		}
+		seek := func(name string, to record.Position) {
+			_, err := w.on(1).SeekCursor(ctx, broker.Cursor{Name: name, Partition: part, Epoch: group.AnyEpoch}, to, false)
+			w.check(err)
+		}
+		wantStart := func(want int64) {
+			w.t.Helper()
+			time.Sleep(time.Minute)
+			at, err := w.on(1).Locate(ctx, part, record.Earliest, false)
+			if w.check(err); at.Ends.Start != want {
+				w.t.Fatalf("the log starts at %d, want %d", at.Ends.Start, want)
+			}
+		}
+		w.appendSome(part, 10)
+		seek("slow", record.Earliest)
+		seek("fast", record.Latest)
+		alter(meta.Change{Name: "retention.cursors", Value: "consume"})
+
+		w.recoverOn(nodeIDs{3, 4, 5}, 1, 2)
+		wantStart(0)
+		alter(meta.Change{Name: "retention.cursors.names", Op: meta.Unset})
+		wantStart(10)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -57,9 +58,32 @@ func Recover(kept shard.Machine, r Recovery) error {
 	for _, id := range r.Lost {
 		_ = drain(e, &NodeRequest{ID: id}) // It refuses a node that is no member, and the last that can vote.
 	}
+	if slices.ContainsFunc(e.Groups, func(id shard.ID) bool { return !r.Held[id] }) {
+		if err := e.waitForLostCursors(); err != nil {
+			return err
+		}
+	}
 	e.Groups, e.Txns = e.remake(e.Groups, r), e.remake(e.Txns, r)
 	m.work = e.View
 	return m.Flush()
+}
+
+// LostCursors, in retention.cursors.names, stands for the cursors that went with a coordinator.
+const LostCursors = "lost-in-recovery"
+
+// waitForLostCursors keeps the cursors that survive from freeing what the lost ones had not read.
+// A topic that names its cursors waits for a missing one anyway.
+func (e *edit) waitForLostCursors() error {
+	e.index = e.Index + shard.Leap // Past every version that the lost history gave a partition.
+	for _, t := range e.SortedTopics() {
+		if t.Settings.RetentionCursors == settings.CursorsIgnore || len(t.Settings.CursorNames) > 0 {
+			continue
+		}
+		if err := alterTopic(e, &AlterRequest{ID: t.ID, Changes: []Change{{Name: "retention.cursors.names", Value: LostCursors}}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // remake returns the coordinators, with a new and empty one in place of each that is lost.
