@@ -93,7 +93,7 @@ func (s *Server) startMember() {
 		http = s.reachableAt(s.cfg.HTTP, s.httpSocket)
 	}
 	s.broker.Advertise(kafka)
-	s.member.Start(s.broker, kafka, http)
+	s.member.Start(s.broker.Node, kafka, http)
 	go func() {
 		select {
 		case err := <-s.member.Failed():

@@ -2,10 +2,10 @@ package broker
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/security/auth"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -40,7 +40,7 @@ func (b *Broker) PutUser(ctx context.Context, name, password string, admin *bool
 		admin = new(old != nil && old.Admin)
 	}
 	if u, err = auth.NewUser(name, password, *admin); err == nil {
-		err = changeAccess(ctx, b, meta.PutUser, u)
+		err = node.ChangeAccess(ctx, b.node, meta.PutUser, u)
 	}
 	return u, old != nil, err
 }
@@ -61,7 +61,7 @@ func (b *Broker) AlterCredentials(ctx context.Context, req *meta.CredentialsRequ
 		// They record no time, so any credential counts as recent.
 		req = &meta.CredentialsRequest{Name: req.Name, Set: req.Set, Delete: append(req.Outdates(u, true), req.Delete...)}
 	}
-	return changeAccess(ctx, b, meta.AlterCredentials, req)
+	return node.ChangeAccess(ctx, b.node, meta.AlterCredentials, req)
 }
 
 // DeleteUser deletes a user, and returns the ACLs that went with it. Its connections and streams end.
@@ -76,7 +76,7 @@ func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.
 	if dryRun {
 		_, err = meta.DeleteUser.Try(v, &name)
 	} else {
-		err = changeAccess(ctx, b, meta.DeleteUser, &name)
+		err = node.ChangeAccess(ctx, b.node, meta.DeleteUser, &name)
 	}
 	return v.ACLs.Select(func(r acl.Rule) bool { return r.User == name }), err
 }
@@ -102,7 +102,7 @@ func (b *Broker) AddACLs(ctx context.Context, rules []acl.Rule) (err error) {
 		}
 	}
 	if len(rules) > 0 {
-		err = changeAccess(ctx, b, meta.AddACLs, &canonical)
+		err = node.ChangeAccess(ctx, b.node, meta.AddACLs, &canonical)
 	}
 	return err
 }
@@ -115,33 +115,7 @@ func (b *Broker) RemoveACLs(ctx context.Context, match func(acl.Rule) bool, dryR
 	}
 	rules := v.ACLs.Select(match)
 	if len(rules) > 0 && !dryRun {
-		err = changeAccess(ctx, b, meta.RemoveACLs, new([]acl.Rule(rules)))
+		err = node.ChangeAccess(ctx, b.node, meta.RemoveACLs, new([]acl.Rule(rules)))
 	}
 	return rules, err
-}
-
-// ImportUsers moves the users that were added while no server ran into the metadata.
-// Adding one that way never takes its being an admin away.
-func (b *Broker) ImportUsers(ctx context.Context) error {
-	users, err := auth.ReadSeed(b.cfg.FS, b.cfg.Dir)
-	if len(users) == 0 {
-		return err
-	}
-	v, err := b.FreshView(ctx)
-	if err != nil {
-		return err
-	}
-	for _, u := range users {
-		if old := v.Users[u.Name]; old != nil && old.Admin {
-			u.Admin = true
-		}
-		if _, err := command(ctx, b, meta.PutUser, &u); err != nil {
-			return fmt.Errorf("add user %s: %w", u.Name, err)
-		}
-	}
-	// Under SyncNever only a checkpoint makes the users safe from a power cut.
-	if err := b.driver.Checkpoint(ctx, meta.Spec.ID); err != nil {
-		return err
-	}
-	return auth.RemoveSeed(b.cfg.FS, b.cfg.Dir)
 }

@@ -3,13 +3,14 @@ package broker
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -41,7 +42,7 @@ func (b *Broker) AppendAsync(ctx context.Context, p Partition, req *partition.Ap
 	}
 	machine.Append(ctx, req, shard.CompletionFunc(func(reply any, err error) {
 		if err != nil {
-			done(nil, p.explain(b, err))
+			done(nil, b.node.Explain(p, err))
 			return
 		}
 		done(reply.(*partition.AppendReply).Results(p.Index), nil)
@@ -72,7 +73,7 @@ func (b *Broker) Split(t *meta.Topic, records []record.Record, pinned bool) ([]S
 func (b *Broker) split(t *meta.Topic, records []record.Record, pinned bool, turn uint64) ([]Share, error) {
 	count := int32(len(t.Partitions))
 	spare := int32(turn % uint64(count))
-	config := partitionConfig(b.View(), t)
+	config := node.PartitionConfig(b.View(), t)
 	var shares []Share
 	shareOf := map[int32]int{}
 	for i := range records {
@@ -137,7 +138,7 @@ func (b *Broker) appendRouted(ctx context.Context, t *meta.Topic, records []reco
 	}
 	results := make([]record.Result, len(records))
 	stored := make([]bool, len(shares))
-	err = forEach(ctx, shares, func(ctx context.Context, s int, share Share) error {
+	err = fanout.Each(ctx, shares, func(ctx context.Context, s int, share Share) error {
 		got, err := b.Append(ctx, share.Partition, &partition.AppendRequest{Records: share.Records, Session: session})
 		for j, result := range got {
 			results[share.Indexes[j]] = result
@@ -176,7 +177,7 @@ func (s *sessionPool) take() partition.Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.free) == 0 {
-		return partition.Session{ID: newToken(), Sequence: 1}
+		return partition.Session{ID: node.NewToken(), Sequence: 1}
 	}
 	session := s.free[len(s.free)-1]
 	s.free = s.free[:len(s.free)-1]
@@ -191,6 +192,3 @@ func (s *sessionPool) put(session partition.Session) {
 		s.free = append(s.free, session)
 	}
 }
-
-// newToken returns a random number that is not zero.
-func newToken() uint64 { return rand.Uint64() | 1 }

@@ -48,7 +48,7 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 		return nil, nil, nil
 	}
 	if !b.cfg.Auth {
-		return nil, nil, b.CheckAuthFlag()
+		return nil, nil, b.node.CheckAuthFlag()
 	}
 	v := b.View()
 	switch u := v.Users[p.User]; {
@@ -69,5 +69,5 @@ func (b *Broker) newGate() *auth.Gate {
 	if !b.cfg.Auth {
 		return nil
 	}
-	return auth.NewGate(func(name string) *auth.User { return b.View().Users[name] }, b.log)
+	return auth.NewGate(func(name string) *auth.User { return b.View().Users[name] }, b.Log())
 }

@@ -2,13 +2,14 @@ package broker
 
 import (
 	"context"
-	"slices"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
+	"github.com/oncelog/oncelog/internal/repair/backup"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
 
 // ShardStatus is where a shard should be, and how it is doing.
@@ -50,49 +51,35 @@ func (b *Broker) Move(ctx context.Context, moves ...meta.Move) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
-	if err := checkMovePromises(b.View(), moves); err != nil {
+	if err := node.CheckMovePromises(b.View(), moves); err != nil {
 		return err
 	}
-	_, err := command(ctx, b, meta.Reassign, &meta.Moves{Moves: moves})
-	return err
+	return node.Command(ctx, b.node, meta.Reassign, &meta.Moves{Moves: moves})
 }
 
 // Drain starts moving every replica off a node, or with undo lets it take replicas again.
-func (b *Broker) Drain(ctx context.Context, node shard.NodeID, undo, dryRun bool) error {
+func (b *Broker) Drain(ctx context.Context, id shard.NodeID, undo, dryRun bool) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
-	_, err := change(ctx, b, meta.Drain, &meta.NodeRequest{ID: node, Undo: undo}, dryRun)
+	_, err := node.Change(ctx, b.node, meta.Drain, &meta.NodeRequest{ID: id, Undo: undo}, dryRun)
 	return err
 }
 
 // RemoveNode forgets a node that has been drained.
-func (b *Broker) RemoveNode(ctx context.Context, node shard.NodeID) error {
+func (b *Broker) RemoveNode(ctx context.Context, id shard.NodeID) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
 	v, err := b.FreshView(ctx)
 	if err == nil {
-		_, err = v.Node(node)
+		_, err = v.Node(id)
 	}
 	if err == nil {
 		// It may be this node that goes, and then its own View need never show that.
-		_, err = meta.RemoveNode.Call(ctx, b.router, shard.MetaID, &meta.NodeRequest{ID: node})
+		_, err = meta.RemoveNode.Call(ctx, b.router, shard.MetaID, &meta.NodeRequest{ID: id})
 	}
 	return err
-}
-
-type handOverRequest struct {
-	Shard shard.ID     `cbor:"1,keyasint"`
-	To    shard.NodeID `cbor:"2,keyasint"`
-}
-
-var handOver = shard.Define[handOverRequest, shard.None](0x0640, shard.ModeRequest, "node.HandOver")
-
-func init() {
-	handleNode(handOver, func(b *Broker, _ context.Context, req *handOverRequest) (*shard.None, error) {
-		return &shard.None{}, b.cfg.Cluster.Transfer(req.Shard, req.To)
-	})
 }
 
 // ElectPreferred returns once a partition's first replica leads it. It fails with
@@ -101,29 +88,24 @@ func (b *Broker) ElectPreferred(ctx context.Context, p Partition) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
-	at := b.View().Shards[p.Shard]
-	if at == nil {
-		return p.deleted()
+	return b.node.ElectPreferred(ctx, p)
+}
+
+// RotateKey replaces the key that fingerprints new IDs, and returns the generations in use, newest first.
+func (b *Broker) RotateKey(ctx context.Context) ([]idstore.Generation, error) {
+	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
+		return nil, err
 	}
-	preferred, now := at.Goal()[0], b.driver.Leader(p.Shard)
-	unavailable := fault.New(fault.PreferredUnavailable, "node %d, the preferred leader of %s, is down or behind", preferred, p)
-	switch {
-	case now.Node == preferred:
-		return fault.New(fault.ElectionNotNeeded, "node %d already leads %s", preferred, p)
-	case !slices.Contains(now.InSync, preferred):
-		return unavailable
-	}
-	if _, err := callNode(ctx, b, now.Node, handOver, &handOverRequest{Shard: p.Shard, To: preferred}); err != nil {
+	return b.node.RotateKey(acl.Trusted(ctx))
+}
+
+// Backup passes to send a consistent copy of every shard. The copy holds every topic, user
+// and key, so it takes the right to alter the cluster.
+func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) error {
+	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, unavailable)
-	defer cancel()
-	for b.driver.Leader(p.Shard).Node != preferred {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
+	ctx, stop := b.WhileAllowed(ctx, acl.Alter, acl.Cluster)
+	defer stop()
+	return b.node.Backup(ctx, send)
 }

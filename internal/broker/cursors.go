@@ -12,6 +12,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -27,7 +28,7 @@ type Cursor struct {
 }
 
 func (c Cursor) inGroup() group.Cursor {
-	return group.Cursor{Group: c.Name, Partition: c.Partition.InGroup(), Reader: c.Reader, Epoch: c.Epoch}
+	return group.Cursor{Group: c.Name, Partition: group.Partition(c.Partition), Reader: c.Reader, Epoch: c.Epoch}
 }
 
 // askCursor checks a right on both the cursor and its topic, then sends a message that is safe to repeat.
@@ -37,7 +38,7 @@ func askCursor[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation,
 	}
 	reply, err := askGroup(ctx, b, op, c.Name, m, req)
 	if err != nil && b.View().Removed(c.Partition.Shard) {
-		return nil, c.Partition.deleted()
+		return nil, node.ErrDeleted(c.Partition.Topic)
 	}
 	return reply, err
 }
@@ -53,7 +54,7 @@ func (b *Broker) OpenCursor(ctx context.Context, name string, p Partition, start
 	began := time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		state, err := askCursor(ctx, b, acl.Read, c, group.Open, &group.OpenRequest{Cursor: c.inGroup(), Start: offset})
-		if !errors.Is(err, fault.UnstableOffset) || time.Since(began) > settings.Millis(b.cfg.Settings.TransactionMaxTimeoutMs) {
+		if !errors.Is(err, fault.UnstableOffset) || time.Since(began) > settings.Millis(b.Settings().TransactionMaxTimeoutMs) {
 			return state, err
 		}
 		select {
@@ -94,7 +95,7 @@ func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, d
 		if err != nil {
 			return nil, err
 		}
-		offset, err = req.Target(extentOf(*ends))
+		offset, err = req.Target(node.ExtentOf(*ends))
 		return &group.CursorState{Offset: offset}, err
 	}
 	return askCursor(ctx, b, acl.Read, c, group.Seek, req)

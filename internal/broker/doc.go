@@ -6,6 +6,5 @@
 // shards through the router, so it works on any node of a cluster. Only Leading and
 // Following hand out this node's own replica, for Kafka's hot paths.
 //
-// One reconciler makes the node's shards match the metadata. Its mutex is held across calls
-// to the driver, so nothing that a shard calls back into may take it.
+// Opening, reconciling and upkeep are in package node.
 package broker

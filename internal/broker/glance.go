@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
@@ -23,7 +24,7 @@ func (b *Broker) Glance(ctx context.Context, partitions []Partition, req partiti
 	ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
 	defer cancel()
 	all := make([]Glance, len(partitions))
-	_ = forEach(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
+	_ = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
 		if req == (partition.DescribeRequest{}) {
 			if local, r, err := b.Following(ctx, acl.Describe, p); err == nil {
 				all[i].Stats, all[i].Err = local.Stats(), r.Status().Err
@@ -57,7 +58,7 @@ func (b *Broker) DescribeEach(ctx context.Context, partitions []Partition) []Gla
 	brief, cancel := context.WithTimeout(ctx, holdersTimeout)
 	defer cancel()
 	all := make([]Glance, len(partitions))
-	_ = forEach(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
+	_ = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
 		if all[i] = b.describeOne(brief, p, partition.DescribeRequest{Cursors: true}); all[i].Err != nil {
 			all[i] = b.describeOne(ctx, p, partition.DescribeRequest{})
 		}

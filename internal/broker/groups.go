@@ -5,9 +5,11 @@ import (
 	"context"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -19,12 +21,10 @@ func (b *Broker) groupShard(ctx context.Context, op acl.Operation, name string) 
 	}
 	v := b.View()
 	if !v.Ready() {
-		return 0, errNoCoordinators
+		return 0, node.ErrNoMajority
 	}
 	return v.GroupShard(name), nil
 }
-
-var errNoCoordinators = fault.New(fault.NoLeader, "this node is waiting for a majority of the cluster")
 
 // askGroup checks a right on a group, then sends its shard, on whichever node, a message that is safe to repeat.
 func askGroup[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, name string, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
@@ -39,15 +39,10 @@ func askGroup[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, 
 // its shard. Kafka's clients find that node and retry by themselves, so nothing is forwarded for them.
 func (b *Broker) Coordinates(ctx context.Context, op acl.Operation, name string) error {
 	id, err := b.groupShard(ctx, op, name)
-	if err == nil && !b.leads(id) {
+	if err == nil && !b.node.Leads(id) {
 		err = fault.New(fault.NotCoordinator, "node %d does not coordinate group %.200q", b.NodeID(), name)
 	}
 	return err
-}
-
-func (b *Broker) leads(id shard.ID) bool {
-	r := b.driver.Replica(id)
-	return r != nil && r.Status().Leading
 }
 
 func coordinate[Req, Reply any](ctx context.Context, b *Broker, name string, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
@@ -86,7 +81,7 @@ func (b *Broker) CommitOffsets(ctx context.Context, name string, who group.Ident
 	errs := make([]error, len(offsets))
 	for i, at := range offsets {
 		errs[i] = b.Authorize(ctx, acl.Read, acl.Topic(at.Partition.Topic))
-		if limit := b.cfg.Settings.OffsetMetadataMaxBytes; errs[i] == nil && len(at.Metadata) > limit {
+		if limit := b.Settings().OffsetMetadataMaxBytes; errs[i] == nil && len(at.Metadata) > limit {
 			errs[i] = fault.New(fault.MetadataTooLarge, "an offset's metadata has %d bytes, over offset.metadata.max.bytes (%d)", len(at.Metadata), limit)
 		}
 		if errs[i] == nil {
@@ -117,7 +112,7 @@ func (b *Broker) GroupOffsets(ctx context.Context, name string, all bool, partit
 func (b *Broker) liftToStart(ctx context.Context, positions []group.Position) {
 	partitions := make([]Partition, len(positions))
 	for i, p := range positions {
-		partitions[i] = fromGroup(p.Partition)
+		partitions[i] = Partition(p.Partition)
 	}
 	for i, g := range b.Glance(ctx, partitions, partition.DescribeRequest{}) {
 		if p, ends := &positions[i], g.Stats.Ends; g.Err == nil && p.Offset >= 0 && p.Offset < ends.Start && ends.Missed(p.Offset) == 0 {
@@ -160,9 +155,9 @@ type GroupQuery struct {
 
 // Groups returns the groups and cursors that the caller may describe, in order of name.
 func (b *Broker) Groups(ctx context.Context, q GroupQuery) ([]group.Description, error) {
-	shards := slices.DeleteFunc(slices.Clone(b.View().Groups), func(id shard.ID) bool { return q.Local && !b.leads(id) })
+	shards := slices.DeleteFunc(slices.Clone(b.View().Groups), func(id shard.ID) bool { return q.Local && !b.node.Leads(id) })
 	lists := make([][]group.Description, len(shards))
-	err := forEach(ctx, shards, func(ctx context.Context, i int, id shard.ID) error {
+	err := fanout.Each(ctx, shards, func(ctx context.Context, i int, id shard.ID) error {
 		reply, err := group.List.Call(ctx, b.router, id, &group.ListRequest{Detail: q.Detail})
 		if err == nil {
 			lists[i] = reply.Groups
@@ -197,7 +192,7 @@ func (b *Broker) DeleteOffsets(ctx context.Context, name string, partitions []Pa
 	var sent []int
 	for i, p := range partitions {
 		if errs[i] = b.Authorize(ctx, acl.Read, acl.Topic(p.Topic)); errs[i] == nil {
-			req.Partitions, sent = append(req.Partitions, p.InGroup()), append(sent, i)
+			req.Partitions, sent = append(req.Partitions, group.Partition(p)), append(sent, i)
 		}
 	}
 	reply, err := askGroup(ctx, b, acl.Delete, name, group.DeleteOffsets, req)
@@ -210,13 +205,4 @@ func (b *Broker) DeleteOffsets(ctx context.Context, name string, partitions []Pa
 		}
 	}
 	return errs, nil
-}
-
-// InGroup returns p as group shards name it.
-func (p Partition) InGroup() group.Partition {
-	return group.Partition{Shard: p.Shard, Topic: p.Topic, Index: p.Index}
-}
-
-func fromGroup(p group.Partition) Partition {
-	return Partition{Topic: p.Topic, Index: p.Index, Shard: p.Shard}
 }

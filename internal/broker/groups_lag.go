@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
@@ -33,12 +34,12 @@ func (b *Broker) Lags(ctx context.Context, groups []group.Description) [][]Lag {
 	for i, d := range groups {
 		lags[i] = make([]Lag, len(d.Positions))
 		for j, pos := range d.Positions {
-			lags[i][j] = Lag{Position: pos, Protecting: groupPartitions{b}.Standing(d.Name, pos.Partition) == group.Protecting}
-			p := fromGroup(pos.Partition)
+			lags[i][j] = Lag{Position: pos, Protecting: b.node.Standing(d.Name, pos.Partition) == group.Protecting}
+			p := Partition(pos.Partition)
 			byPartition[p] = append(byPartition[p], &lags[i][j])
 		}
 	}
-	_ = forEach(ctx, slices.Collect(maps.Keys(byPartition)), func(ctx context.Context, _ int, p Partition) error {
+	_ = fanout.Each(ctx, slices.Collect(maps.Keys(byPartition)), func(ctx context.Context, _ int, p Partition) error {
 		b.fillLags(ctx, p, byPartition[p])
 		return nil
 	})
@@ -63,8 +64,8 @@ func (b *Broker) fillLags(ctx context.Context, p Partition, lags []*Lag) {
 // ExactLags is Lags for one group, with records and bytes counted from the partitions' batches.
 func (b *Broker) ExactLags(ctx context.Context, d *group.Description) []Lag {
 	lags := b.Lags(ctx, []group.Description{*d})[0]
-	_ = forEach(ctx, d.Positions, func(ctx context.Context, i int, pos group.Position) error {
-		lag, p := &lags[i], fromGroup(pos.Partition)
+	_ = fanout.Each(ctx, d.Positions, func(ctx context.Context, i int, pos group.Position) error {
+		lag, p := &lags[i], Partition(pos.Partition)
 		var backlog cursor.Backlog
 		switch {
 		case lag.Err != nil:

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
@@ -31,7 +33,7 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 	if err != nil {
 		return nil, err
 	}
-	queued, err := b.admitIDs(s, call)
+	queued, err := b.node.AdmitIDs(s, call)
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +41,7 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 	v := b.View()
 	shares := b.splitIDs(v, s, call)
 	replies := make([]*idset.Reply, len(shares))
-	err = forEach(ctx, shares, func(ctx context.Context, i int, share idset.Share) (err error) {
+	err = fanout.Each(ctx, shares, func(ctx context.Context, i int, share idset.Share) (err error) {
 		replies[i], err = b.sendIDs(ctx, s, &share)
 		if code := fault.CodeOf(err); code != fault.UnknownShard && code != fault.StaleKey {
 			return err
@@ -47,14 +49,14 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 		// Nothing was applied: the shard is still starting, or this node had not heard of a new key.
 		fresh, err := b.FreshView(ctx)
 		if err == nil {
-			err = b.tickIDs(ctx, fresh, s, s.Shards[share.Shard])
+			err = b.node.TickIDs(ctx, fresh, s, s.Shards[share.Shard])
 		}
 		if err == nil {
 			replies[i], err = b.sendIDs(ctx, s, &b.splitIDs(fresh, s, call)[i])
 		}
 		return err
 	})
-	err = b.explainIDs(s, err)
+	err = b.node.ExplainIDs(s, err)
 	if errors.Is(err, fault.UnknownIDSet) || err != nil && !slices.ContainsFunc(replies, func(r *idset.Reply) bool { return r != nil }) {
 		return nil, err
 	}
@@ -62,7 +64,7 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 }
 
 func (b *Broker) splitIDs(v *meta.View, s *meta.IDSet, call *idset.Call) []idset.Share {
-	base := idset.Request{Settings: idSettings(s), Timeout: s.LockTimeout, LocksMax: b.cfg.Settings.IDLocksMax}
+	base := idset.Request{Settings: node.IDSettings(s), Timeout: s.LockTimeout, LocksMax: b.Settings().IDLocksMax}
 	return call.Split(v.Keys, len(s.Shards), base)
 }
 

@@ -7,9 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -22,8 +24,6 @@ const (
 	lockTimeoutDefault = 30 * time.Second
 	// idSetShardsDefaultMax caps the default of one shard for each node.
 	idSetShardsDefaultMax = 8
-	// idSetsTendEvery is how often quiet shards are asked whether they have anything to expire.
-	idSetsTendEvery = 5 * time.Second
 )
 
 // IDSetOptions are an ID set's settings. Zero is the default, or to AlterIDSet no change.
@@ -137,7 +137,7 @@ func (b *Broker) AlterIDSet(ctx context.Context, name string, o IDSetOptions) (*
 }
 
 func (b *Broker) changeIDSet(ctx context.Context, c meta.Command[meta.IDSetRequest], req *meta.IDSetRequest) (*meta.IDSet, error) {
-	v, err := change(ctx, b, c, req, false)
+	v, err := node.Change(ctx, b.node, c, req, false)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +145,7 @@ func (b *Broker) changeIDSet(ctx context.Context, c meta.Command[meta.IDSetReque
 	if err != nil {
 		return nil, err
 	}
-	return s, forEach(ctx, s.Shards, func(ctx context.Context, _ int, id shard.ID) error { return b.tickIDs(ctx, v, s, id) })
+	return s, fanout.Each(ctx, s.Shards, func(ctx context.Context, _ int, id shard.ID) error { return b.node.TickIDs(ctx, v, s, id) })
 }
 
 // DeleteIDSet forgets a set with all its IDs and locks.
@@ -153,7 +153,7 @@ func (b *Broker) DeleteIDSet(ctx context.Context, s *meta.IDSet) error {
 	if err := b.Authorize(ctx, acl.Delete, acl.IDSet(s.Name)); err != nil {
 		return err
 	}
-	_, err := change(ctx, b, meta.DeleteIDSet, &meta.IDSetRequest{Name: s.Name, ID: s.ID}, false)
+	_, err := node.Change(ctx, b.node, meta.DeleteIDSet, &meta.IDSetRequest{Name: s.Name, ID: s.ID}, false)
 	return err
 }
 
@@ -162,72 +162,5 @@ func (b *Broker) DescribeIDSet(ctx context.Context, s *meta.IDSet) ([]idset.Stat
 	if err := b.Authorize(ctx, acl.Describe, acl.IDSet(s.Name)); err != nil {
 		return nil, err
 	}
-	all := make([]idset.Stats, len(s.Shards))
-	return all, forEach(ctx, s.Shards, func(ctx context.Context, i int, id shard.ID) error {
-		stats, err := idset.Describe.Call(ctx, b.router, id, &shard.None{})
-		if err == nil {
-			all[i] = *stats
-		}
-		return b.explainIDs(s, err)
-	})
-}
-
-// explainIDs turns the errors of a removed shard into that of a deleted set.
-func (b *Broker) explainIDs(s *meta.IDSet, err error) error {
-	if err != nil && b.View().Removed(s.Shards[0]) {
-		return fault.New(fault.UnknownIDSet, "ID set %q has been deleted", s.Name)
-	}
-	return err
-}
-
-func idSettings(s *meta.IDSet) idset.Settings {
-	return idset.Settings{Version: s.Version, Window: s.Window}
-}
-
-func (b *Broker) tickIDs(ctx context.Context, v *meta.View, s *meta.IDSet, id shard.ID) error {
-	_, err := idset.Tick.Call(ctx, b.router, id, &idset.TickRequest{Settings: idSettings(s), Key: v.Keys[0].Generation})
-	return b.explainIDs(s, err)
-}
-
-// LocalIDShard is the replica of one of an ID set's shards on this node.
-type LocalIDShard struct {
-	Machine *idset.Machine
-	Replica shard.Replica
-}
-
-// LocalIDShards returns this node's running replicas of ID sets. It checks no rights.
-func (b *Broker) LocalIDShards() []LocalIDShard {
-	var all []LocalIDShard
-	for _, r := range b.driver.Replicas() {
-		if machine, _ := r.Machine().(*idset.Machine); machine != nil && r.Status().Err == nil {
-			all = append(all, LocalIDShard{machine, r})
-		}
-	}
-	return all
-}
-
-// tendIDSets expires IDs and locks in the quiet shards that this node leads, and
-// checkpoints the replicas that have files to free.
-func (b *Broker) tendIDSets(ctx context.Context) error {
-	v := b.View()
-	return forEach(ctx, b.LocalIDShards(), func(ctx context.Context, _ int, l LocalIDShard) (err error) {
-		spec := l.Replica.Spec()
-		s := v.IDSets[spec.Name]
-		if s == nil || !slices.Contains(s.Shards, spec.ID) {
-			return nil
-		}
-		if l.Replica.Status().Leading && l.Machine.Due(l.Replica.Now(), idSettings(s)) {
-			err = b.tickIDs(ctx, v, s, spec.ID)
-		}
-		if err == nil {
-			err = b.countDowntime(ctx, v, s, l)
-		}
-		if err == nil && l.Machine.GarbageBytes() > 0 {
-			err = b.driver.Checkpoint(ctx, spec.ID)
-		}
-		if b.View().Removed(spec.ID) {
-			return nil
-		}
-		return err
-	})
+	return b.node.DescribeIDSet(ctx, s)
 }

@@ -2,25 +2,19 @@ package broker
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/model/ref"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Partition names one partition for good: it never reaches a later topic of the same name.
-type Partition struct {
-	Topic string
-	Index int32
-	Shard shard.ID
-}
-
-func (p Partition) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Index) }
+type Partition = ref.Partition
 
 // PartitionOf returns one of a topic's partitions, or fault.UnknownTopic.
 func PartitionOf(t *meta.Topic, index int32) (Partition, error) {
@@ -52,18 +46,7 @@ func (b *Broker) Following(ctx context.Context, op acl.Operation, p Partition) (
 	if err := b.Authorize(ctx, op, acl.Topic(p.Topic)); err != nil {
 		return nil, nil, err
 	}
-	if r := b.driver.Replica(p.Shard); r != nil {
-		if machine, _ := r.Machine().(*partition.Partition); machine != nil && machine.Config() != nil {
-			return machine, r, nil
-		}
-		if err := r.Status().Err; err != nil && !b.Clustered() {
-			return nil, nil, err
-		}
-	}
-	if b.View().Removed(p.Shard) {
-		return nil, nil, p.deleted()
-	}
-	return nil, nil, fault.New(fault.NotLeader, "node %d has no replica of %s that is ready", b.NodeID(), p)
+	return b.node.Replica(p)
 }
 
 // Leading is Following for a partition that this node leads. The Status's Term is the leader
@@ -76,23 +59,11 @@ func (b *Broker) Leading(ctx context.Context, op acl.Operation, p Partition) (*p
 	status := r.Status()
 	switch {
 	case status.Err != nil && !b.Clustered():
-		return nil, status, p.explain(b, status.Err)
+		return nil, status, b.node.Explain(p, status.Err)
 	case !status.Leading:
 		return nil, status, fault.New(fault.NotLeader, "node %d does not lead %s", b.NodeID(), p)
 	}
 	return machine, status, nil
-}
-
-func (p Partition) deleted() error {
-	return fault.New(fault.UnknownTopic, "topic %q has been deleted", p.Topic)
-}
-
-// explain turns the errors of a removed shard into those of a deleted topic.
-func (p Partition) explain(b *Broker, err error) error {
-	if err != nil && (errors.Is(err, fault.UnknownShard) || fault.Retriable(err)) && b.View().Removed(p.Shard) {
-		return p.deleted()
-	}
-	return err
 }
 
 // ask checks a right on a partition's topic, then sends it a message that is safe to repeat.
@@ -101,7 +72,7 @@ func ask[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, p Par
 		return nil, err
 	}
 	reply, err := m.Call(ctx, b.router, p.Shard, req)
-	return reply, p.explain(b, err)
+	return reply, b.node.Explain(p, err)
 }
 
 // Tell returns a partition's ends.
@@ -112,7 +83,7 @@ func (b *Broker) Tell(ctx context.Context, p Partition) (*partition.Ends, error)
 // Describe returns what an operator wants to know of each of a topic's partitions.
 func (b *Broker) Describe(ctx context.Context, t *meta.Topic, req partition.DescribeRequest) ([]*partition.Description, error) {
 	all := make([]*partition.Description, len(t.Partitions))
-	err := forEach(ctx, PartitionsOf(t), func(ctx context.Context, i int, p Partition) (err error) {
+	err := fanout.Each(ctx, PartitionsOf(t), func(ctx context.Context, i int, p Partition) (err error) {
 		all[i], err = ask(ctx, b, acl.Describe, p, partition.Describe, &req)
 		return err
 	})
@@ -154,36 +125,4 @@ func (b *Broker) Truncate(ctx context.Context, p Partition, before record.Positi
 		offset = at.Offset
 	}
 	return ask(ctx, b, acl.Delete, p, partition.Truncate, &partition.TruncateRequest{Before: offset, DryRun: dryRun})
-}
-
-// LocalPartitions returns this node's replicas of partitions, with their machines. It checks no rights.
-func (b *Broker) LocalPartitions() []LocalPartition {
-	var all []LocalPartition
-	for _, r := range b.driver.Replicas() {
-		if machine, _ := r.Machine().(*partition.Partition); machine != nil {
-			spec := r.Spec()
-			all = append(all, LocalPartition{Partition{Topic: spec.Name, Index: spec.Index, Shard: spec.ID}, machine, r})
-		}
-	}
-	return all
-}
-
-// LocalPartition is a partition's replica on this node.
-type LocalPartition struct {
-	Partition
-	Machine *partition.Partition
-	Replica shard.Replica
-}
-
-// maintain runs retention, rolls and expiry on each of this node's partitions.
-func (b *Broker) maintain(ctx context.Context) error {
-	return forEach(ctx, b.LocalPartitions(), func(ctx context.Context, _ int, p LocalPartition) error {
-		if p.Replica.Status().Err != nil {
-			return nil
-		}
-		if err := p.Machine.Maintain(ctx); err != nil && !b.View().Removed(p.Shard) {
-			return fmt.Errorf("%s: %w", p.Partition, err)
-		}
-		return nil
-	})
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
@@ -110,7 +111,7 @@ func (b *Broker) measureLoss(ctx context.Context, t *meta.Topic, next *settings.
 		return total, err
 	}
 	each := make([]partition.Loss, len(t.Partitions))
-	err := forEach(ctx, t.Partitions, func(ctx context.Context, i int, id shard.ID) error {
+	err := fanout.Each(ctx, t.Partitions, func(ctx context.Context, i int, id shard.ID) error {
 		loss, err := partition.Preview.Call(ctx, b.router, id, next)
 		if err == nil {
 			each[i] = *loss

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/budget"
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -117,7 +118,7 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 	local := own != nil && own.Ends().End(!req.Uncommitted) >= max(s.next, s.end)
 	if local {
 		reply, err = own.Read(ctx, req)
-		err = s.p.explain(r.b, err)
+		err = r.b.node.Explain(s.p, err)
 	}
 	if !local || fault.Retriable(err) && ctx.Err() == nil { // A snapshot may have replaced the copy.
 		reply, err = ask(ctx, r.b, acl.Read, s.p, partition.Read, req)
@@ -180,7 +181,7 @@ func (r *Reader) merge(ctx context.Context, spans []*span, emit func([]record.Re
 
 // mergeWithin is merge for as long as there is memory, and nobody else's turn to have it.
 func (r *Reader) mergeWithin(ctx context.Context, spans []*span, m *mergeMemory, emit func([]record.Record) bool) error {
-	if err := forEach(ctx, spans, func(ctx context.Context, _ int, s *span) error { return r.fill(ctx, s, m) }); err != nil {
+	if err := fanout.Each(ctx, spans, func(ctx context.Context, _ int, s *span) error { return r.fill(ctx, s, m) }); err != nil {
 		return err
 	}
 	var h byTime

@@ -5,49 +5,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/security/acl"
-	"github.com/oncelog/oncelog/internal/shard"
 )
-
-// enforcePatience is how long a change of users or ACLs waits for a node that is slow to apply it.
-const enforcePatience = 5 * time.Second
-
-// awaitMetadata returns once a node's View has reached an index.
-var awaitMetadata = shard.Define[uint64, shard.None](0x0630, shard.ModeRequest, "node.awaitMetadata").Since(shard.Rules2)
-
-func init() {
-	handleNode(awaitMetadata, func(b *Broker, ctx context.Context, index *uint64) (*shard.None, error) {
-		_, err := b.awaitView(ctx, *index)
-		return &shard.None{}, err
-	})
-}
-
-// changeAccess is command for a change of users or ACLs. It returns once every live node enforces it.
-func changeAccess[Req any](ctx context.Context, b *Broker, c meta.Command[Req], req *Req) error {
-	done, err := command(ctx, b, c, req)
-	if err != nil || !b.Clustered() || b.router.Rules() < shard.Rules2 {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, enforcePatience)
-	defer cancel()
-	var calls sync.WaitGroup
-	for id := range b.View().Nodes {
-		if !b.Alive(id) {
-			continue
-		}
-		calls.Go(func() {
-			// The change is stored, so this is no failure of it: the node enforces it when it catches up.
-			if _, err := callNode(ctx, b, id, awaitMetadata, &done.Index); err != nil {
-				b.log.Warn("a node has yet to apply a change of users or ACLs", "node", id, "error", err)
-			}
-		})
-	}
-	calls.Wait()
-	return nil
-}
 
 // accessWatches are the connections and calls that last, and must end if their caller loses access.
 type accessWatches struct {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/budget"
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -85,7 +86,7 @@ func (b *Broker) Select(ctx context.Context, t *meta.Topic, sel Selection) (*Rea
 		}
 	}
 	r.spans = make([]*span, len(partitions))
-	err := forEach(ctx, partitions, func(ctx context.Context, i int, p Partition) (err error) {
+	err := fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) (err error) {
 		r.spans[i], err = r.resolve(ctx, p)
 		return err
 	})
@@ -177,7 +178,7 @@ func (r *Reader) resolve(ctx context.Context, p Partition) (*span, error) {
 // keepLast moves the spans' starts on, so that only the newest Last records remain.
 func (r *Reader) keepLast(ctx context.Context) error {
 	counts := make([]int64, len(r.spans))
-	err := forEach(ctx, r.spans, func(ctx context.Context, i int, s *span) (err error) {
+	err := fanout.Each(ctx, r.spans, func(ctx context.Context, i int, s *span) (err error) {
 		counts[i], err = r.narrow(ctx, s)
 		return err
 	})

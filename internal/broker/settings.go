@@ -76,7 +76,7 @@ func (b *Broker) tryTopic(ctx context.Context, name string, a Alteration) (req *
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	return req, old, tried.Topics[name], b.checkTopicPromises(v, tried, tried.Topics[name])
+	return req, old, tried.Topics[name], b.node.CheckTopicPromises(v, tried, tried.Topics[name])
 }
 
 // NodeSettings returns this node's settings in order of name, with the topic defaults
@@ -91,8 +91,8 @@ func (b *Broker) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 	}
 	all := v.DescribeDefaults()
 	for i, s := range all {
-		if settings.IsShared(s.Name) && s.Source == meta.SourceBuiltIn && settings.KeepsLess(s.Name, b.cfg.Settings.Given, nil) {
-			all[i].Value, all[i].Source = b.cfg.Settings.Given[s.Name], meta.SourceNode // It is not stored yet.
+		if settings.IsShared(s.Name) && s.Source == meta.SourceBuiltIn && settings.KeepsLess(s.Name, b.Settings().Given, nil) {
+			all[i].Value, all[i].Source = b.Settings().Given[s.Name], meta.SourceNode // It is not stored yet.
 		}
 		if s.BrokerName != "" {
 			all[i].Name = s.BrokerName
@@ -103,7 +103,7 @@ func (b *Broker) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 			continue
 		}
 		s := meta.Setting{Info: info, Value: info.Default, Source: meta.SourceBuiltIn}
-		if given, ok := b.cfg.Settings.Given[info.Name]; ok {
+		if given, ok := b.Settings().Given[info.Name]; ok {
 			s.Value, s.Source = given, meta.SourceNode
 		}
 		all = append(all, s)

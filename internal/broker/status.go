@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -59,14 +60,8 @@ func (b *Broker) Status(ctx context.Context) (*Status, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()
-	var s, lags, txns Status
-	if err := b.Ready(); err != nil {
-		s.problemf("node %d is not ready: %v", b.NodeID(), err)
-	}
-	if s.Disk = b.DiskStats(); s.Disk.Full && !b.Clustered() {
-		s.problemf("node %d has no room left, and refuses appends: delete or truncate a topic, or give it more disk", b.NodeID())
-	}
-	s.Problems = append(s.Problems, b.clock.Problems()...)
+	s := Status{Disk: b.node.DiskStats(), Problems: b.node.Problems()}
+	var lags, txns Status
 	var parts sync.WaitGroup
 	parts.Go(func() { b.summarizeLags(ctx, &lags) })
 	parts.Go(func() { b.summarizeTxns(ctx, &txns) })
@@ -95,7 +90,7 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 		all = append(all, PartitionsOf(t)...)
 	}
 	answers := make([]described, len(all))
-	_ = forEach(ctx, all, func(ctx context.Context, i int, p Partition) error {
+	_ = fanout.Each(ctx, all, func(ctx context.Context, i int, p Partition) error {
 		waits := v.Topics[p.Topic].Settings.RetentionCursors != settings.CursorsIgnore
 		g := b.describeOne(ctx, p, partition.DescribeRequest{Cursors: waits})
 		answers[i] = described{Description: &g.Description, p: p, err: g.Err}
@@ -126,7 +121,7 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 		s.Nodes = append(s.Nodes, NodeSummary{ID: n.ID, Alive: b.Alive(n.ID), Replicas: replicas[n.ID], Leaders: leaders[n.ID]})
 		if !b.Alive(n.ID) {
 			s.problemf("node %d is not answering", n.ID)
-		} else if b.Clustered() && b.Full(n.ID) {
+		} else if b.Clustered() && b.node.Full(n.ID) {
 			s.problemf("node %d has no room left, so its replicas fall behind: delete or truncate a topic, give it more disk, or drain it", n.ID)
 		}
 	}
@@ -205,4 +200,14 @@ func (b *Broker) summarizeTxns(ctx context.Context, s *Status) {
 		s.problemf("the transactions could not be listed: %v", err)
 	}
 	slices.SortStableFunc(s.OpenTxns, func(a, b TxnInfo) int { return a.Began.Compare(b.Began) })
+}
+
+// summarizeDamage names the damage on this node, and that of the other nodes' leaders.
+func (b *Broker) summarizeDamage(ctx context.Context, s *Status, answers []described) {
+	s.Problems = append(s.Problems, b.node.DamageProblems(func(topic string) bool { return b.MayDescribe(ctx, acl.Topic(topic)) })...)
+	for _, d := range answers {
+		if leader := b.driver.Leader(d.p.Shard).Node; d.err == nil && d.Description != nil && d.Damage != "" && leader != b.NodeID() {
+			s.problemf("on node %d, %s; %s", leader, d.Damage, b.node.RepairAdvice())
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -51,7 +52,7 @@ func (b *Broker) Topics(ctx context.Context) ([]*meta.Topic, error) {
 // TopicOrCreate is Topic, but creates a missing one where auto.create.topics.enable allows.
 func (b *Broker) TopicOrCreate(ctx context.Context, name string) (*meta.Topic, error) {
 	t, err := b.Topic(ctx, name)
-	if !errors.Is(err, fault.UnknownTopic) || !b.cfg.Settings.AutoCreateTopics {
+	if !errors.Is(err, fault.UnknownTopic) || !b.Settings().AutoCreateTopics {
 		return t, err
 	}
 	t, _, err = b.CreateTopic(ctx, NewTopic{Name: name, Partitions: Default, Replicas: Default})
@@ -84,17 +85,17 @@ func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *met
 	}
 	req := &meta.CreateTopicRequest{
 		Name: n.Name, ID: newUUID(), Replicas: n.Replicas, Settings: n.Settings,
-		Growth:   meta.Growth{Partitions: n.Partitions, Limit: b.cfg.Settings.PartitionsMax, Down: b.downNodes()},
+		Growth:   meta.Growth{Partitions: n.Partitions, Limit: b.Settings().PartitionsMax, Down: b.node.DownNodes()},
 		FoldCase: runtime.GOOS == "darwin" || runtime.GOOS == "windows",
 	}
 	switch {
 	case len(n.Assignment) > 0:
 		req.Growth.Partitions, req.Growth.Assignment = int32(len(n.Assignment)), n.Assignment
 	case n.Partitions == Default:
-		req.Growth.Partitions = b.cfg.Settings.NumPartitions
+		req.Growth.Partitions = b.Settings().NumPartitions
 	}
 	if n.Replicas == Default {
-		req.Replicas = b.cfg.Settings.DefaultReplicationFactor
+		req.Replicas = b.Settings().DefaultReplicationFactor
 	}
 	// What is plainly wrong is refused before it is written to the journal.
 	if err := meta.CheckTopicName(n.Name); err != nil {
@@ -108,7 +109,7 @@ func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *met
 	if len(n.Assignment) > 0 {
 		replicas = len(n.Assignment[0])
 	}
-	if err := b.checkPromises(nil, b.View().Given(overrides), replicas); err != nil {
+	if err := b.node.CheckPromises(nil, b.View().Given(overrides), replicas); err != nil {
 		return nil, nil, err
 	}
 	return changeTopic(ctx, b, meta.CreateTopic, req, req.ID, n.DryRun)
@@ -116,13 +117,13 @@ func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *met
 
 // changeTopic runs a command on one topic, and waits until its partitions have the result.
 func changeTopic[Req any](ctx context.Context, b *Broker, c meta.Command[Req], req *Req, id meta.UUID, dryRun bool) (*meta.Topic, *meta.View, error) {
-	v, err := change(ctx, b, c, req, dryRun)
+	v, err := node.Change(ctx, b.node, c, req, dryRun)
 	if err != nil {
 		return nil, nil, err
 	}
 	t, err := v.TopicByID(id)
 	if err == nil && !dryRun {
-		err = b.awaitConfigured(ctx, v, t)
+		err = b.node.AwaitConfigured(ctx, v, t)
 	}
 	return t, v, err
 }
@@ -144,12 +145,12 @@ func (b *Broker) DeleteTopic(ctx context.Context, t *meta.Topic) error {
 	if err != nil {
 		return err
 	}
-	if !b.settingsIn(v).DeleteTopicEnable {
+	if !b.node.SettingsIn(v).DeleteTopicEnable {
 		return fault.New(fault.DeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")
 	}
-	_, err = change(ctx, b, meta.DeleteTopic, &meta.TopicRef{ID: t.ID}, false)
+	_, err = node.Change(ctx, b.node, meta.DeleteTopic, &meta.TopicRef{ID: t.ID}, false)
 	if err == nil {
-		b.dropPositions(ctx, t)
+		b.node.DropPositions(ctx, t)
 	}
 	return err
 }
@@ -161,7 +162,7 @@ func (b *Broker) AddPartitions(ctx context.Context, name string, total int32, as
 	if err != nil {
 		return nil, err
 	}
-	growth := meta.Growth{Partitions: total, Assignment: assignment, Limit: b.cfg.Settings.PartitionsMax, Down: b.downNodes()}
+	growth := meta.Growth{Partitions: total, Assignment: assignment, Limit: b.Settings().PartitionsMax, Down: b.node.DownNodes()}
 	t, _, err = changeTopic(ctx, b, meta.AddPartitions, &meta.AddPartitionsRequest{ID: t.ID, Growth: growth}, t.ID, dryRun)
 	return t, err
 }

@@ -8,12 +8,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/machine/txn"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -124,14 +126,14 @@ func (b *Broker) transact(ctx context.Context, writes []*txnWrite, acks []TxnAck
 	}
 	defer b.txnSlots.put(slot)
 
-	giveUp := time.Now().Add(patience)
+	giveUp := time.Now().Add(node.Patience)
 	for pause := 2 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		if err = b.attempt(ctx, slot, to, writes, acks); err == nil {
 			return nil
 		}
 		// Taking the ID anew aborts the attempt, and fences whatever of it is still on its way.
 		// If that fails too, the timeout aborts it.
-		cleanup, cancel := context.WithTimeout(b.life, patience)
+		cleanup, cancel := context.WithTimeout(b.life, node.Patience)
 		_ = b.claim(cleanup, slot)
 		cancel()
 
@@ -172,7 +174,7 @@ func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 		return err
 	}
 	// Cursors go first, so that a reader that has been fenced leaves no aborted records behind.
-	err = forEach(ctx, acks, func(ctx context.Context, _ int, a TxnAck) error {
+	err = fanout.Each(ctx, acks, func(ctx context.Context, _ int, a TxnAck) error {
 		_, err := b.AckCursor(ctx, a.Cursor, a.Before, a.Offsets, &group.Producer{ID: p.ID, Epoch: p.Epoch})
 		return err
 	})
@@ -180,7 +182,7 @@ func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 		return err
 	}
 	in := &partition.Txn{ProducerID: p.ID, Epoch: p.Epoch, Number: opened.Number}
-	if err := forEach(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) }); err != nil {
+	if err := fanout.Each(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) }); err != nil {
 		return err
 	}
 	return commitStep(ctx, func(ctx context.Context) error {

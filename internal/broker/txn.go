@@ -7,22 +7,14 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // nativeTxnPrefix starts the transactional IDs under which nodes run Transact.
 const nativeTxnPrefix = "__oncelog-"
-
-func (b *Broker) txnFactory() shard.Factory {
-	return txn.Factory(txn.Options{
-		TimeoutMax: settings.Millis(b.cfg.Settings.TransactionMaxTimeoutMs),
-		IDExpiry:   func() time.Duration { return settings.Millis(b.settingsIn(b.View()).TransactionalIDExpirationMs) },
-		Removed:    func(id shard.ID) bool { return b.View().Removed(id) },
-	})
-}
 
 // txnShard checks a right on a transactional ID, and returns the shard that holds it.
 func (b *Broker) txnShard(ctx context.Context, op acl.Operation, id string) (shard.ID, error) {
@@ -34,7 +26,7 @@ func (b *Broker) txnShard(ctx context.Context, op acl.Operation, id string) (sha
 	}
 	v := b.View()
 	if !v.Ready() {
-		return 0, fault.New(fault.NoLeader, "this node is waiting for a majority of the cluster")
+		return 0, node.ErrNoMajority
 	}
 	return v.TxnShard(id), nil
 }
@@ -47,20 +39,10 @@ func (b *Broker) txnCoordinator(ctx context.Context, id string) (shard.ID, error
 		return 0, err
 	case strings.HasPrefix(id, nativeTxnPrefix):
 		return 0, fault.New(fault.InvalidRequest, "transactional IDs that start with %s are the server's own", nativeTxnPrefix)
-	case b.ledTxnShard(at) == nil:
+	case !b.node.Leads(at):
 		return 0, fault.New(fault.NotCoordinator, "node %d does not coordinate transactional ID %q", b.NodeID(), id)
 	}
 	return at, nil
-}
-
-// ledTxnShard returns a coordinator if this node leads it.
-func (b *Broker) ledTxnShard(id shard.ID) *txn.Coordinator {
-	r := b.driver.Replica(id)
-	if r == nil || !r.Status().Leading {
-		return nil
-	}
-	c, _ := r.Machine().(*txn.Coordinator)
-	return c
 }
 
 // InitIdempotentProducer returns a new producer, to a caller who may write to some topic.
@@ -68,7 +50,7 @@ func (b *Broker) InitIdempotentProducer(ctx context.Context) (txn.Producer, erro
 	if denied := b.Authorize(ctx, acl.IdempotentWrite, acl.Cluster); denied != nil && !b.authorizeSome(ctx, acl.Write, acl.TypeTopic) {
 		return txn.Producer{}, denied
 	}
-	id, err := b.NewProducerID(ctx)
+	id, err := b.node.NewProducerID(ctx)
 	return txn.Producer{ID: id}, err
 }
 
@@ -84,7 +66,7 @@ func (b *Broker) InitTxnProducer(ctx context.Context, id string, timeout time.Du
 }
 
 func (b *Broker) initTxn(ctx context.Context, via shard.Router, at shard.ID, req *txn.InitRequest) (p txn.Producer, err error) {
-	if req.Spare, err = b.NewProducerID(ctx); err != nil {
+	if req.Spare, err = b.node.NewProducerID(ctx); err != nil {
 		return p, err
 	}
 	reply, err := txn.Init.Call(ctx, via, at, req)
@@ -133,16 +115,4 @@ func (b *Broker) EndTxn(ctx context.Context, id string, p txn.Producer, commit b
 		_, err = txn.End.Call(ctx, b.driver, at, &txn.EndRequest{ID: id, Producer: p, Commit: commit})
 	}
 	return err
-}
-
-// TxnStats sums the coordinators that this node leads. It checks no rights.
-func (b *Broker) TxnStats() (sum txn.Stats) {
-	for _, id := range b.View().Txns {
-		if c := b.ledTxnShard(id); c != nil {
-			s := c.Stats()
-			sum.IDs, sum.Open, sum.OldestOpen = sum.IDs+s.IDs, sum.Open+s.Open, max(sum.OldestOpen, s.OldestOpen)
-			sum.Committed, sum.Aborted, sum.TimedOut = sum.Committed+s.Committed, sum.Aborted+s.Aborted, sum.TimedOut+s.TimedOut
-		}
-	}
-	return sum
 }

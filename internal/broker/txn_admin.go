@@ -9,8 +9,8 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
-	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // TxnInfo is a transactional ID with its latest transaction.
@@ -56,14 +56,11 @@ func (b *Broker) DescribeTxn(ctx context.Context, id string) (TxnInfo, error) {
 }
 
 // TxnQuery selects transactional IDs.
-type TxnQuery struct {
-	Open  bool // only those with a transaction under way
-	Local bool // only those that this node coordinates
-}
+type TxnQuery = node.TxnQuery
 
 // Txns returns the transactional IDs that the caller may describe, in order of name.
 func (b *Broker) Txns(ctx context.Context, q TxnQuery) ([]TxnInfo, error) {
-	all, err := b.listTxns(ctx, q)
+	all, err := b.node.ListTxns(ctx, q)
 	var infos []TxnInfo
 	for i := range all {
 		if b.Authorize(ctx, acl.Describe, acl.Txn(all[i].ID)) == nil {
@@ -71,27 +68,6 @@ func (b *Broker) Txns(ctx context.Context, q TxnQuery) ([]TxnInfo, error) {
 		}
 	}
 	return infos, err
-}
-
-func (b *Broker) listTxns(ctx context.Context, q TxnQuery) ([]txn.Info, error) {
-	shards := b.View().Txns
-	lists := make([][]txn.Info, len(shards))
-	err := forEach(ctx, shards, func(ctx context.Context, i int, id shard.ID) error {
-		if q.Local && b.ledTxnShard(id) == nil {
-			return nil
-		}
-		reply, err := txn.List.Call(ctx, b.router, id, &txn.ListRequest{Open: q.Open})
-		if err == nil {
-			lists[i] = reply.Txns
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	all := slices.Concat(lists...)
-	slices.SortFunc(all, func(a, b txn.Info) int { return cmp.Compare(a.ID, b.ID) })
-	return all, nil
 }
 
 // AbortTxn aborts an ID's open transaction and fences its producer. It returns that transaction.
@@ -129,7 +105,7 @@ func (b *Broker) AbortTxnAt(ctx context.Context, topic string, index int32, p tx
 	if err != nil {
 		return err
 	}
-	open, err := b.listTxns(ctx, TxnQuery{Open: true})
+	open, err := b.node.ListTxns(ctx, TxnQuery{Open: true})
 	if err != nil {
 		return err
 	}

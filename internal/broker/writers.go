@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
@@ -15,7 +16,7 @@ func (b *Broker) AcquireWriter(ctx context.Context, p Partition, req *partition.
 // AcquireOwnWriter is AcquireWriter for a holder inside this process. It needs no renewal,
 // and ends with the process.
 func (b *Broker) AcquireOwnWriter(ctx context.Context, p Partition, owner string, takeOver bool) (token uint64, err error) {
-	req := &partition.WriterRequest{Token: newToken(), Owner: owner, Process: b.process, TakeOver: takeOver}
+	req := &partition.WriterRequest{Token: node.NewToken(), Owner: owner, Process: b.node.Process(), TakeOver: takeOver}
 	_, err = b.AcquireWriter(ctx, p, req)
 	return req.Token, err
 }

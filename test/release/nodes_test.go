@@ -82,7 +82,7 @@ func (s *site) open(dir string, member *membership.Member) (n *node, err error) 
 	go func() { _ = n.kafka.Serve(socket, listenerName) }() // A failure shows in the requests.
 	advertised := map[string]string{listenerName: n.addr}
 	if n.Advertise(advertised); member != nil {
-		member.Start(n.Broker, advertised, "")
+		member.Start(n.Node, advertised, "")
 	}
 	return n, nil
 }

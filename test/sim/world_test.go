@@ -199,7 +199,7 @@ func (w *world) start(n *node) error {
 		listener.Close()
 		return fmt.Errorf("start node %d: %w", n.id, err)
 	}
-	member.Start(b, nil, "")
+	member.Start(b.Node, nil, "")
 	n.process.Store(&process{b, member})
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -31,7 +31,7 @@ const (
 // controller is the state of a Member's loop, all of which may be lost.
 type controller struct {
 	*Member
-	b *broker.Broker
+	local *node.Node
 
 	lastLed  time.Time // when the metadata last had a leader
 	lastAsk  time.Time
@@ -44,11 +44,11 @@ type controller struct {
 	published bool
 }
 
-func (m *Member) run(ctx context.Context, b *broker.Broker) {
-	c := &controller{Member: m, b: b, lastLed: time.Now()}
+func (m *Member) run(ctx context.Context, local *node.Node) {
+	c := &controller{Member: m, local: local, lastLed: time.Now()}
 	if m.cfg.Join != "" && m.introduced == nil {
 		m.running.Go(func() {
-			if err := m.checkJoin(ctx, b); err != nil {
+			if err := m.checkJoin(ctx, local); err != nil {
 				m.fail(err)
 			}
 		})
@@ -86,7 +86,7 @@ func (m *Member) fail(err error) {
 func (c *controller) step(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	v, leader := c.b.View(), c.raft.Leader(shard.MetaID)
+	v, leader := c.local.View(), c.raft.Leader(shard.MetaID)
 	if leader.Node != 0 {
 		c.lastLed = time.Now()
 	}
@@ -102,13 +102,13 @@ func (c *controller) step(ctx context.Context) error {
 	case !v.Ready() || leader.Node == 0:
 		return nil
 	case !v.Registered(&c.self):
-		return broker.Command(ctx, c.b, meta.Register, new(c.self))
+		return node.Command(ctx, c.local, meta.Register, new(c.self))
 	case leading && c.offerRules():
 		return c.raiseRules(ctx)
 	// Each node publishes its defaults once. While older nodes remain, which replace
 	// them all whenever they lead, each new leader does.
 	case upgraded && !c.published, !upgraded && leading && c.defaults != leader.Term:
-		err := c.b.PublishDefaults(ctx)
+		err := c.local.PublishDefaults(ctx)
 		if !fault.Retriable(err) {
 			c.defaults, c.published = leader.Term, upgraded // Defaults that are refused must not hold up the moves.
 		}
@@ -137,7 +137,7 @@ func (c *controller) bootstrap(ctx context.Context) error {
 	} else if c.foundersHaveNewerRules() {
 		return fault.New(fault.NoLeader, "waiting for the metadata's first entries")
 	}
-	return c.b.Bootstrap(ctx, nodes, rules)
+	return c.local.Bootstrap(ctx, nodes, rules)
 }
 
 // knock asks the other members to register this node, which may be new, moved or removed.
@@ -158,7 +158,7 @@ func (c *controller) knock(ctx context.Context, v *meta.View) error {
 		}
 		c.raft.SetPeers(peers)
 	}
-	reply, err := c.ask(ctx, c.seeds(v), &joinRequest{ClusterID: c.b.ClusterID(), Node: c.self})
+	reply, err := c.ask(ctx, c.seeds(v), &joinRequest{ClusterID: c.local.ClusterID(), Node: c.self})
 	if err == nil {
 		c.raft.SetPeers(reply.Peers)
 	}
@@ -167,11 +167,11 @@ func (c *controller) knock(ctx context.Context, v *meta.View) error {
 
 // checkJoin refuses to run on when --join leads to another cluster than the directory's.
 // A seed that does not answer proves nothing.
-func (m *Member) checkJoin(ctx context.Context, b *broker.Broker) error {
+func (m *Member) checkJoin(ctx context.Context, local *node.Node) error {
 	reply, err := m.ask(ctx, m.seeds(nil), &joinRequest{})
-	if err == nil && reply.ClusterID != b.ClusterID() {
+	if err == nil && reply.ClusterID != local.ClusterID() {
 		return fault.New(fault.PolicyViolation, "%s belongs to cluster %s, and --join %s leads to cluster %s; "+
-			"to join that one, start on an empty directory", m.cfg.Dir, b.ClusterID(), m.cfg.Join, reply.ClusterID)
+			"to join that one, start on an empty directory", m.cfg.Dir, local.ClusterID(), m.cfg.Join, reply.ClusterID)
 	}
 	return nil
 }
@@ -179,7 +179,7 @@ func (m *Member) checkJoin(ctx context.Context, b *broker.Broker) error {
 // place records the moves that have ended, and starts the next.
 func (c *controller) place(ctx context.Context, v *meta.View) error {
 	var alive []shard.NodeID
-	for _, n := range c.b.LiveNodes() {
+	for _, n := range c.local.LiveNodes() {
 		alive = append(alive, n.ID)
 	}
 	if !slices.Equal(alive, c.alive) {
@@ -194,18 +194,18 @@ func (c *controller) place(ctx context.Context, v *meta.View) error {
 		if p.Target == nil {
 			continue
 		}
-		if moving = true; p.Arrived(c.raft.Group(id).Voters, c.b.Alive) {
+		if moving = true; p.Arrived(c.raft.Group(id).Voters, c.local.Alive) {
 			ended = append(ended, meta.Move{Shard: id, To: p.Target})
 		}
 	}
 	if len(ended) > 0 {
-		return broker.Command(ctx, c.b, meta.FinishMoves, &meta.Moves{Moves: ended})
+		return node.Command(ctx, c.local, meta.FinishMoves, &meta.Moves{Moves: ended})
 	}
 	if time.Since(c.aliveAt) < settleTime {
 		return nil
 	}
-	if moves := v.Plan(c.b.Alive, movesMax); len(moves) > 0 {
-		return broker.Command(ctx, c.b, meta.Rebalance, &meta.Moves{Moves: moves})
+	if moves := v.Plan(c.local.Alive, movesMax); len(moves) > 0 {
+		return node.Command(ctx, c.local, meta.Rebalance, &meta.Moves{Moves: moves})
 	}
 	if !moving {
 		c.planned = v

@@ -14,7 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// Identify implements broker.Cluster. All that can refuse the flags comes before the
+// Identify implements node.Cluster. All that can refuse the flags comes before the
 // directory is marked as a member's, which cannot be undone.
 func (m *Member) Identify(stored datadir.Identity, found bool) (id datadir.Identity, err error) {
 	if err := m.checkFlags(stored, found); err != nil {

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -43,31 +43,31 @@ const (
 
 // serve answers a join.
 func (m *Member) serve(ctx context.Context, _ shard.NodeID, op shard.Code, message any) (any, error) {
-	b := m.broker.Load()
+	local := m.node.Load()
 	if op != join.Code() {
 		return nil, fault.New(fault.Unsupported, "this node does not take message %#x", uint16(op))
 	}
-	if b == nil || !b.View().Ready() {
+	if local == nil || !local.View().Ready() {
 		return nil, fault.New(fault.NoLeader, "that node has not found its cluster yet")
 	}
 	req := message.(*joinRequest)
-	n, have := &req.Node, b.View().Nodes[req.Node.ID]
+	n, have := &req.Node, local.View().Nodes[req.Node.ID]
 	n.Rules = max(n.Rules, shard.Rules1)
 	tooOld := shard.Admit(n.ID, n.Rules, m.raft.Rules())
 	switch {
-	case req.ClusterID != "" && req.ClusterID != b.ClusterID():
+	case req.ClusterID != "" && req.ClusterID != local.ClusterID():
 		return nil, fault.New(fault.PolicyViolation, "node %d belongs to cluster %.64s, and node %d to cluster %s: check the peer "+
-			"addresses, or start it on an empty directory", n.ID, req.ClusterID, b.NodeID(), b.ClusterID())
+			"addresses, or start it on an empty directory", n.ID, req.ClusterID, local.NodeID(), local.ClusterID())
 	case tooOld != nil:
 		return nil, tooOld
-	case have != nil && b.Alive(n.ID) && m.diskOf(n.ID) != n.Disk:
+	case have != nil && local.Alive(n.ID) && m.diskOf(n.ID) != n.Disk:
 		return nil, fault.New(fault.AlreadyExists, "node %d is already running, at %s; choose another --node-id", n.ID, have.Peer)
-	case req.ClusterID != "" && !b.View().Registered(n):
-		if err := broker.Command(ctx, b, meta.Register, n); err != nil {
+	case req.ClusterID != "" && !local.View().Registered(n):
+		if err := node.Command(ctx, local, meta.Register, n); err != nil {
 			return nil, err
 		}
 	}
-	return &joinReply{ClusterID: b.ClusterID(), Peers: peersOf(b.View())}, nil
+	return &joinReply{ClusterID: local.ClusterID(), Peers: peersOf(local.View())}, nil
 }
 
 func (m *Member) diskOf(id shard.NodeID) shard.DiskID {

@@ -11,10 +11,10 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
@@ -44,8 +44,8 @@ type Config struct {
 	Tune func(*cluster.Config)
 }
 
-// Member implements broker.Cluster. Give it to broker.Open, then call Start. To stop,
-// call Leave, close the broker's listeners, call Stop, and then close the broker.
+// Member implements node.Cluster. Give it to node.Open, then call Start. To stop,
+// call Leave, close the node's listeners, call Stop, and then close the node.
 type Member struct {
 	cfg      Config
 	listener net.Listener
@@ -55,8 +55,8 @@ type Member struct {
 	introduced map[shard.NodeID]string
 
 	raft   *cluster.Driver
-	broker atomic.Pointer[broker.Broker]
-	hosted *meta.View // guarded by the broker's reconciler
+	node   atomic.Pointer[node.Node]
+	hosted *meta.View // guarded by the node's reconciler
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -74,12 +74,12 @@ func New(cfg Config) *Member {
 	return &Member{cfg: cfg, stop: func() {}, failed: make(chan error, 1)}
 }
 
-// driver gives the broker the part of the Raft driver's figures that every driver has.
+// driver gives the node the part of the Raft driver's figures that every driver has.
 type driver struct{ *cluster.Driver }
 
 func (d driver) Stats() engine.Stats { return d.Driver.Stats().Stats }
 
-// Open implements broker.Cluster.
+// Open implements node.Cluster.
 func (m *Member) Open(base engine.Config, id datadir.Identity) (shard.Driver, error) {
 	cfg := cluster.Config{
 		Config: base, ClusterID: id.ClusterID, Listener: m.listener, Address: m.self.Peer, Dial: m.cfg.Dial,
@@ -102,7 +102,7 @@ func (m *Member) Open(base engine.Config, id datadir.Identity) (shard.Driver, er
 	return driver{m.raft}, nil
 }
 
-// Host implements broker.Cluster.
+// Host implements node.Cluster.
 func (m *Member) Host(ctx context.Context, v *meta.View) error {
 	if v == m.hosted {
 		return nil
@@ -144,32 +144,32 @@ func peersOf(v *meta.View) map[shard.NodeID]string {
 	return peers
 }
 
-// Alive implements broker.Cluster.
+// Alive implements node.Cluster.
 func (m *Member) Alive(id shard.NodeID) bool { return m.raft.Alive(id) }
 
-// Transfer implements broker.Cluster.
+// Transfer implements node.Cluster.
 func (m *Member) Transfer(id shard.ID, to shard.NodeID) error { return m.raft.Transfer(id, to) }
 
-// SetRoom implements broker.Cluster.
+// SetRoom implements node.Cluster.
 func (m *Member) SetRoom(bytes int64, full bool) { m.raft.SetRoom(bytes, full) }
 
-// FullNodes implements broker.Cluster.
+// FullNodes implements node.Cluster.
 func (m *Member) FullNodes() []shard.NodeID { return m.raft.FullNodes() }
 
-// Driver returns the Raft driver, once the broker is open.
+// Driver returns the Raft driver, once the node is open.
 func (m *Member) Driver() *cluster.Driver { return m.raft }
 
-// PeerAddress returns where other nodes reach this one, once the broker is open.
+// PeerAddress returns where other nodes reach this one, once the node is open.
 func (m *Member) PeerAddress() string { return m.self.Peer }
 
-// Start begins to act for b, whose clients reach it at the Kafka listeners' addresses and at http.
-func (m *Member) Start(b *broker.Broker, kafka map[string]string, http string) {
-	m.self.ID, m.self.Disk, m.self.Kafka, m.self.HTTP = b.NodeID(), m.raft.Disk(), kafka, http
+// Start begins to act for local, whose clients reach it at the Kafka listeners' addresses and at http.
+func (m *Member) Start(local *node.Node, kafka map[string]string, http string) {
+	m.self.ID, m.self.Disk, m.self.Kafka, m.self.HTTP = local.NodeID(), m.raft.Disk(), kafka, http
 	m.self.Rack, m.self.ReadOnly = m.cfg.Rack, m.cfg.ReadOnly
-	m.broker.Store(b)
+	m.node.Store(local)
 	var ctx context.Context
 	ctx, m.stop = context.WithCancel(context.Background())
-	m.running.Go(func() { m.run(ctx, b) })
+	m.running.Go(func() { m.run(ctx, local) })
 }
 
 // Ready returns why clients cannot rely on this node yet, or nil if they can.
@@ -177,11 +177,11 @@ func (m *Member) Ready() error {
 	if err := m.raft.Recovering(); err != nil {
 		return err
 	}
-	b := m.broker.Load()
-	if err := b.Ready(); err != nil {
+	local := m.node.Load()
+	if err := local.Ready(); err != nil {
 		return err
 	}
-	if !b.View().Registered(&m.self) {
+	if !local.View().Registered(&m.self) {
 		return errors.New("this node is telling the cluster its addresses")
 	}
 	return nil
@@ -200,7 +200,7 @@ func (m *Member) Leave(ctx context.Context) {
 	}
 }
 
-// Stop ends the Member's own work. It is also for one whose broker failed to open.
+// Stop ends the Member's own work. It is also for one whose node failed to open.
 func (m *Member) Stop() {
 	m.stop()
 	m.running.Wait()

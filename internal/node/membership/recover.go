@@ -4,24 +4,24 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
 // Recover runs cluster.Recover on a stopped member's directory, which is at.Dir on at.FS.
-func Recover(at broker.Config, loss cluster.Loss, dryRun bool) (inv *cluster.Inventory, err error) {
+func Recover(at node.Config, loss cluster.Loss, dryRun bool) (inv *cluster.Inventory, err error) {
 	if len(loss.Lost) == 0 {
 		return nil, fault.New(fault.InvalidRequest, "--lost must name the nodes that are lost for good")
 	}
 	if i := slices.IndexFunc(loss.Survivors, func(id shard.NodeID) bool { return slices.Contains(loss.Lost, id) }); i >= 0 {
 		return nil, fault.New(fault.InvalidRequest, "node %d is in both --lost and --survivors", loss.Survivors[i])
 	}
-	err = broker.Offline(at, func(cfg engine.Config, id datadir.Identity, view func() *meta.View) (err error) {
+	err = node.Offline(at, func(cfg engine.Config, id datadir.Identity, view func() *meta.View) (err error) {
 		if !id.Member {
 			return fault.New(fault.InvalidRequest, "%s is a single node's directory, which needs no majority", at.Dir)
 		}
@@ -42,8 +42,8 @@ func Recover(at broker.Config, loss cluster.Loss, dryRun bool) (inv *cluster.Inv
 }
 
 // CancelRecovery runs cluster.CancelRecovery on a stopped member's directory.
-func CancelRecovery(at broker.Config) (pending bool, err error) {
-	err = broker.Offline(at, func(cfg engine.Config, _ datadir.Identity, _ func() *meta.View) (err error) {
+func CancelRecovery(at node.Config) (pending bool, err error) {
+	err = node.Offline(at, func(cfg engine.Config, _ datadir.Identity, _ func() *meta.View) (err error) {
 		pending, err = cluster.CancelRecovery(cfg)
 		return err
 	})

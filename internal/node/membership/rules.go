@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -19,7 +19,7 @@ func (c *controller) offerRules() bool {
 	}
 	applied := r.Status().Applied // Before the View, which is then at least as new.
 	members := slices.Collect(maps.Keys(c.cfg.Founders))
-	if v := c.b.View(); v.Ready() {
+	if v := c.local.View(); v.Ready() {
 		members = slices.Collect(maps.Keys(v.Nodes))
 	}
 	return c.raft.OfferRules(shard.MetaID, applied, members)
@@ -27,7 +27,7 @@ func (c *controller) offerRules() bool {
 
 // raiseRules commits the entry that offerRules has prepared for, with a command that changes nothing.
 func (c *controller) raiseRules(ctx context.Context) error {
-	return broker.Command(ctx, c.b, meta.Register, new(c.self))
+	return node.Command(ctx, c.local, meta.Register, new(c.self))
 }
 
 // foundersHaveNewerRules reports whether a new cluster can start on a later version than the one in force.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
@@ -34,7 +35,7 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest, resp *kmsg.Descr
 		}
 	}
 	local := c.broker.LocalPartitions()
-	slices.SortStableFunc(local, func(a, b broker.LocalPartition) int { return cmp.Compare(a.Topic, b.Topic) })
+	slices.SortStableFunc(local, func(a, b node.LocalPartition) int { return cmp.Compare(a.Topic, b.Topic) })
 	for _, p := range local {
 		if req.Topics != nil && !wanted[broker.Partition{Topic: p.Topic, Index: p.Index}] || !c.broker.MayDescribe(c.ctx, acl.Topic(p.Topic)) {
 			continue

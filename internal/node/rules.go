@@ -1,0 +1,21 @@
+package node
+
+import (
+	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/storage/datadir"
+)
+
+// recordRules raises the directory's format version, which keeps older releases out of it.
+func (n *Node) recordRules(rules uint16) error {
+	id := n.identity
+	id.Format = rules
+	return datadir.Write(n.cfg.FS, n.cfg.Dir, id)
+}
+
+// NodeRules returns the newest version of the rules that a node's release has, or zero while it is down.
+func (n *Node) NodeRules(id shard.NodeID) uint16 {
+	if member, ok := n.driver.(interface{ NodeRules(shard.NodeID) uint16 }); ok {
+		return member.NodeRules(id)
+	}
+	return n.driver.Rules()
+}
