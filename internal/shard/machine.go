@@ -6,10 +6,11 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/model/ref"
 )
 
 // ID names a shard within its cluster. It is never reused.
-type ID uint64
+type ID = ref.Shard
 
 // MetaID is the metadata shard, which every node holds.
 const MetaID ID = 1
