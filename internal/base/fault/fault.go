@@ -1,5 +1,3 @@
-// Package fault defines the errors that callers can act on. Each has a Code that
-// survives the network, and that every protocol maps to its own form.
 package fault
 
 import (

@@ -22,7 +22,7 @@ var base64Of = base64.StdEncoding.EncodeToString
 // Scram is the server's side of one SCRAM exchange (RFC 5802), without channel binding. It is
 // written here because the libraries refuse the nonce that librdkafka before 2.6.1 sends.
 type Scram struct {
-	// User is whom the client claims to be.
+	// User is the name that the client gave.
 	User string
 	// Stamp is that user's, as the exchange began.
 	Stamp string

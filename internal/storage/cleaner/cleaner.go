@@ -114,8 +114,8 @@ func (c *Cleaner) Force(ctx context.Context, t Target, checkpoint Checkpointer) 
 }
 
 func (c *Cleaner) run(ctx context.Context, t Target, checkpoint Checkpointer, force bool) (Result, error) {
-	claimed, err := c.claim(ctx, t.Log, force)
-	if !claimed {
+	acquired, err := c.acquire(ctx, t.Log, force)
+	if !acquired {
 		return Result{}, err
 	}
 	defer c.release(t.Log)
@@ -145,20 +145,20 @@ func (c *Cleaner) run(ctx context.Context, t Target, checkpoint Checkpointer, fo
 	return j.Result, err
 }
 
-// claim makes the caller a log's only job, until release. Only a forced one waits for
-// another to end, or overrides the rest after a failure.
-func (c *Cleaner) claim(ctx context.Context, log *segment.Log, force bool) (claimed bool, _ error) {
+// acquire makes the caller a log's only job, until release. A forced job waits for
+// a running one, and ignores the pause that follows a failure. Any other gives up.
+func (c *Cleaner) acquire(ctx context.Context, log *segment.Log, force bool) (acquired bool, _ error) {
 	for {
 		c.mu.Lock()
 		now := time.Now()
 		maps.DeleteFunc(c.failed, func(l *segment.Log, f failure) bool { return !now.Before(f.until) || force && l == log })
 		other, err := c.running[log], c.failed[log].err
-		if claimed = other == nil && err == nil; claimed {
+		if acquired = other == nil && err == nil; acquired {
 			c.running[log] = make(chan struct{})
 		}
 		c.mu.Unlock()
-		if claimed || !force {
-			return claimed, err
+		if acquired || !force {
+			return acquired, err
 		}
 		select {
 		case <-other:

@@ -12,6 +12,6 @@
 //   - The last record below the last stable offset stays, so the log never ends in a gap.
 //   - An entry of the transaction index stays exactly as long as its marker.
 //
-// A Cleaner runs one job at a time in each of its lanes, and owns no goroutine. A job claims
+// A Cleaner runs one job at a time in each of its lanes, and owns no goroutine. A job acquires
 // its log, then takes its lane's turn. Cleaner.mu is never held while waiting.
 package cleaner

@@ -1,5 +1,3 @@
-// Package datadir claims a data directory for one process, and keeps the file that says
-// whose it is and which format it has. See docs/format/directory.md.
 package datadir
 
 import (

@@ -4,8 +4,8 @@
 // An ID is a keyed 128-bit fingerprint and a commit time. New IDs go to a table in
 // memory. A full table is frozen, then sealed in the background into an immutable,
 // sorted run with a Bloom filter. Runs adjacent in time are merged to keep their
-// number small, and expiry drops whole runs. A large store also keeps one filter over
-// all its runs, so a new ID costs the same however many there are.
+// number small, and expiry drops whole runs. A large store also keeps a global filter
+// over all its runs, so a new ID costs the same however many runs there are.
 // docs/format/ids.md gives the bytes.
 //
 // Invariants:

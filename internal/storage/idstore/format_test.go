@@ -65,8 +65,8 @@ func TestFixture(t *testing.T) {
 	s.Expire(epoch)
 	wantAll(t, s, span(0, 50), Unseen)
 	wantAll(t, s, span(50, 105), Seen)
-	if info, err := CheckRun(s.env.FS, path); err != nil || info.IDs != 97 || info.Tombstones != 3 {
-		t.Fatalf("CheckRun gives %+v, %v", info, err)
+	if info, err := checkRun(s.env.FS, path, unpaced); err != nil || info.IDs != 97 || info.Tombstones != 3 {
+		t.Fatalf("checkRun gives %+v, %v", info, err)
 	}
 }
 
@@ -77,8 +77,8 @@ func TestAFlippedBitIsNeverAVerdict(t *testing.T) {
 		damaged := bytes.Clone(run)
 		damaged[pos] ^= 1 << (pos % 8)
 		s, path := withRun(t, memfs.New(), "/", damaged)
-		if _, err := CheckRun(s.env.FS, path); !errors.Is(err, fault.Damaged) {
-			t.Fatalf("byte %d: CheckRun gives %v", pos, err)
+		if _, err := checkRun(s.env.FS, path, unpaced); !errors.Is(err, fault.Damaged) {
+			t.Fatalf("byte %d: checkRun gives %v", pos, err)
 		}
 		err := s.Restore(state)
 		if err == nil {
@@ -134,13 +134,13 @@ func FuzzRun(f *testing.F) {
 			copy(data, h.encode())
 		}
 		s, path := withRun(t, memfs.New(), "/", data)
-		_, checked := CheckRun(s.env.FS, path)
+		_, checked := checkRun(s.env.FS, path, unpaced)
 		r, err := openRun(s.env.FS, path, 1, nil)
 		for i := 0; i < p.Len() && err == nil; i++ {
 			_, err = r.get(p.At(i, 0), new([]byte))
 		}
 		if checked == nil && err != nil {
-			t.Fatalf("CheckRun passed a run that gives %v", err)
+			t.Fatalf("checkRun passed a run that gives %v", err)
 		}
 	})
 }
@@ -166,3 +166,5 @@ func FuzzPrints(f *testing.F) {
 		}
 	})
 }
+
+func unpaced(int64) error { return nil }

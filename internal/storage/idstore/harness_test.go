@@ -105,7 +105,7 @@ func checkpoint(t failer, s *Store) []byte {
 func settle(s *Store) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.sealing || s.tending[merging] || s.tending[gating] {
+	for s.sealing || s.working[merging] || s.working[filtering] {
 		s.changed.Wait()
 	}
 }

@@ -95,15 +95,15 @@ func (s *Store) probeLayers(probes []probe, sc *scratch) error {
 		s.active.probe(probes, sc)
 	}
 	passed := 0
-	if s.gate != nil {
-		passed = s.gate.sift(probes, sc)
+	if s.global != nil {
+		passed = s.global.sift(probes, sc)
 	}
 	for _, l := range slices.Backward(s.layers) {
 		var err error
 		switch {
 		case l.run == nil:
 			l.table.probe(probes, sc)
-		case s.gate == nil || l.order > s.gate.through:
+		case s.global == nil || l.order > s.global.through:
 			err = l.run.probe(probes, sc)
 		case passed > 0:
 			err = l.run.probe(probes[:passed], sc)

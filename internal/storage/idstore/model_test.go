@@ -118,7 +118,7 @@ func (s *story) finishCheckpoint(t *rapid.T) {
 	state, err := s.begun.Sync()
 	check(t, err)
 	for _, f := range s.begun.Files() {
-		info, err := CheckRun(s.fs, filepath.Join(s.store.env.Dir, f.Name))
+		info, err := checkRun(s.fs, filepath.Join(s.store.env.Dir, f.Name), unpaced)
 		if err != nil || info.Bytes != f.Size {
 			t.Fatalf("listed file %v: %+v, %v", f, info, err)
 		}
@@ -154,7 +154,7 @@ func (s *story) compare(t *rapid.T) {
 }
 
 func TestStoreMatchesAMap(t *testing.T) {
-	var runsMost, gated int
+	var runsMost, covered int
 	rapid.Check(t, func(t *rapid.T) {
 		s := &story{model: model{committed: map[int]shard.Time{}}, fs: memfs.New(), keys: testKeys, now: epoch, window: time.Minute}
 		s.pool = NewPool(rapid.SampledFrom([]int64{tinyBudget, 16 * tinyBudget}).Draw(t, "budget"))
@@ -162,7 +162,7 @@ func TestStoreMatchesAMap(t *testing.T) {
 		s.store = restored(t, memEnv(s.fs), s.pool, nil)
 		defer func() {
 			check(t, s.store.Close())
-			if used := s.pool.UsedBytes(); used != 0 || s.pool.gateBytes.Load() != 0 {
+			if used := s.pool.UsedBytes(); used != 0 || s.pool.globalBytes.Load() != 0 {
 				t.Fatalf("the pool still counts %d bytes", used)
 			}
 		}()
@@ -187,14 +187,14 @@ func TestStoreMatchesAMap(t *testing.T) {
 			},
 			"settle": func(*rapid.T) {
 				runsMost = max(runsMost, s.store.Stats().Runs)
-				if settle(s.store); s.store.gate != nil {
-					gated++
+				if settle(s.store); s.store.global != nil {
+					covered++
 				}
 			},
 		})
 		s.compare(t)
 	})
-	if runsMost < 2 || gated == 0 {
-		t.Errorf("the stories reached only %d runs and %d gates", runsMost, gated)
+	if runsMost < 2 || covered == 0 {
+		t.Errorf("the stories reached only %d runs and %d global filters", runsMost, covered)
 	}
 }

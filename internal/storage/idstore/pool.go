@@ -10,7 +10,7 @@ const (
 	BudgetBytesDefault = 32 << 20
 
 	slotsMax = 1 << 20
-	// turnsMax is how many stores of a node do each chore at once. Others wait their turn.
+	// turnsMax is how many stores of a node run each kind of task at once. Others wait their turn.
 	turnsMax = 2
 	// mappingsMax keeps well inside Linux's default vm.max_map_count. Runs past
 	// it are read through a file descriptor, with their filters on the heap.
@@ -22,9 +22,9 @@ const (
 type Pool struct {
 	budgetBytes int64
 	slotsMax    int
-	turns       [chores]chan struct{}
+	turns       [taskKinds]chan struct{}
 	mappings    atomic.Int64
-	gateBytes   atomic.Int64
+	globalBytes atomic.Int64
 
 	mu          sync.Mutex
 	released    sync.Cond
@@ -41,7 +41,7 @@ func NewPool(budgetBytes int64) *Pool {
 	p := &Pool{
 		budgetBytes: max(budgetBytes, 4*slotsMin*slotBytes),
 		slotsMax:    slotsMin,
-		turns:       [chores]chan struct{}{make(chan struct{}, turnsMax), make(chan struct{}, turnsMax)},
+		turns:       [taskKinds]chan struct{}{make(chan struct{}, turnsMax), make(chan struct{}, turnsMax)},
 		holders:     map[*Store]struct{}{},
 	}
 	p.released.L = &p.mu

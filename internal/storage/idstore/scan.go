@@ -76,13 +76,9 @@ type RunInfo struct {
 	FirstMillis, LastMillis int64
 }
 
-// CheckRun reads a whole run file, and checks every checksum and that a lookup would find
+// checkRun reads a whole run file, and checks every checksum and that a lookup would find
 // every entry. Damage is a *fault.CorruptionError. It may run beside the file's store.
-func CheckRun(fs vfs.FS, path string) (RunInfo, error) {
-	return checkRun(fs, path, func(int64) error { return nil })
-}
-
-// checkRun tells pace of the bytes as it reads them. Its error ends the check.
+// It reports the bytes that it reads to pace, whose error ends the check.
 func checkRun(fs vfs.FS, path string, pace func(bytes int64) error) (RunInfo, error) {
 	r, err := openRun(fs, path, 0, nil)
 	if err != nil {

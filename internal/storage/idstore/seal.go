@@ -105,7 +105,7 @@ func (s *Store) expired(mark stamp) int {
 func (s *Store) dropExpired() {
 	if n := s.expired(s.mark); n > 0 {
 		s.retire(0, n, nil)
-		s.shrinkGate()
+		s.shrinkGlobal()
 	}
 	if len(s.layers) == 0 && s.active != nil && s.active.last <= s.mark {
 		s.dropActive()
@@ -177,7 +177,7 @@ func (s *Store) reset() error {
 		errs = append(errs, l.run.close())
 	}
 	s.dropActive()
-	s.setGate(nil)
+	s.setGlobal(nil)
 	s.layers, s.frozen, s.garbage, s.used = nil, 0, nil, nil
 	s.mark, s.newest, s.err = 0, 0, nil
 	return errors.Join(errs...)

@@ -68,12 +68,12 @@ type Store struct {
 	slots   int                  // the size that the next table starts at
 	layers  []*layer             // oldest first; the last frozen are tables
 	frozen  int
-	gate    *gate    // nil in a small store
-	garbage []*layer // replaced or expired, with their files still there
+	global  *globalFilter // nil in a small store
+	garbage []*layer      // replaced or expired, with their files still there
 	nextRun uint64
 	ordered uint64 // the last order given
 	sealing bool
-	tending [chores]bool
+	working [taskKinds]bool
 	serial  uint64 // of the last checkpoint begun
 	durable uint64 // of the last checkpoint known to be durable
 }
@@ -216,7 +216,7 @@ func (s *Store) Clear() error {
 	s.retire(0, len(s.layers)-s.frozen, nil)
 	s.layers, s.frozen = nil, 0 // Any tables left are those that a full disk kept from being sealed.
 	s.dropActive()
-	s.setGate(nil)
+	s.setGlobal(nil)
 	s.used = nil
 	return nil
 }
@@ -290,8 +290,8 @@ func (s *Store) Stats() Stats {
 	if s.active != nil {
 		countTable(s.active)
 	}
-	if s.gate != nil {
-		st.MemoryBytes += int64(len(s.gate.filter))
+	if s.global != nil {
+		st.MemoryBytes += int64(len(s.global.filter))
 	}
 	for _, l := range s.garbage {
 		st.GarbageBytes += l.run.size()

@@ -6,29 +6,29 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
-// chore is a kind of background work that no verdict depends on. Each has its own
-// goroutine while there is work, so that a long merge does not leave the gate behind.
-type chore int
+// taskKind is a kind of background work that no verdict depends on. Each has its own
+// goroutine while there is work, so that a long merge does not leave the global filter behind.
+type taskKind int
 
 const (
-	merging chore = iota
-	gating
-	chores
+	merging taskKind = iota
+	filtering
+	taskKinds
 )
 
-// nextTask returns what a chore should do now, or nil. A task runs
+// nextTask returns the next task of a kind, or nil. A task runs
 // with s.mu held, and releases it for its slow part.
-func (s *Store) nextTask(c chore) func() error {
+func (s *Store) nextTask(c taskKind) func() error {
 	if s.err != nil || s.closing.Load() {
 		return nil
 	}
-	if c == gating {
-		return s.gateTask()
+	if c == filtering {
+		return s.globalFilterTask()
 	}
 	sealed := s.sealed()
-	if s.gate != nil {
-		// A run that the gate held only part of would have to be added again, whole.
-		sealed = sealed[:s.gated()]
+	if s.global != nil {
+		// A run that the global filter held only part of would have to be added again, whole.
+		sealed = sealed[:s.covered()]
 	}
 	sizes := make([]int, len(sealed))
 	for i, l := range sealed {
@@ -41,16 +41,16 @@ func (s *Store) nextTask(c chore) func() error {
 }
 
 func (s *Store) startUpkeep() {
-	for c := range chores {
-		if !s.tending[c] && s.nextTask(c) != nil {
-			s.tending[c] = true
-			s.workers.Go(func() { s.tend(c) })
+	for c := range taskKinds {
+		if !s.working[c] && s.nextTask(c) != nil {
+			s.working[c] = true
+			s.workers.Go(func() { s.work(c) })
 		}
 	}
 }
 
-// tend runs a chore's tasks, each in its turn among the node's, until there are none.
-func (s *Store) tend(c chore) {
+// work runs the tasks of a kind, each in its turn among the node's, until there are none.
+func (s *Store) work(c taskKind) {
 	for again := true; again; {
 		select {
 		case s.pool.turns[c] <- struct{}{}:
@@ -61,7 +61,7 @@ func (s *Store) tend(c chore) {
 			s.mu.Lock()
 			again = false
 		}
-		s.tending[c] = again
+		s.working[c] = again
 		s.changed.Broadcast()
 		s.mu.Unlock()
 	}
@@ -69,7 +69,7 @@ func (s *Store) tend(c chore) {
 
 // runTask leaves a failure, such as a full disk, for the next seal to try again.
 // Damage stops the store.
-func (s *Store) runTask(c chore) (again bool) {
+func (s *Store) runTask(c taskKind) (again bool) {
 	task := s.nextTask(c)
 	if task == nil {
 		return false

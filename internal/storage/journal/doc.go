@@ -11,8 +11,8 @@
 //     unreadable frame is a torn tail unless a later frame or a checkpoint vouches for it.
 //   - A checkpoint is saved only once the stream is synced through its From, and a
 //     file is reused only once the checkpoint log durably says that it is free.
-//   - The witness, a file beside the journal's directory, never claims more than is durable.
-//     A journal that holds less than it claims has lost synced data.
+//   - The witness, a file beside the journal's directory, never records more than is durable.
+//     A journal that holds less than the witness records has lost synced data.
 //   - After a failed sync nothing more is written.
 //
 // Lock order: Journal.writeMu, pool.prepareMu, pool.mu. The checkpoint log's lock stands apart

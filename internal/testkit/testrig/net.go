@@ -27,7 +27,7 @@ const (
 
 var reserved struct {
 	sync.Mutex
-	claims []net.PacketConn
+	locks []net.PacketConn
 }
 
 // ReservePorts returns the first of PortsPerBlock free loopback ports. A UDP
@@ -36,17 +36,17 @@ var reserved struct {
 func ReservePorts() (int, error) {
 	for _, block := range rand.Perm(portBlocks) {
 		first := firstPort + block*PortsPerBlock
-		claim, err := net.ListenPacket("udp", Loopback(first))
+		lock, err := net.ListenPacket("udp", Loopback(first))
 		if err != nil {
 			continue
 		}
 		if !blockIsFree(first) {
-			claim.Close()
+			lock.Close()
 			continue
 		}
 		reserved.Lock()
 		defer reserved.Unlock()
-		reserved.claims = append(reserved.claims, claim)
+		reserved.locks = append(reserved.locks, lock)
 		return first, nil
 	}
 	return 0, errors.New("no block of loopback ports is free")
