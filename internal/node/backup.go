@@ -16,10 +16,6 @@ const backupLinkDir = "backup.links"
 // Backup passes to send a consistent copy of every shard, with all that was acknowledged
 // before the call. Writes go on meanwhile.
 func (n *Node) Backup(ctx context.Context, send func(backup.Chunk) error) (err error) {
-	cutter, ok := n.driver.(engine.Cutter)
-	if !ok {
-		return fault.New(fault.Unsupported, "this node cannot be backed up while it runs")
-	}
 	if !n.backingUp.CompareAndSwap(false, true) {
 		return fault.New(fault.PolicyViolation, "a backup of this node is already under way")
 	}
@@ -33,10 +29,10 @@ func (n *Node) Backup(ctx context.Context, send func(backup.Chunk) error) (err e
 	m := &backup.Manifest{Taken: n.now().UTC(), ClusterID: n.ClusterID(), NodeID: int32(n.NodeID()), Member: n.Clustered()}
 	linkDir := filepath.Join(n.cfg.Dir, backupLinkDir)
 	var cut *engine.Cut
-	if member, ok := cutter.(memberCutter); ok {
-		cut, err = n.cutMember(ctx, member, linkDir)
+	if n.Clustered() {
+		cut, err = n.cutMember(ctx, linkDir)
 	} else {
-		cut, err = cutter.Cut(ctx, linkDir)
+		cut, err = n.driver.Cut(ctx, linkDir)
 	}
 	if err != nil {
 		return err

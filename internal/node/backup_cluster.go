@@ -37,15 +37,8 @@ const (
 	cutAttempts = 3
 )
 
-// memberCutter is the driver of a cluster's member.
-type memberCutter interface {
-	engine.Cutter
-	// States checkpoints shards that have no files.
-	States(ctx context.Context, ids []shard.ID) (map[shard.ID]engine.Saved, error)
-}
-
 // cutMember returns a consistent cut of the whole cluster, in the form of a single node's.
-func (n *Node) cutMember(ctx context.Context, cutter memberCutter, linkDir string) (cut *engine.Cut, err error) {
+func (n *Node) cutMember(ctx context.Context, linkDir string) (cut *engine.Cut, err error) {
 	v, err := n.FreshView(ctx)
 	if err != nil {
 		return nil, err
@@ -58,7 +51,7 @@ func (n *Node) cutMember(ctx context.Context, cutter memberCutter, linkDir strin
 		return nil, err
 	}
 	for range cutAttempts {
-		if cut, err = n.cutPaused(ctx, cutter, linkDir); err == nil {
+		if cut, err = n.cutPaused(ctx, linkDir); err == nil {
 			return cut, n.makeAlone(cut)
 		}
 		if !fault.Retriable(err) || ctx.Err() != nil || n.removeBackupLinks() != nil {
@@ -68,7 +61,7 @@ func (n *Node) cutMember(ctx context.Context, cutter memberCutter, linkDir strin
 	return nil, err
 }
 
-func (n *Node) cutPaused(ctx context.Context, cutter memberCutter, linkDir string) (*engine.Cut, error) {
+func (n *Node) cutPaused(ctx context.Context, linkDir string) (*engine.Cut, error) {
 	v := n.View()
 	n.tellPause(ctx, true)
 	defer n.tellPause(context.WithoutCancel(ctx), false)
@@ -79,14 +72,14 @@ func (n *Node) cutPaused(ctx context.Context, cutter memberCutter, linkDir strin
 	if err != nil {
 		return nil, err
 	}
-	groups, err := cutter.States(ctx, v.Groups)
+	groups, err := n.driver.States(ctx, v.Groups)
 	if err == nil {
 		_, err = n.catchUp(ctx, slices.Sorted(maps.Keys(n.View().Shards)))
 	}
 	if err != nil {
 		return nil, err
 	}
-	cut, err := cutter.Cut(ctx, linkDir)
+	cut, err := n.driver.Cut(ctx, linkDir)
 	if err != nil {
 		return nil, err
 	}

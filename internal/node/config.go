@@ -42,7 +42,7 @@ type Cluster interface {
 	// Identify returns the identity to run under, given the directory's if it has one.
 	Identify(stored datadir.Identity, found bool) (datadir.Identity, error)
 	// Open returns the Raft driver. It does not wait for other nodes.
-	Open(cfg engine.Config, id datadir.Identity) (shard.Driver, error)
+	Open(cfg engine.Config, id datadir.Identity) (engine.Driver, error)
 	// Host starts and removes this node's replicas to match a View.
 	Host(ctx context.Context, v *meta.View) error
 	// Alive reports whether another node has been heard from lately.

@@ -25,12 +25,6 @@ const (
 	rebuildingLog = "a file is damaged, so its shard is being copied again from another replica"
 )
 
-// rebuilder is a driver that can replace a replica with a copy of its leader's.
-type rebuilder interface {
-	Rebuild(id shard.ID, cause error) error
-	StepDown(id shard.ID)
-}
-
 // watchDamage acts on the damage that reads of segments meet.
 func (n *Node) watchDamage() {
 	var retry <-chan time.Time
@@ -52,18 +46,17 @@ func (n *Node) watchDamage() {
 // do without it. It returns the damage that is left.
 func (n *Node) mendDamage(seen map[error]time.Time) map[error]time.Time {
 	left := map[error]time.Time{}
-	driver, clustered := n.driver.(rebuilder)
 	for _, r := range n.driver.Replicas() {
 		for _, damage := range segmentDamage(r) {
 			steppedDown, logged := seen[damage]
 			message := damagedLog
 			switch {
-			case !clustered:
-			case driver.Rebuild(r.Spec().ID, damage) == nil:
+			case !n.Clustered():
+			case n.driver.Rebuild(r.Spec().ID, damage) == nil:
 				message = rebuildingLog
 			case time.Since(steppedDown) >= stepDownEvery:
 				steppedDown = time.Now()
-				driver.StepDown(r.Spec().ID)
+				n.driver.StepDown(r.Spec().ID)
 			}
 			if left[damage] = steppedDown; !logged {
 				n.log.Error(message, "error", damage)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/node/timekeeper"
@@ -26,7 +27,7 @@ type Node struct {
 	clock    *timekeeper.Timekeeper
 	parts
 
-	driver shard.Driver
+	driver engine.Driver
 	// router repeats a message while its shard has no leader, so it is only for
 	// messages that are safe to send twice. Others go through driver.
 	router shard.Router
@@ -76,7 +77,7 @@ func (n *Node) View() *meta.View { return n.meta.View() }
 func (n *Node) Settings() *settings.Broker { return n.cfg.Settings }
 
 // Driver returns the driver of the node's shards.
-func (n *Node) Driver() shard.Driver { return n.driver }
+func (n *Node) Driver() engine.Driver { return n.driver }
 
 // NodeID returns this node's ID, which is also its Kafka broker ID.
 func (n *Node) NodeID() shard.NodeID { return shard.NodeID(n.identity.NodeID) }

@@ -59,9 +59,7 @@ func callNode[Req, Reply any](ctx context.Context, n *Node, node shard.NodeID, m
 	var err error
 	if node == n.NodeID() {
 		reply, err = n.serveNode(ctx, m, req)
-	} else if caller, ok := n.driver.(shard.NodeCaller); !ok {
-		err = fault.New(fault.Unsupported, "node %d is not reachable from a store that runs alone", node)
-	} else if reply, err = caller.CallNode(ctx, node, m, req); err != nil {
+	} else if reply, err = n.driver.CallNode(ctx, node, m, req); err != nil {
 		err = fmt.Errorf("node %d: %w", node, err)
 	}
 	if err != nil {

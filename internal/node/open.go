@@ -129,7 +129,7 @@ func (n *Node) driverConfig() engine.Config {
 
 func (n *Node) openDriver() error {
 	cfg := n.driverConfig()
-	var driver shard.Driver
+	var driver engine.Driver
 	var err error
 	if n.Clustered() {
 		driver, err = n.cfg.Cluster.Open(cfg, n.identity)

@@ -13,9 +13,4 @@ func (n *Node) recordRules(rules uint16) error {
 }
 
 // NodeRules returns the newest version of the rules that a node's release has, or zero while it is down.
-func (n *Node) NodeRules(id shard.NodeID) uint16 {
-	if member, ok := n.driver.(interface{ NodeRules(shard.NodeID) uint16 }); ok {
-		return member.NodeRules(id)
-	}
-	return n.driver.Rules()
-}
+func (n *Node) NodeRules(id shard.NodeID) uint16 { return n.driver.NodeRules(id) }

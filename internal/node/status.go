@@ -17,19 +17,11 @@ func (n *Node) Healthy() error {
 	if r := n.driver.Replica(shard.MetaID); r != nil && r.Status().Err != nil {
 		return r.Status().Err
 	}
-	return n.health().Err()
+	return n.driver.Err()
 }
-
-// health is what every driver can say of itself.
-type health interface {
-	Err() error
-	Stats() engine.Stats
-}
-
-func (n *Node) health() health { return n.driver.(health) }
 
 // DriverStats describes the journal and the shards.
-func (n *Node) DriverStats() engine.Stats { return n.health().Stats() }
+func (n *Node) DriverStats() engine.Stats { return n.driver.Stats() }
 
 // Ready returns why the node cannot serve, or nil if it can.
 func (n *Node) Ready() error {

@@ -8,7 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // every runs work at an interval until the node closes. It logs a failure once, and
@@ -55,9 +54,7 @@ func (n *Node) startWork() {
 	}
 	n.startCompaction()
 	n.startFileWork()
-	if caller, ok := n.driver.(shard.NodeCaller); ok {
-		caller.HandleNode(n.serveNode)
-	}
+	n.driver.HandleNode(n.serveNode)
 }
 
 // maintain runs retention, rolls and expiry on each of this node's partitions.

@@ -119,7 +119,7 @@ func (n *Node) reportDamage(id shard.ID, in *inspect.Inspector) {
 	}
 	message := damagedLog
 	cause := &fault.CorruptionError{Path: findings[0].Path, Pos: findings[0].Pos, Err: errors.New(findings[0].Problem)}
-	if driver, ok := n.driver.(rebuilder); ok && driver.Rebuild(id, cause) == nil {
+	if n.driver.Rebuild(id, cause) == nil {
 		message, in.Findings = rebuildingLog, nil
 	}
 	for _, f := range findings {

@@ -80,7 +80,7 @@ type driver struct{ *cluster.Driver }
 func (d driver) Stats() engine.Stats { return d.Driver.Stats().Stats }
 
 // Open implements node.Cluster.
-func (m *Member) Open(base engine.Config, id datadir.Identity) (shard.Driver, error) {
+func (m *Member) Open(base engine.Config, id datadir.Identity) (engine.Driver, error) {
 	cfg := cluster.Config{
 		Config: base, ClusterID: id.ClusterID, Listener: m.listener, Address: m.self.Peer, Dial: m.cfg.Dial,
 		Meta: meta.Spec, Serve: m.serve, Recovered: recovered, Expelled: m.fail,
