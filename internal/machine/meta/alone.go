@@ -15,7 +15,7 @@ func Alone(state []byte, node shard.NodeID) (alone []byte, shards []shard.Spec, 
 	v := m.out.View().clone()
 	v.Nodes = map[shard.NodeID]*Node{node: {ID: node}}
 	for _, p := range v.SortedShards() {
-		v.Shards[p.Spec.ID] = &Placement{Spec: p.Spec, Replicas: []shard.NodeID{node}, Factor: p.Factor}
+		v.setShard(&Placement{Spec: p.Spec, Replicas: []shard.NodeID{node}, Factor: p.Factor})
 		shards = append(shards, p.Spec)
 	}
 	body, err := shard.Marshal(v)

@@ -22,28 +22,33 @@ func (v *View) Plan(alive func(shard.NodeID) bool, copiesMax int) []Move {
 	if len(p.nodes) == 0 {
 		return nil
 	}
-	var settled []*Placement
-	room := copiesMax
-	for _, placement := range v.SortedShards() {
-		if placement.Target == nil {
-			settled = append(settled, placement)
-		} else {
-			room--
-		}
+	// The coordinators are evened out among themselves, so that the topics never make one move.
+	own := &planner{view: v, nodes: p.nodes, load: load{}.clone()}
+	for _, id := range slices.Concat(v.Groups, v.Txns) {
+		own.count(v.Shards.Get(id).Goal(), 1)
 	}
+	settled := slices.DeleteFunc(v.SortedShards(), func(at *Placement) bool { return at.Target != nil })
+	room := copiesMax - v.moving.Len()
 	var moves []Move
-	repaired := func(at *Placement) []shard.NodeID { return p.repaired(at, takers) }
-	for _, better := range []func(*Placement) []shard.NodeID{repaired, p.spread, p.relead} {
-		for _, placement := range settled {
+	repaired := func(p *planner, at *Placement) []shard.NodeID { return p.repaired(at, takers) }
+	for _, better := range []func(*planner, *Placement) []shard.NodeID{repaired, (*planner).spread, (*planner).evenLeaders} {
+		for _, at := range settled {
 			if room <= 0 {
 				break
 			}
-			target := better(placement)
+			judge := p
+			if at.Spec.Kind == shard.KindGroup || at.Spec.Kind == shard.KindTxn {
+				judge = own
+			}
+			target := better(judge, at)
 			if target == nil {
 				continue
 			}
-			moves = append(moves, Move{Shard: placement.Spec.ID, From: placement.Replicas, To: target})
-			if !sameNodes(target, placement.Replicas) {
+			if p.recount(at, target); judge == own {
+				own.recount(at, target)
+			}
+			moves = append(moves, Move{Shard: at.Spec.ID, From: at.Replicas, To: target})
+			if !sameNodes(target, at.Replicas) {
 				room--
 			}
 		}
@@ -76,7 +81,7 @@ func (p *planner) repaired(at *Placement, takers int) []shard.NodeID {
 	if sameNodes(target, at.Replicas) || len(target) < min(len(at.Replicas), factor, takers) {
 		return nil
 	}
-	return p.recount(at, target)
+	return target
 }
 
 // spread returns replicas with one of them moved to another rack or to a much emptier node, or nil.
@@ -100,14 +105,11 @@ func (p *planner) spread(at *Placement) []shard.NodeID {
 			}
 		}
 	}
-	if best == nil {
-		return nil
-	}
-	return p.recount(at, best)
+	return best
 }
 
-// relead returns the replicas with one that leads much less put first, or nil.
-func (p *planner) relead(at *Placement) []shard.NodeID {
+// evenLeaders returns the replicas with one that leads much less put first, or nil.
+func (p *planner) evenLeaders(at *Placement) []shard.NodeID {
 	if at.Pinned || at.Spec.ID == shard.MetaID {
 		return nil
 	}
@@ -115,13 +117,12 @@ func (p *planner) relead(at *Placement) []shard.NodeID {
 	if p.leaders[at.Replicas[0]]-p.leaders[target[0]] < 2 {
 		return nil
 	}
-	return p.recount(at, target)
+	return target
 }
 
-func (p *planner) recount(at *Placement, target []shard.NodeID) []shard.NodeID {
+func (p *planner) recount(at *Placement, target []shard.NodeID) {
 	if at.Spec.ID != shard.MetaID {
 		p.count(at.Replicas, -1)
 		p.count(target, 1)
 	}
-	return target
 }

@@ -42,11 +42,14 @@ func FuzzEntry(f *testing.F) {
 	seed := newRig(Node{ID: 1}, Node{ID: 2})
 	must(seed.create("a", 1, 1, nil))
 	must(run(seed, CreateIDSet, &IDSetRequest{Name: "a", Shards: 1, Window: 5, LockTimeout: 4}))
-	start, topic := seed.state(), seed.View().Topics["a"].ID
+	start, topic := seed.state(), seed.View().Topics.Get("a").ID
 	f.Add(uint8(0), start)
+	noTopic, noShard := new(View).clone(), new(View).clone()
+	noTopic.Topics.set("a", nil)
+	noShard.Shards.set(1, nil)
 	for _, hollow := range []View{
-		{Topics: map[string]*Topic{"a": nil}}, {IDSets: map[string]*IDSet{"a": nil}}, {Users: map[string]*auth.User{"a": nil}},
-		{Nodes: map[shard.NodeID]*Node{1: nil}}, {Shards: map[shard.ID]*Placement{1: nil}},
+		*noTopic, {IDSets: map[string]*IDSet{"a": nil}}, {Users: map[string]*auth.User{"a": nil}},
+		{Nodes: map[shard.NodeID]*Node{1: nil}}, *noShard,
 	} {
 		data, err := shard.Marshal(&hollow)
 		must(err)

@@ -51,7 +51,7 @@ func (e *edit) giveHomes(t *Topic) {
 	case t.Homes.Since == 0 && t.Settings.DedupAnyRouting && e.rules >= shard.Rules2:
 		count := min(len(t.Partitions), claim.HomesMax)
 		t.Homes = claim.Homes{Shards: t.Partitions[:count:count], Since: e.index}
-		if old := e.byID[t.ID]; old != nil && old.Settings.DedupWindowMs > 0 && count > 1 {
+		if old := e.topicWithID(t.ID); old != nil && old.Settings.DedupWindowMs > 0 && count > 1 {
 			t.Homes.Strays = int32(len(old.Partitions))
 		}
 	}

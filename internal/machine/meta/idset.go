@@ -107,7 +107,7 @@ func alterIDSet(e *edit, req *IDSetRequest) error {
 func deleteIDSet(e *edit, req *IDSetRequest) error {
 	if s := e.IDSets[req.Name]; s != nil && s.ID == req.ID {
 		for _, id := range s.Shards {
-			delete(e.Shards, id)
+			e.removeShard(id)
 		}
 		delete(e.IDSets, s.Name)
 	}

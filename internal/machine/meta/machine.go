@@ -20,6 +20,8 @@ type Done struct {
 	Index uint64 `cbor:"1,keyasint"`
 	// Value is the command's result, for one that says it has one.
 	Value int64 `cbor:"2,keyasint,omitempty"`
+	// Refusals holds the items that a command on a list refused, by their position.
+	Refusals map[int]*fault.Error `cbor:"3,keyasint,omitempty"`
 }
 
 // Current returns the leader's Index after a barrier. A View at that index is up to date.
@@ -28,10 +30,11 @@ var Current = shard.Define[shard.None, Done](0x01ff, shard.ModeQuery, "meta.Curr
 // edit is a View that one command is changing.
 type edit struct {
 	*View
-	index uint64
-	rules uint16
-	now   time.Time
-	value int64 // becomes Done.Value
+	index    uint64
+	rules    uint16
+	now      time.Time
+	value    int64                // becomes Done.Value
+	refusals map[int]*fault.Error // becomes Done.Refusals
 }
 
 // Command is a change to the metadata.
@@ -117,13 +120,11 @@ func (m *machine) Restore(state []byte) error {
 			return fmt.Errorf("decode the metadata: %w", err)
 		}
 	}
-	if hasNil(v.Topics) || hasNil(v.IDSets) || hasNil(v.Nodes) || hasNil(v.Shards) || hasNil(v.Users) {
+	if slices.Contains(v.SortedTopics(), nil) || slices.Contains(v.SortedShards(), nil) || hasNil(v.IDSets) || hasNil(v.Nodes) || hasNil(v.Users) {
 		return fault.New(fault.Damaged, "the metadata lists a topic, ID set, node, shard or user that it does not describe")
 	}
 	m.work = v.clone()
-	for _, t := range v.Topics {
-		m.work.byID[t.ID] = t
-	}
+	m.work.buildIndexes()
 	return m.Flush()
 }
 
@@ -144,7 +145,7 @@ func (m *machine) Apply(entry *shard.Entry) (any, error) {
 		return refusal, nil
 	}
 	m.work.Index = entry.Index
-	return &Done{Index: entry.Index, Value: e.value}, nil
+	return &Done{Index: entry.Index, Value: e.value, Refusals: e.refusals}, nil
 }
 
 func (m *machine) Flush() error {

@@ -72,7 +72,7 @@ func (r *rig) state() []byte {
 func TestRefusalsChangeNothing(t *testing.T) {
 	r := newRig(Node{ID: 1})
 	must(r.create("ids", 2, AutoReplicas, settings.Values{"dedup.window.ms": "1h", "dedup.id": "key", "dedup.routing": "murmur2"}))
-	id, before := r.View().Topics["ids"].ID, r.state()
+	id, before := r.View().Topics.Get("ids").ID, r.state()
 	for code, err := range map[fault.Code]error{
 		fault.TopicExists:       r.create("ids", 1, 1, nil),
 		fault.InvalidTopic:      r.create("../x", 1, 1, nil),
@@ -96,9 +96,9 @@ func TestShardIDsAreNeverReused(t *testing.T) {
 	r := newRig(Node{ID: 1})
 	must(r.create("t", 1, 1, nil))
 	old := r.View()
-	must(run(r, DeleteTopic, &TopicRef{ID: old.Topics["t"].ID}))
+	must(run(r, DeleteTopic, &TopicRef{ID: old.Topics.Get("t").ID}))
 	must(r.create("t", 1, 1, nil))
-	was, is := old.Topics["t"].Partitions[0], r.View().Topics["t"].Partitions[0]
+	was, is := old.Topics.Get("t").Partitions[0], r.View().Topics.Get("t").Partitions[0]
 	if was == is || !r.View().Removed(was) || old.Removed(was) || old.Removed(is) {
 		t.Fatalf("shard %d became %d", was, is)
 	}
@@ -109,8 +109,8 @@ func TestSettingsLayer(t *testing.T) {
 	must(r.create("t", 1, 1, settings.Values{"segment.ms": "3"}))
 	must(run(r, SetNodeDefaults, &settings.Values{"segment.ms": "1", "retention.ms": "1", "retention.bytes": "1"}))
 	must(run(r, AlterDefaults, &AlterRequest{Changes: Changes(settings.Values{"segment.ms": "2", "retention.ms": "2"})}))
-	must(run(r, AlterTopic, &AlterRequest{ID: r.View().Topics["t"].ID, Changes: []Change{{Name: "cleanup.policy", Op: Append, Value: "compact"}}}))
-	topic := r.View().Topics["t"]
+	must(run(r, AlterTopic, &AlterRequest{ID: r.View().Topics.Get("t").ID, Changes: []Change{{Name: "cleanup.policy", Op: Append, Value: "compact"}}}))
+	topic := r.View().Topics.Get("t")
 	if s := topic.Settings; s.SegmentMs != 3 || s.RetentionMs != 2 || s.RetentionBytes != 1 || !s.Compact || !s.Delete {
 		t.Errorf("the settings are %+v", s)
 	}
@@ -138,9 +138,9 @@ func TestStoredStateOpens(t *testing.T) {
 	r, err := emptyRig(state)
 	must(err)
 	v := r.View()
-	topic, err := v.TopicByID(v.Topics["orders"].ID)
+	topic, err := v.TopicByID(v.Topics.Get("orders").ID)
 	must(err)
-	if topic.Settings.DedupWindowMs != 3600_000 || v.Shards[topic.Partitions[1]].Spec.Dir != "topics/orders-1" ||
+	if topic.Settings.DedupWindowMs != 3600_000 || v.Shards.Get(topic.Partitions[1]).Spec.Dir != "topics/orders-1" ||
 		v.IDSets["emails"].Window != 5 || v.Keys[0].Secret[0] != 7 || v.GroupShard("billing") != 6 {
 		t.Fatalf("read %+v, with billing on shard %d", v, v.GroupShard("billing"))
 	}
@@ -181,7 +181,7 @@ func TestPlacementEvensOut(t *testing.T) {
 
 		v := r.View()
 		p := v.newPlanner()
-		for _, at := range v.Shards {
+		for _, at := range v.Shards.All() {
 			inRacks := map[string]bool{}
 			for _, id := range at.Replicas {
 				inRacks[v.Nodes[id].Rack] = true

@@ -48,12 +48,12 @@ func (e *edit) retarget(p Placement, to []shard.NodeID) {
 	} else {
 		p.Target = to
 	}
-	e.Shards[p.Spec.ID] = &p
+	e.setShard(&p)
 }
 
 func reassign(e *edit, req *Moves) error {
 	for _, m := range req.Moves {
-		switch p := e.Shards[m.Shard]; {
+		switch p := e.Shards.Get(m.Shard); {
 		case p == nil:
 			return fault.New(fault.UnknownShard, "shard %d has been deleted", m.Shard)
 		case m.To == nil && p.Target == nil:
@@ -65,7 +65,7 @@ func reassign(e *edit, req *Moves) error {
 		}
 	}
 	for _, m := range req.Moves {
-		p := *e.Shards[m.Shard]
+		p := *e.Shards.Get(m.Shard)
 		if m.To == nil {
 			// Voters may have been added or removed already, so going back is a move too.
 			m.To = p.Replicas
@@ -78,7 +78,7 @@ func reassign(e *edit, req *Moves) error {
 
 func rebalance(e *edit, req *Moves) error {
 	for _, m := range req.Moves {
-		p := e.Shards[m.Shard]
+		p := e.Shards.Get(m.Shard)
 		if p != nil && p.Target == nil && slices.Equal(p.Replicas, m.From) && e.checkAssignment(m.To) == nil {
 			e.retarget(*p, m.To)
 		}
@@ -88,10 +88,10 @@ func rebalance(e *edit, req *Moves) error {
 
 func finishMoves(e *edit, req *Moves) error {
 	for _, m := range req.Moves {
-		if p := e.Shards[m.Shard]; p != nil && p.Target != nil && slices.Equal(p.Target, m.To) {
+		if p := e.Shards.Get(m.Shard); p != nil && p.Target != nil && slices.Equal(p.Target, m.To) {
 			done := *p
 			done.Replicas, done.Target = p.Target, nil
-			e.Shards[m.Shard] = &done
+			e.setShard(&done)
 		}
 	}
 	return nil

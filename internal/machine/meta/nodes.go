@@ -130,7 +130,7 @@ func drain(e *edit, req *NodeRequest) error {
 			if without.Target = e.targetWithout(p, n.ID); len(without.Target) == 0 {
 				without.Target = p.Replicas
 			}
-			e.Shards[p.Spec.ID] = &without
+			e.setShard(&without)
 		}
 	}
 	return nil

@@ -49,16 +49,15 @@ func (e *edit) place(spec shard.Spec, factor int, replicas []shard.NodeID) {
 	for _, id := range replicas {
 		p.Founders = append(p.Founders, shard.Founder{Node: id, Disk: e.Nodes[id].Disk})
 	}
-	e.Shards[spec.ID] = p
+	e.setShard(p)
 }
 
 // planner spreads replicas and preferred leaders evenly, and across racks.
 type planner struct {
-	view     *View
-	nodes    []*Node // those that take replicas, in order of ID
-	replicas map[shard.NodeID]int
-	leaders  map[shard.NodeID]int
-	down     []shard.NodeID // chosen only when there is no other
+	view  *View
+	nodes []*Node // those that take replicas, in order of ID
+	load
+	down []shard.NodeID // chosen only when there is no other
 }
 
 // upFirst orders two nodes so that one that is down comes last.
@@ -67,21 +66,9 @@ func (p *planner) upFirst(a, b shard.NodeID) int {
 }
 
 func (v *View) newPlanner() *planner {
-	p := &planner{view: v, replicas: map[shard.NodeID]int{}, leaders: map[shard.NodeID]int{}}
+	p := &planner{view: v, load: v.load.clone()}
 	p.nodes = slices.DeleteFunc(v.SortedNodes(), func(n *Node) bool { return !n.takesReplicas() })
-	for id, placement := range v.Shards {
-		if id != shard.MetaID {
-			p.count(placement.Goal(), 1)
-		}
-	}
 	return p
-}
-
-func (p *planner) count(replicas []shard.NodeID, by int) {
-	p.leaders[replicas[0]] += by
-	for _, id := range replicas {
-		p.replicas[id] += by
-	}
 }
 
 // size turns a replication factor into a number of replicas.

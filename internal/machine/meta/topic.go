@@ -93,17 +93,15 @@ func createTopic(e *edit, req *CreateTopicRequest) error {
 	if err := CheckTopicName(req.Name); err != nil {
 		return err
 	}
-	if t := e.Topics[req.Name]; t != nil {
+	if t := e.Topics.Get(req.Name); t != nil {
 		if t.ID == req.ID {
 			return nil
 		}
 		return fault.New(fault.TopicExists, "topic %q already exists", req.Name)
 	}
 	if req.FoldCase {
-		for _, t := range e.SortedTopics() {
-			if strings.EqualFold(t.Name, req.Name) {
-				return fault.New(fault.InvalidTopic, "%q differs only in case from topic %q, and this file system cannot tell them apart", req.Name, t.Name)
-			}
+		if t := e.topicIgnoringCase(req.Name); t != nil {
+			return fault.New(fault.InvalidTopic, "%q differs only in case from topic %q, and this file system cannot tell them apart", req.Name, t.Name)
 		}
 	}
 	t := Topic{Name: req.Name, ID: req.ID, Created: e.now}
@@ -127,10 +125,7 @@ func createTopic(e *edit, req *CreateTopicRequest) error {
 // grow stores t with more partitions.
 func (e *edit) grow(t Topic, g Growth, factor int) error {
 	have := len(t.Partitions)
-	added, total := int(g.Partitions)-have, 0
-	for _, other := range e.Topics {
-		total += len(other.Partitions)
-	}
+	added, total := int(g.Partitions)-have, e.partitions
 	if g.Partitions > TopicPartitionsMax {
 		return fault.New(fault.InvalidPartitions, "a topic may have at most %d partitions, not %d", TopicPartitionsMax, g.Partitions)
 	}
@@ -165,7 +160,7 @@ func (e *edit) grow(t Topic, g Growth, factor int) error {
 			replicas = p.pick(factor)
 		}
 		id := e.addShard(spec, factor, replicas)
-		e.Shards[id].Pinned = g.Assignment != nil
+		e.Shards.Get(id).Pinned = g.Assignment != nil
 		t.Partitions = append(t.Partitions, id)
 	}
 	e.putTopic(t)
@@ -175,7 +170,7 @@ func (e *edit) grow(t Topic, g Growth, factor int) error {
 func (e *edit) putTopic(t Topic) {
 	e.giveHomes(&t)
 	t.Version = e.index
-	e.Topics[t.Name], e.byID[t.ID] = &t, &t
+	e.setTopic(&t)
 }
 
 // TopicRef names a topic by its ID, so that a command cannot reach a later topic of the same name.
@@ -184,16 +179,7 @@ type TopicRef struct {
 }
 
 func deleteTopic(e *edit, req *TopicRef) error {
-	t := e.byID[req.ID]
-	if t == nil {
-		return nil
-	}
-	for _, id := range t.Partitions {
-		delete(e.Shards, id)
-	}
-	delete(e.Topics, t.Name)
-	delete(e.byID, t.ID)
-	return nil
+	return deleteTopics(e, &[]TopicRef{*req})
 }
 
 // AddPartitionsRequest grows a topic.
@@ -216,5 +202,5 @@ func addPartitions(e *edit, req *AddPartitionsRequest) error {
 		return fault.New(fault.InvalidPartitions, "partitions cannot be added to topic %q while it has dedup.routing=murmur2: keys would move to "+
 			"partitions that do not remember their IDs. Set dedup.routing=any first, which keeps the IDs", t.Name)
 	}
-	return e.grow(*t, req.Growth, e.Shards[t.Partitions[0]].Factor)
+	return e.grow(*t, req.Growth, e.Shards.Get(t.Partitions[0]).Factor)
 }

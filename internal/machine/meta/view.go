@@ -20,10 +20,10 @@ type View struct {
 	// Index is that of the last command that succeeded.
 	Index uint64 `cbor:"1,keyasint"`
 
-	Topics map[string]*Topic       `cbor:"2,keyasint"`
-	IDSets map[string]*IDSet       `cbor:"3,keyasint"`
-	Nodes  map[shard.NodeID]*Node  `cbor:"4,keyasint"`
-	Shards map[shard.ID]*Placement `cbor:"5,keyasint"`
+	Topics Table[string, *Topic]       `cbor:"2,keyasint"`
+	IDSets map[string]*IDSet           `cbor:"3,keyasint"`
+	Nodes  map[shard.NodeID]*Node      `cbor:"4,keyasint"`
+	Shards Table[shard.ID, *Placement] `cbor:"5,keyasint"`
 	// Groups and Txns are the coordinators. Their number never changes.
 	Groups []shard.ID `cbor:"6,keyasint"`
 	Txns   []shard.ID `cbor:"7,keyasint"`
@@ -51,7 +51,8 @@ type View struct {
 	// LoginsRequired keeps a node that was started without --auth from serving clients.
 	LoginsRequired bool `cbor:"32,keyasint,omitempty"`
 
-	byID       map[UUID]*Topic
+	indexes    `cbor:"-"`
+	changes    *changeLog
 	superseded chan struct{}
 }
 
@@ -69,7 +70,7 @@ func (v *View) Ready() bool { return len(v.Groups) > 0 }
 
 // Topic returns the topic of a name, or fault.UnknownTopic.
 func (v *View) Topic(name string) (*Topic, error) {
-	if t := v.Topics[name]; t != nil {
+	if t := v.Topics.Get(name); t != nil {
 		return t, nil
 	}
 	return nil, fault.New(fault.UnknownTopic, "topic %.260q does not exist", name)
@@ -77,14 +78,14 @@ func (v *View) Topic(name string) (*Topic, error) {
 
 // TopicByID returns the topic with an ID, or fault.UnknownTopicID.
 func (v *View) TopicByID(id UUID) (*Topic, error) {
-	if t := v.byID[id]; t != nil {
+	if t := v.topicWithID(id); t != nil {
 		return t, nil
 	}
 	return nil, fault.New(fault.UnknownTopicID, "no topic has the ID %s; it may have been deleted", id)
 }
 
 // SortedTopics returns the topics in order of name.
-func (v *View) SortedTopics() []*Topic { return sorted(v.Topics) }
+func (v *View) SortedTopics() []*Topic { return v.Topics.values() }
 
 // SortedIDSets returns the ID sets in order of name.
 func (v *View) SortedIDSets() []*IDSet { return sorted(v.IDSets) }
@@ -93,7 +94,7 @@ func (v *View) SortedIDSets() []*IDSet { return sorted(v.IDSets) }
 func (v *View) SortedNodes() []*Node { return sorted(v.Nodes) }
 
 // SortedShards returns every shard's placement in order of ID.
-func (v *View) SortedShards() []*Placement { return sorted(v.Shards) }
+func (v *View) SortedShards() []*Placement { return v.Shards.values() }
 
 func sorted[K cmp.Ordered, V any](m map[K]V) []V {
 	values := make([]V, 0, len(m))
@@ -105,7 +106,7 @@ func sorted[K cmp.Ordered, V any](m map[K]V) []V {
 
 // Removed reports whether a shard once existed and is gone for good. A shard that this
 // View is too old to know of has not been removed.
-func (v *View) Removed(id shard.ID) bool { return id < v.NextShard && v.Shards[id] == nil }
+func (v *View) Removed(id shard.ID) bool { return id < v.NextShard && v.Shards.Get(id) == nil }
 
 // GroupShard returns the coordinator of a consumer group or cursor.
 func (v *View) GroupShard(name string) shard.ID { return byName(v.Groups, name) }
@@ -123,8 +124,9 @@ func byName(shards []shard.ID, name string) shard.ID {
 // clone returns a View that commands can change without touching v.
 func (v *View) clone() *View {
 	c := *v
-	c.Topics, c.byID = cloneMap(v.Topics), cloneMap(v.byID)
-	c.IDSets, c.Nodes, c.Shards = cloneMap(v.IDSets), cloneMap(v.Nodes), cloneMap(v.Shards)
+	c.Topics, c.Shards, c.indexes = v.Topics.clone(), v.Shards.clone(), v.indexes.clone()
+	c.IDSets, c.Nodes = cloneMap(v.IDSets), cloneMap(v.Nodes)
+	c.changes = v.changes.next(v.Shards.Len())
 	c.superseded = make(chan struct{})
 	return &c
 }
