@@ -62,7 +62,7 @@ func newUnplugged(t testing.TB) *unplugged {
 
 // stock makes the topic and the ID set that the seeds name, unless they exist.
 func (u *unplugged) stock(t *testing.T) {
-	if u.View().Topics["t"] == nil {
+	if u.View().Topics.Get("t") == nil {
 		topic, err := u.store.CreateTopic(t.Context(), "t", oncelog.TopicOptions{})
 		if err == nil {
 			_, err = topic.Append(t.Context(), oncelog.Record{Key: []byte("k"), Value: []byte(`{"a":1}`)})

@@ -6,7 +6,7 @@ func clusterMetrics(s *Server, sc *scrape) {
 	}
 	st, v := s.member.Driver().Stats(), s.broker.View()
 	moving := 0
-	for _, p := range v.Shards {
+	for _, p := range v.Shards.All() {
 		if p.Target != nil {
 			moving++
 		}

@@ -66,7 +66,7 @@ func topicMetrics(s *Server, sc *scrape) {
 			sc.gauge("partition_end_offset", "The high watermark.", float64(st.Ends.High), labels...)
 		}
 	}
-	sc.gauge("topics", "Topics in the cluster.", float64(len(s.broker.View().Topics)))
+	sc.gauge("topics", "Topics in the cluster.", float64(s.broker.View().Topics.Len()))
 	sc.gauge("partitions", "Partition replicas on this node.", float64(len(local)))
 	for topic, sum := range byTopic {
 		sc.counter("records_in_total", "Records stored.", float64(sum.RecordsIn), "topic", topic)

@@ -48,10 +48,10 @@ func (b *Broker) PreviewDefaults(ctx context.Context, a Alteration) ([]string, e
 	}
 	more := 0
 	for _, t := range old.SortedTopics() {
-		if next.Topics[t.Name] == t {
+		if next.Topics.Get(t.Name) == t {
 			continue
 		}
-		found := b.topicLosses(ctx, t, &next.Topics[t.Name].Settings)
+		found := b.topicLosses(ctx, t, &next.Topics.Get(t.Name).Settings)
 		if len(losses) < lossesMax && b.Authorize(ctx, acl.Describe, acl.Topic(t.Name)) == nil {
 			losses = append(losses, found...)
 		} else if len(found) > 0 {

@@ -76,7 +76,7 @@ func (b *Broker) tryTopic(ctx context.Context, name string, a Alteration) (req *
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	return req, old, tried.Topics[name], b.node.CheckTopicPromises(v, tried, tried.Topics[name])
+	return req, old, tried.Topics.Get(name), b.node.CheckTopicPromises(v, tried, tried.Topics.Get(name))
 }
 
 // NodeSettings returns this node's settings in order of name, with the topic defaults

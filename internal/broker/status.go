@@ -91,7 +91,7 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 	}
 	answers := make([]described, len(all))
 	_ = fanout.Each(ctx, all, func(ctx context.Context, i int, p Partition) error {
-		waits := v.Topics[p.Topic].Settings.RetentionCursors != settings.CursorsIgnore
+		waits := v.Topics.Get(p.Topic).Settings.RetentionCursors != settings.CursorsIgnore
 		g := b.describeOne(ctx, p, partition.DescribeRequest{Cursors: waits})
 		answers[i] = described{Description: &g.Description, p: p, err: g.Err}
 		return nil
@@ -103,7 +103,7 @@ func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
 		sum := s.summarizeTopic(t, answers[:len(t.Partitions)])
 		answers = answers[len(t.Partitions):]
 		for _, id := range t.Partitions {
-			lead, nodes := b.driver.Leader(id), v.Shards[id].Replicas
+			lead, nodes := b.driver.Leader(id), v.Shards.Get(id).Replicas
 			leaders[lead.Node]++
 			for _, node := range nodes {
 				replicas[node]++

@@ -17,7 +17,7 @@ func (b *Broker) TopicWithID(ctx context.Context, name, id string) (*meta.Topic,
 	if err != nil {
 		return nil, err
 	}
-	if t = v.Topics[name]; t == nil || t.ID.String() != id {
+	if t = v.Topics.Get(name); t == nil || t.ID.String() != id {
 		return nil, fault.New(fault.UnknownTopic, "topic %q has been deleted, and its offsets mean nothing in a later topic of that name", name)
 	}
 	return t, nil

@@ -25,7 +25,7 @@ func (b *Broker) topicFor(ctx context.Context, op acl.Operation, name string) (*
 	if err := b.Authorize(ctx, op, acl.Topic(name)); err != nil {
 		return nil, err
 	}
-	if t := b.View().Topics[name]; t != nil && b.life.Err() == nil {
+	if t := b.View().Topics.Get(name); t != nil && b.life.Err() == nil {
 		return t, nil
 	}
 	if err := meta.CheckTopicName(name); err != nil {

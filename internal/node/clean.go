@@ -49,10 +49,10 @@ func (n *Node) onReplicas(ctx context.Context, t *meta.Topic, m *shard.Message[r
 	}
 	byNode := map[shard.NodeID][]ReplicaGoal{}
 	for _, goal := range goals {
-		if v.Shards[goal.Shard] == nil {
+		if v.Shards.Get(goal.Shard) == nil {
 			return ErrDeleted(t.Name)
 		}
-		for _, node := range holders(v, v.Shards[goal.Shard]) {
+		for _, node := range holders(v, v.Shards.Get(goal.Shard)) {
 			byNode[node] = append(byNode[node], goal)
 		}
 	}

@@ -70,7 +70,7 @@ func (n *Node) majorityRoom(id shard.ID, own error) error {
 	if len(full) == 0 && own == nil {
 		return nil
 	}
-	p := n.View().Shards[id]
+	p := n.View().Shards.Get(id)
 	if p == nil {
 		return own
 	}

@@ -20,7 +20,7 @@ var handOver = shard.Define[handOverRequest, shard.None](0x0640, shard.ModeReque
 // ElectPreferred returns once a partition's first replica leads it. It fails with
 // fault.ElectionNotNeeded if that one already does.
 func (n *Node) ElectPreferred(ctx context.Context, p ref.Partition) error {
-	at := n.View().Shards[p.Shard]
+	at := n.View().Shards.Get(p.Shard)
 	if at == nil {
 		return ErrDeleted(p.Topic)
 	}

@@ -46,11 +46,11 @@ type groupPartitions struct{ *Node }
 // Standing says whether retention in a partition waits for a group.
 func (n *Node) Standing(name string, p group.Partition) group.Standing {
 	v := n.View()
-	t := v.Topics[p.Topic]
+	t := v.Topics.Get(p.Topic)
 	switch {
 	case v.Removed(p.Shard):
 		return group.Deleted
-	case t == nil || v.Shards[p.Shard] == nil: // This node has yet to hear of it.
+	case t == nil || v.Shards.Get(p.Shard) == nil: // This node has yet to hear of it.
 		return group.Protecting
 	case t.Settings.RetentionCursors == settings.CursorsIgnore:
 		return group.Ignored
@@ -100,7 +100,7 @@ func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partitio
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	req := &group.PositionsRequest{Partition: spec.ID}
-	if t := v.Topics[spec.Name]; t != nil {
+	if t := v.Topics.Get(spec.Name); t != nil {
 		req.Names = t.Settings.CursorNames
 	}
 	var positions []partition.Position

@@ -62,7 +62,7 @@ func (n *Node) newClaimer() *claim.Claimer {
 			}
 		},
 		Partitions: func(topic string) []shard.ID {
-			if t := n.View().Topics[topic]; t != nil {
+			if t := n.View().Topics.Get(topic); t != nil {
 				return t.Partitions
 			}
 			return nil

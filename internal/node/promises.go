@@ -28,8 +28,8 @@ func (n *Node) CheckPromises(old, next settings.Values, replicas int) error {
 // CheckTopicPromises is CheckPromises for topics as the View next has them.
 func (n *Node) CheckTopicPromises(old, next *meta.View, topics ...*meta.Topic) error {
 	for _, t := range topics {
-		was, replicas := old.Given(old.Topics[t.Name].Overrides), meta.AutoReplicas
-		if p := next.Shards[t.Partitions[0]]; p.Factor != meta.AutoReplicas {
+		was, replicas := old.Given(old.Topics.Get(t.Name).Overrides), meta.AutoReplicas
+		if p := next.Shards.Get(t.Partitions[0]); p.Factor != meta.AutoReplicas {
 			replicas = len(p.Goal())
 		}
 		if err := n.CheckPromises(was, next.Given(t.Overrides), replicas); err != nil {
@@ -50,11 +50,11 @@ func (n *Node) CheckDefaultPromises(old, next *meta.View) error {
 // CheckMovePromises refuses a new number of replicas whose majority is below min.insync.replicas.
 func CheckMovePromises(v *meta.View, moves []meta.Move) error {
 	for _, m := range moves {
-		p := v.Shards[m.Shard]
+		p := v.Shards.Get(m.Shard)
 		if p == nil || p.Spec.Kind != shard.KindPartition || len(m.To) == 0 || len(m.To) == len(p.Goal()) {
 			continue
 		}
-		if t := v.Topics[p.Spec.Name]; t != nil {
+		if t := v.Topics.Get(p.Spec.Name); t != nil {
 			if err := settings.CheckMinInSync(v.Given(t.Overrides)[settings.MinInSync], len(m.To)); err != nil {
 				return fmt.Errorf("topic %q: %w", t.Name, err)
 			}

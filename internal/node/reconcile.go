@@ -72,7 +72,7 @@ func (n *Node) host(ctx context.Context, v *meta.View) error {
 		return n.cfg.Cluster.Host(ctx, v)
 	}
 	var missing []shard.Spec
-	for id, p := range v.Shards {
+	for id, p := range v.Shards.All() {
 		if n.driver.Replica(id) == nil {
 			missing = append(missing, p.Spec)
 		}

@@ -90,7 +90,7 @@ func (w *world) moveTo(id shard.ID, to ...shard.NodeID) {
 	w.t.Helper()
 	w.eventually(func() error { return w.on(to[0]).Move(ctx, meta.Move{Shard: id, To: to}) })
 	w.eventually(func() error {
-		if p := w.on(to[0]).View().Shards[id]; p.Target != nil || !slices.Equal(p.Replicas, to) {
+		if p := w.on(to[0]).View().Shards.Get(id); p.Target != nil || !slices.Equal(p.Replicas, to) {
 			return fmt.Errorf("%s is on %v", p, p.Replicas)
 		}
 		return nil
@@ -273,7 +273,7 @@ func TestRecoveryReusesNoID(t *testing.T) {
 			_, _, err := w.on(3).CreateTopic(ctx, broker.NewTopic{Name: "new", Partitions: 1, Replicas: 1})
 			return err
 		})
-		if made := w.on(3).View().Topics["new"]; made.Partitions[0] <= gone.Shard || made.Version <= before.Index {
+		if made := w.on(3).View().Topics.Get("new"); made.Partitions[0] <= gone.Shard || made.Version <= before.Index {
 			w.t.Errorf("shard %d at version %d came after shard %d at version %d", made.Partitions[0], made.Version, gone.Shard, before.Index)
 		}
 	})
@@ -459,7 +459,7 @@ func loseAMajority(w *world) {
 	w.eventually(func() error { return errors.Join(w.on(survivors[0]).member.Ready(), w.on(survivors[1]).member.Ready()) })
 	p := w.on(survivors[0])
 	w.eventually(func() error {
-		for id, at := range p.View().Shards {
+		for id, at := range p.View().Shards.All() {
 			if coordinator := at.Spec.Dir == ""; (held[id] || coordinator) && p.Driver().Leader(id).Node == 0 {
 				return fmt.Errorf("%s has no leader\n%s", at, w.describe(id))
 			}

@@ -34,7 +34,7 @@ func TestNoRestoreGivesOutAnIDAgain(t *testing.T) {
 			w.check(err)
 			_, _, err = b.CreateTopic(ctx, broker.NewTopic{Name: "t", Partitions: 1, Replicas: 1})
 			w.check(err)
-			for _, id := range []any{plain, transactional, b.View().Topics["t"].Partitions[0]} {
+			for _, id := range []any{plain, transactional, b.View().Topics.Get("t").Partitions[0]} {
 				if first, twice := given[id]; twice {
 					w.t.Errorf("%s and %s both gave out %T %v", first, dir, id, id)
 				}

@@ -94,13 +94,13 @@ func (e *edit) remake(coordinators []shard.ID, r Recovery) []shard.ID {
 		if r.Held[id] {
 			continue
 		}
-		spec, p := e.Shards[id].Spec, e.newPlanner()
+		spec, p := e.Shards.Get(id).Spec, e.newPlanner()
 		p.nodes = slices.DeleteFunc(p.nodes, func(n *Node) bool { return gone(n.ID) })
 		replicas := p.extend(AutoReplicas, nil)
 		if len(replicas) == 0 { // Every survivor is read-only or draining.
 			replicas = slices.DeleteFunc(slices.Sorted(maps.Keys(r.Survivors)), gone)[:1]
 		}
-		delete(e.Shards, id)
+		e.removeShard(id)
 		coordinators[i] = e.addShard(spec, AutoReplicas, replicas)
 	}
 	return coordinators

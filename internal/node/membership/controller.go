@@ -190,7 +190,7 @@ func (c *controller) place(ctx context.Context, v *meta.View) error {
 	}
 	var ended []meta.Move
 	moving := false
-	for id, p := range v.Shards {
+	for id, p := range v.Shards.All() {
 		if p.Target == nil {
 			continue
 		}

@@ -30,7 +30,7 @@ func (c *check) checkMemberShards(shards []engine.Saved) (map[uint64][]byte, err
 		if _, err := c.checkShards(shards[i : i+1]); err != nil {
 			return nil, err
 		}
-		p := view.Shards[s.Spec.ID]
+		p := view.Shards.Get(s.Spec.ID)
 		alone := p != nil && len(p.Replicas) == 1 && slices.Equal(p.Replicas, p.Goal())
 		for _, f := range c.Findings[before:] {
 			if f.Loss != "" && !alone {

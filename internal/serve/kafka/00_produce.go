@@ -138,7 +138,7 @@ func (p *produce) proposeAll() {
 	refusal, view := p.refusal(), b.View()
 	for i := range p.topics {
 		t := &p.topics[i]
-		topic, err := view.Topics[string(t.given)], refusal
+		topic, err := view.Topics.Get(string(t.given)), refusal
 		if topic != nil {
 			t.name = topic.Name
 		} else if t.name = string(t.given); err == nil {

@@ -73,7 +73,7 @@ func (f *fetch) encodePartition(e *encoder, p *fetchPartition, version int16) (s
 // storage error in silence, and franz-go does that with CORRUPT_MESSAGE too.
 func (f *fetch) partitionCode(p *fetchPartition) int16 {
 	if fault.CodeOf(p.err) == fault.Damaged && p.topic != nil {
-		placed := f.conn.server.broker.View().Shards[p.topic.Partitions[p.asked.Partition]]
+		placed := f.conn.server.broker.View().Shards.Get(p.topic.Partitions[p.asked.Partition])
 		if placed != nil && len(placed.Replicas) == 1 {
 			return fault.InvalidRecord.Kafka()
 		}

@@ -122,7 +122,7 @@ func describeTopic(c *call, t *meta.Topic, endpoints []endpoint) kmsg.MetadataRe
 		if _, reachable := findEndpoint(endpoints, led.Node); !reachable {
 			p.Leader, p.ErrorCode = -1, fault.NoLeader.Kafka()
 		}
-		if placement := view.Shards[id]; placement != nil {
+		if placement := view.Shards.Get(id); placement != nil {
 			p.Replicas = convertIDs[int32](merged(placement.Target, placement.Replicas, readable))
 		}
 		for _, node := range p.Replicas {

@@ -121,7 +121,7 @@ func (c *call) allGroupOffsets(req *kmsg.OffsetFetchRequest, name string) (topic
 	positions, err := c.broker.GroupOffsets(c.ctx, name, true, nil)
 	view := c.broker.View()
 	for _, p := range positions {
-		t := view.Topics[p.Partition.Topic]
+		t := view.Topics.Get(p.Partition.Topic)
 		if t == nil || p.Pending && p.Offset < 0 && !req.RequireStable {
 			continue
 		}

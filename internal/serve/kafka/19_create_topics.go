@@ -57,7 +57,7 @@ func createTopic(c *call, t kmsg.CreateTopicsRequestTopic, dryRun bool, out *kms
 		return nil
 	}
 	out.NumPartitions = int32(len(created.Partitions))
-	out.ReplicationFactor = int16(len(view.Shards[created.Partitions[0]].Replicas))
+	out.ReplicationFactor = int16(len(view.Shards.Get(created.Partitions[0]).Replicas))
 	for _, s := range view.Describe(created.Overrides) {
 		out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: s.Name, Value: &s.Value, Source: int8(s.Source)})
 	}

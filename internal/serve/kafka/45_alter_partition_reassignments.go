@@ -55,7 +55,7 @@ func planMove(c *call, topic string, asked kmsg.AlterPartitionAssignmentsRequest
 	if len(move.To) == 0 { // It would be stored as a cancellation.
 		return move, fault.New(fault.InvalidAssignment, "%s needs at least one replica", p)
 	}
-	if at := c.broker.View().Shards[p.Shard]; !mayResize && at != nil && len(at.Goal()) != len(move.To) {
+	if at := c.broker.View().Shards.Get(p.Shard); !mayResize && at != nil && len(at.Goal()) != len(move.To) {
 		return move, fault.New(fault.InvalidReplicas, "%s has %d replicas, and the request does not allow a change to %d", p, len(at.Goal()), len(move.To))
 	}
 	return move, nil

@@ -29,13 +29,13 @@ func listReassignments(c *call, req *kmsg.ListPartitionReassignmentsRequest, res
 		}
 	}
 	for _, asked := range topics {
-		t, out := view.Topics[asked.Topic], kmsg.ListPartitionReassignmentsResponseTopic{Topic: asked.Topic}
+		t, out := view.Topics.Get(asked.Topic), kmsg.ListPartitionReassignmentsResponseTopic{Topic: asked.Topic}
 		if t == nil || !c.broker.MayDescribe(c.ctx, acl.Topic(t.Name)) {
 			continue
 		}
 		for _, index := range asked.Partitions {
 			id, _ := t.Partition(index) // One that does not exist is not being moved.
-			if at := view.Shards[id]; at != nil && at.Target != nil {
+			if at := view.Shards.Get(id); at != nil && at.Target != nil {
 				out.Partitions = append(out.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
 					Partition: index, Replicas: convertIDs[int32](merged(at.Target, at.Replicas)),
 					AddingReplicas: without(at.Target, at.Replicas), RemovingReplicas: without(at.Replicas, at.Target),

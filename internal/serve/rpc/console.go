@@ -149,7 +149,7 @@ func (s consoleService) GetTopology(ctx context.Context, _ *oncelogv1.GetTopolog
 		return nil, err
 	}
 	v := s.b.View()
-	res := &oncelogv1.GetTopologyResponse{ClusterId: s.b.ClusterID(), ShardCount: int32(len(v.Shards))}
+	res := &oncelogv1.GetTopologyResponse{ClusterId: s.b.ClusterID(), ShardCount: int32(v.Shards.Len())}
 	replicas, leads := map[shard.NodeID]int32{}, map[shard.NodeID]int32{}
 	for _, p := range v.SortedShards() {
 		leader := s.b.Driver().Leader(p.Spec.ID)

@@ -21,7 +21,7 @@ func (s topicService) topicMessage(ctx context.Context, t *meta.Topic) *oncelogv
 	if s.b.Authorize(ctx, acl.DescribeConfigs, acl.Topic(t.Name)) == nil {
 		m.Settings = t.Overrides
 	}
-	if placement := s.b.View().Shards[t.Partitions[0]]; placement != nil {
+	if placement := s.b.View().Shards.Get(t.Partitions[0]); placement != nil {
 		m.Replicas = int32(len(placement.Goal()))
 	}
 	return m
@@ -84,7 +84,7 @@ func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.Glance) *o
 	if d.Slowest != nil && d.HeldBytes > 0 {
 		m.HeldBy, m.HeldFrom, m.HeldBytes = protoconv.Text(d.Slowest.Name), d.Slowest.Offset, d.HeldBytes
 	}
-	if placement := b.View().Shards[p.Shard]; placement != nil {
+	if placement := b.View().Shards.Get(p.Shard); placement != nil {
 		m.Replicas = nodeNumbers(placement.Replicas)
 	}
 	return m
