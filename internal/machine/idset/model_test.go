@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/anishathalye/porcupine"
@@ -156,7 +157,11 @@ var linearModel = (&porcupine.NondeterministicModel{
 	Equal: func(a, b any) bool { return a == b },
 }).ToModel()
 
-func TestLinearizableAcrossPowerCuts(t *testing.T) {
+// A cut that falls as the journal opens its next file leaves a call waiting for the next
+// periodic checkpoint, so the test runs on synctest's clock.
+func TestLinearizableAcrossPowerCuts(t *testing.T) { synctest.Test(t, linearizableAcrossPowerCuts) }
+
+func linearizableAcrossPowerCuts(t *testing.T) {
 	const ids, workers, rounds = 24, 4, 8
 	var lost int
 	for seed := range uint64(8) {
