@@ -25,7 +25,7 @@ type httpLimits struct {
 	connectionLimits
 	idle   time.Duration
 	grace  time.Duration
-	bodies *bodyBudget
+	bodies *budget.Budget
 	reads  *budget.Budget // for records on their way to readers
 
 	connections, refused atomic.Int64
@@ -38,7 +38,7 @@ func newHTTPLimits(s *settings.Broker, connections connectionLimits) *httpLimits
 	idle := settings.Millis(s.ConnectionsMaxIdleMs)
 	return &httpLimits{
 		connectionLimits: connections, idle: idle, grace: min(bodyGrace, idle),
-		bodies: newBodyBudget(s.QueuedRequestBytes), reads: budget.New(s.QueuedRequestBytes), byAddress: map[netip.Addr]int{},
+		bodies: budget.New(s.QueuedRequestBytes), reads: budget.New(s.QueuedRequestBytes), byAddress: map[netip.Addr]int{},
 	}
 }
 

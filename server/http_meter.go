@@ -40,10 +40,11 @@ func (l *httpLimits) meter(next http.Handler) http.Handler {
 		}
 		if r.ContentLength != 0 {
 			body := &meteredBody{ReadCloser: r.Body, request: r, control: control, weight: weightOf(r), grace: l.grace, deadline: time.Now().Add(l.grace)}
-			body.budget, reply.body = l.bodies, &body.share
+			body.budget, body.memory = l.bodies, l.bodies.Body()
+			reply.body = body.memory
 			// This also bounds the time that net/http spends on a body that is refused unread.
 			_ = control.SetReadDeadline(body.deadline)
-			defer body.release()
+			defer body.memory.Release()
 			r.Body = body
 		}
 		next.ServeHTTP(reply, r)
@@ -67,7 +68,8 @@ func weightOf(r *http.Request) int64 {
 // meteredBody counts bytes as they arrive, so a client cannot hold memory by only announcing them.
 type meteredBody struct {
 	io.ReadCloser
-	share
+	budget   *budget.Budget
+	memory   *budget.Body
 	request  *http.Request
 	control  *http.ResponseController
 	weight   int64
@@ -80,8 +82,8 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n, err := b.ReadCloser.Read(p)
-	counted := min(int64(n)*b.weight, bodyBytesMax-b.bytes)
-	for freed := b.grow(counted); freed != nil; freed = b.grow(counted) {
+	counted := min(int64(n)*b.weight, bodyBytesMax-b.memory.Bytes())
+	for freed := b.memory.Grow(counted); freed != nil; freed = b.memory.Grow(counted) {
 		// Waiting for its turn is not the client's fault.
 		left := time.Until(b.deadline)
 		_ = b.control.SetReadDeadline(time.Time{})
@@ -93,7 +95,7 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 		}
 	}
 	perSecond := time.Duration(bodyBytesPerSecondMin)
-	if b.budget.contended() {
+	if b.budget.Contended() {
 		perSecond = contendedBytesPerSecondMin
 	}
 	left := time.Until(b.deadline) + time.Duration(n)*time.Second/perSecond
@@ -104,11 +106,11 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// meteredReply frees the body's share as the reply starts, since a stream may never end.
+// meteredReply frees the body's memory as the reply starts, since a stream may never end.
 type meteredReply struct {
 	http.ResponseWriter
 	control *http.ResponseController
-	body    *share // nil without a body
+	body    *budget.Body // nil without a body
 	// watch covers every write. One over HTTP/2 waits for flow control, which limitedConn does not see,
 	// and during one that holds no memory, a follower's other partitions may take some.
 	watch budget.Watch
@@ -116,7 +118,7 @@ type meteredReply struct {
 
 func (r *meteredReply) Write(p []byte) (written int, err error) {
 	if r.body != nil {
-		r.body.release()
+		r.body.Release()
 	}
 	if len(p) == 0 {
 		return r.ResponseWriter.Write(p)

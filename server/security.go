@@ -135,7 +135,7 @@ func securityMetrics(s *Server, sc *scrape) {
 	if limits := s.httpLimits; s.httpSocket != nil {
 		sc.gauge("http_connections", "Open HTTP connections.", float64(limits.connections.Load()))
 		sc.counter("http_connections_refused_total", "HTTP connections closed at once, at a limit.", float64(limits.refused.Load()))
-		sc.gauge("http_request_bytes", "Memory counted for the bodies of HTTP requests in flight.", float64(limits.bodies.usedBytes()))
+		sc.gauge("http_request_bytes", "Memory counted for the bodies of HTTP requests in flight.", float64(limits.bodies.Used()))
 		sc.gauge("http_reply_bytes", "Memory counted for records that HTTP and gRPC readers have yet to receive.", float64(limits.reads.Used()))
 	}
 }

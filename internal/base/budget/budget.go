@@ -15,8 +15,10 @@ type Budget struct {
 	used     atomic.Int64
 	waiting  atomic.Int32
 
-	mu    sync.Mutex
-	lines map[string]*line
+	mu        sync.Mutex
+	lines     map[string]*line
+	overdrawn *Body         // the one that may go past bytesMax; its bytes are in used, but not in sem
+	freed     chan struct{} // made by a Body that waits, and closed by the next release
 }
 
 // line is the waiters from one address.
@@ -49,6 +51,9 @@ func (b *Budget) Give(n int) {
 	want := min(int64(n), b.bytesMax)
 	b.used.Add(-want)
 	b.sem.Release(want)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.wakeBodies()
 }
 
 // Used returns the bytes that are taken.
