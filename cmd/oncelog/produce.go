@@ -69,6 +69,7 @@ At a bad row it stops, with all before it stored, and says what --skip resumes t
 	flags.Int64Var(&o.HeaderLine, "header-line", 0, "the columns' names are on line `N`")
 	flags.StringSliceVar(&o.Columns, "columns", nil, "the `NAMES` of the columns, for a table without a header")
 	flags.BoolVar(&o.KeepNames, "keep-names", false, "store columns' names as written, not in lower case with _ for spaces")
+	flags.BoolVar(&o.KeepTotals, "keep-totals", false, "store a table's rows of totals like any others")
 	flags.StringVar(&o.Encoding, "encoding", "", "the `NAME` of the text's encoding, such as windows-1252")
 	return a.clientCommand(cmd)
 }

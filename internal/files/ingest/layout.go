@@ -129,7 +129,7 @@ func tryLayout(sample []byte, newline, delimiter byte, padded bool, passed int64
 		}
 	}
 	if o.Columns == nil && (!l.hasAll || !o.needsFields()) {
-		l.dataLike = l.resemblesNext(l.header)
+		l.dataLike = l.resemblesNext(l.header) || (l.headerHasValues() && !l.mayBeOneColumn(o))
 	}
 	return l
 }
@@ -204,6 +204,43 @@ func (l *layout) resemblesNext(i int) bool {
 	below := l.rows[min(i+1, len(l.rows)-1)].cells
 	for column, cell := range l.rows[i].cells {
 		if column < len(below) && figures.MatchString(cell) && figures.MatchString(below[column]) {
+			return true
+		}
+	}
+	return false
+}
+
+var (
+	digitRuns = regexp.MustCompile(`\d+`)
+	// addresses matches mail addresses and URLs.
+	addresses = regexp.MustCompile(`^\s*(\S+@\S+\.\S+|\w+://\S+)\s*$`)
+)
+
+// headerHasValues reports whether a cell of the header is like the values in its column: an address over an
+// address, a code such as o-101 over o-102, or a text that is also in two rows below, or in half of them.
+func (l *layout) headerHasValues() bool {
+	header := l.rows[l.header]
+	below := slices.DeleteFunc(slices.Clone(l.rows[l.header+1:]), func(r sampleRow) bool {
+		return !r.fits(header) || slices.Equal(r.cells, header.cells)
+	})
+	for column, name := range header.cells[:header.used()] {
+		if len(below) == 0 || strings.TrimSpace(name) == "" {
+			continue
+		}
+		first, code := below[0].cells[column], digitRuns.ReplaceAllString(name, "0")
+		if addresses.MatchString(name) && addresses.MatchString(first) {
+			return true
+		}
+		if digitRuns.MatchString(name) && code == digitRuns.ReplaceAllString(first, "0") {
+			return true
+		}
+		repeats := 0
+		for _, row := range below {
+			if row.cells[column] == name {
+				repeats++
+			}
+		}
+		if repeats >= 2 || 2*repeats >= len(below) {
 			return true
 		}
 	}

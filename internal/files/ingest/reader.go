@@ -49,7 +49,7 @@ type Options struct {
 	Format Format
 	// Key, ID and Time name the column or JSON field that gives each, if any.
 	Key, ID, Time string
-	// Encoding is a name such as windows-1252. Empty means UTF-8, or UTF-16 or 32 where that shows.
+	// Encoding is a name such as windows-1252. Empty means UTF-8. A byte-order mark of UTF-8 or UTF-16 overrides it.
 	Encoding string
 
 	// Delimiter separates cells. Zero means whichever of , ; tab and | fits.
@@ -60,6 +60,8 @@ type Options struct {
 	Columns []string
 	// KeepNames stores columns' names as written, not as recordjson.FoldName has them.
 	KeepNames bool
+	// KeepTotals stores rows of totals like any others.
+	KeepTotals bool
 
 	// TimeFormat is dmy, mdy, ymd, unix, unix-ms, unix-us, unix-ns, excel, or a strftime pattern.
 	TimeFormat string
@@ -97,7 +99,7 @@ func (o *Options) Check() error {
 func (o *Options) needsFields() bool { return o.Key != "" || o.ID != "" || o.Time != "" }
 
 func (o *Options) describesTable() bool {
-	return o.Delimiter != 0 || o.HeaderLine != 0 || o.Columns != nil || o.KeepNames
+	return o.Delimiter != 0 || o.HeaderLine != 0 || o.Columns != nil || o.KeepNames || o.KeepTotals
 }
 
 func (o *Options) notef(format string, args ...any) {

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/oncelog/oncelog/internal/model/record"
 )
@@ -76,8 +75,6 @@ var savings = map[string]func(string) string{
 	"byte-order mark":  prefixed("\uFEFF"),
 	"UTF-16LE":         encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
 	"UTF-16BE":         encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
-	"UTF-16 unmarked":  encoded(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)),
-	"UTF-32":           encoded(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
 	"CRLF":             replacing("\n", "\r\n"),
 	"CR CR LF":         replacing("\n", "\r\r\n"),
 	"CR":               replacing("\n", "\r"),
@@ -213,6 +210,9 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"a,b\nx,\"y\"z\n", "t.csv", Options{}, []string{"line 2", "closing quote"}},
 		{"a;b,c\nd;e,f\n", "t.csv", Options{}, []string{"--delimiter"}},
 		{"x,1\ny,2\n", "t.csv", Options{}, []string{"line 1", "--columns"}},
+		{"o-101,Ann\no-99,Bo\n", "t.csv", Options{}, []string{"line 1", "--columns"}},
+		{"Ann,ann@example.com\nBo,bo@example.org\n", "t.csv", Options{}, []string{"line 1", "--columns"}},
+		{"Ann,paid\nBo,open\nCy,paid\n", "t.csv", Options{}, []string{"line 1", "--columns"}},
 		{"order,,money,\nid,who,net,tax\no-1,Ann,1,2\n", "t.csv", Options{}, []string{"line 2", "--header-line"}},
 		{"name\nSmith, Jo\nDoe, Al\n", "t.csv", Options{}, []string{"line 1", "--header-line 2", "--delimiter tab"}},
 		{"tags\nred\nred;blue\nblue;green\nred;7\n", "t.csv", Options{}, []string{"line 1", "';'", "--header-line 3"}},

@@ -34,6 +34,8 @@ type tableSource struct {
 	headerLine int64
 	object     []byte
 
+	sums           sums
+	kind           rowKind // of the current row
 	warnedOfTotals bool
 }
 
@@ -137,8 +139,13 @@ func (s *tableSource) next() error {
 		case isBlank(s.rows.data):
 		case s.required > 1 && s.rows.cells() == len(s.columns) && bytes.Equal(s.rows.data, s.header):
 			s.options.notef("passing over line %d, which repeats the header", s.rows.line)
-		default:
+		case s.options.KeepTotals:
 			return nil
+		default:
+			if s.kind = s.sums.classify(&s.rows); s.kind != totalsRow {
+				return nil
+			}
+			s.options.notef("line %d looks like a row of totals and holds the sums of the rows above, so it is passed over; --keep-totals stores it", s.rows.line)
 		}
 	}
 }
@@ -149,6 +156,9 @@ func (s *tableSource) value() ([]byte, error) {
 	row := &s.rows
 	if row.fault != nil {
 		return nil, row.fault
+	}
+	if s.kind == doubtfulRow {
+		return nil, errMayBeTotals
 	}
 	cells := row.cells()
 	for cells > len(s.columns) && isBlank(row.cell(cells-1)) {
@@ -172,18 +182,11 @@ func (s *tableSource) value() ([]byte, error) {
 		}
 	}
 	s.object = append(object, '}')
-	if !s.warnedOfTotals && isTotalsLabel(row.cell(0)) {
+	if !s.warnedOfTotals && s.kind == labelledRow {
 		s.warnedOfTotals = true
-		s.options.notef("warning: line %d looks like a row of totals, but counts as a record", row.line)
+		s.options.notef("warning: line %d is labelled like a row of totals, but holds no sums and counts as a record", row.line)
 	}
 	return s.object, nil
-}
-
-var totalsLabels = [][]byte{[]byte("total"), []byte("totals"), []byte("subtotal"), []byte("grand total"), []byte("sum")}
-
-func isTotalsLabel(cell []byte) bool {
-	cell = bytes.TrimSuffix(cell, []byte{':'})
-	return slices.ContainsFunc(totalsLabels, func(label []byte) bool { return len(cell) == len(label) && bytes.EqualFold(cell, label) })
 }
 
 func (s *tableSource) ragged(cells int) error {

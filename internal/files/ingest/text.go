@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
 )
@@ -29,6 +30,7 @@ var (
 	byteOrderMark = []byte("\uFEFF")
 	errWorkbook   = errors.New("this is a spreadsheet workbook or a zip archive, not text: save it as CSV, or unzip it")
 	errNotUTF8    = errors.New("the text is not UTF-8: name its encoding, as in --encoding windows-1252")
+	errNotText    = errors.New("this is not text, since its first line has zero bytes: if it is UTF-16 or UTF-32, name that, as in --encoding utf-16le or --encoding utf-32")
 )
 
 // text is the input, unzipped and in UTF-8.
@@ -39,19 +41,6 @@ type text struct {
 	newline byte
 	lines   int64 // read so far
 	long    []byte
-}
-
-// marks are the ways in which an encoding shows in a file's first bytes. A dot is any byte but zero.
-var marks = []struct {
-	start, name string
-	encoding    encoding.Encoding
-}{
-	{"\xff\xfe\x00\x00", "UTF-32", utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)},
-	{"\x00\x00\xfe\xff", "UTF-32", utf32.UTF32(utf32.BigEndian, utf32.UseBOM)},
-	{"\xff\xfe", "UTF-16", unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)},
-	{"\xfe\xff", "UTF-16", unicode.UTF16(unicode.BigEndian, unicode.UseBOM)},
-	{".\x00.\x00", "UTF-16", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
-	{"\x00.\x00.", "UTF-16", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)},
 }
 
 func openText(input io.Reader, exact bool, o *Options) (*text, error) {
@@ -68,25 +57,11 @@ func openText(input io.Reader, exact bool, o *Options) (*text, error) {
 		return nil, errWorkbook
 	}
 
-	from, _ := namedEncoding(o.Encoding) // Check has passed it.
-	name := o.Encoding
-	for _, mark := range marks {
-		// In lines, which may be binary, only a byte-order mark is proof enough.
-		trusted := !exact || !strings.Contains(mark.start, ".")
-		if trusted && (o.Encoding == "" || strings.EqualFold(o.Encoding, mark.name)) && startsLike(t.start(), mark.start) {
-			from, name = mark.encoding, mark.name
-			if exact && o.Encoding == "" {
-				o.notef("converting from %s; --encoding utf-8 keeps the bytes as they are", name)
-			}
-			break
-		}
+	if err := t.decode(o); err != nil {
+		return nil, err
 	}
-	if from != nil {
-		if !exact && bytes.HasPrefix(t.start(), byteOrderMark) {
-			return nil, fmt.Errorf("the file is marked as UTF-8: leave out --encoding %s", name)
-		}
-		t.decoded = name
-		t.readFrom(from.NewDecoder().Reader(t.Reader))
+	if (!exact || t.decoded != "") && bytes.IndexByte(t.firstLine(), 0) >= 0 {
+		return nil, errNotText
 	}
 	if !exact {
 		for bytes.HasPrefix(t.start(), byteOrderMark) {
@@ -97,14 +72,53 @@ func openText(input io.Reader, exact bool, o *Options) (*text, error) {
 	return t, nil
 }
 
+// decode converts from the encoding of a byte-order mark, or else from the one that the options name.
+func (t *text) decode(o *Options) error {
+	name := strings.ToLower(o.Encoding)
+	from, _ := namedEncoding(name) // Check has passed it.
+	// BOMOverride does not say which mark it saw, but it changes the start only if there is one.
+	start := t.start()
+	unmarked, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), start)
+	var decoder transform.Transformer
+	switch {
+	case bytes.HasPrefix(start, byteOrderMark), t.exact && name != "" && from == nil:
+		return nil
+	case utf32Encodings[name] != nil: // BOMOverride would take its mark for UTF-16's.
+		decoder, t.decoded = from.NewDecoder(), o.Encoding
+	case !bytes.Equal(unmarked, start):
+		decoder, t.decoded = unicode.BOMOverride(transform.Nop), "UTF-16"
+		if t.exact && name == "" {
+			o.notef("converting from UTF-16; --encoding utf-8 keeps the bytes as they are")
+		}
+	case name == "utf-16" && len(start) > 0:
+		return errors.New("the file has no byte-order mark: give --encoding utf-16le or utf-16be")
+	case from != nil:
+		decoder, t.decoded = from.NewDecoder(), o.Encoding
+	default:
+		return nil
+	}
+	t.readFrom(transform.NewReader(t.Reader, decoder))
+	return nil
+}
+
 func (t *text) readFrom(r io.Reader) {
 	t.Reader = bufio.NewReaderSize(&stickyErrors{Reader: r}, sampleBytesMax)
+}
+
+// utf32Encodings are those that htmlindex lacks.
+var utf32Encodings = map[string]encoding.Encoding{
+	"utf-32":   utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+	"utf-32be": utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+	"utf-32le": utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
 }
 
 // namedEncoding returns nil for UTF-8, which needs no converting.
 func namedEncoding(name string) (encoding.Encoding, error) {
 	if name == "" {
 		return nil, nil
+	}
+	if e := utf32Encodings[strings.ToLower(name)]; e != nil {
+		return e, nil
 	}
 	e, err := htmlindex.Get(name)
 	if err != nil {
@@ -114,18 +128,6 @@ func namedEncoding(name string) (encoding.Encoding, error) {
 		return nil, nil
 	}
 	return e, nil
-}
-
-func startsLike(data []byte, pattern string) bool {
-	if len(data) < len(pattern) {
-		return false
-	}
-	for i := range len(pattern) {
-		if data[i] != pattern[i] && (pattern[i] != '.' || data[i] == 0) {
-			return false
-		}
-	}
-	return true
 }
 
 // peekUntil returns the input ahead, once enough accepts it or there can be no more.
@@ -157,6 +159,17 @@ func (t *text) firstCharacter() byte {
 		return ahead[0]
 	}
 	return 0
+}
+
+// firstLine returns the first line that is not blank, or as much of it as a sample holds.
+func (t *text) firstLine() []byte {
+	const space = " \t\r\n"
+	ahead, _ := t.peekUntil(func(b []byte) bool { return bytes.ContainsAny(bytes.TrimLeft(b, space), "\r\n") })
+	ahead = bytes.TrimLeft(ahead, space)
+	if end := bytes.IndexAny(ahead, "\r\n"); end >= 0 {
+		return ahead[:end]
+	}
+	return ahead
 }
 
 // findNewline notices lines that end in a lone carriage return, as Excel for Mac wrote them.
