@@ -2,5 +2,5 @@ package server
 
 func rulesMetrics(s *Server, sc *scrape) {
 	sc.gauge("rules_supported", "The newest version of the rules that this node's release has.", float64(s.broker.NodeRules(s.broker.NodeID())))
-	sc.gauge("rules_in_force", "The version of the rules in force. It rises once every node has a newer one.", float64(s.broker.Driver().Rules()))
+	sc.gauge("rules_in_force", "The version of the rules in force. It rises once every node has a newer one.", float64(s.broker.Rules()))
 }

@@ -17,11 +17,11 @@ func storageMetrics(s *Server, sc *scrape) {
 	sc.counter("compaction_removed_records_total", "Records removed by compaction.", float64(cleaner.RecordsRemoved))
 	sc.counter("compaction_busy_seconds_total", "Time spent compacting, waits for the throttle included.", cleaner.Busy.Seconds())
 
-	patrol := s.broker.PatrolStats()
-	sc.gauge("damaged_ranges", "Damaged ranges of files that reads or the background check have found.", float64(patrol.Damaged))
-	sc.counter("verified_bytes_total", "Bytes read by the background check.", float64(patrol.Bytes))
+	verified := s.broker.VerifierStats()
+	sc.gauge("damaged_ranges", "Damaged ranges of files that reads or the background check have found.", float64(verified.Damaged))
+	sc.counter("verified_bytes_total", "Bytes read by the background check.", float64(verified.Bytes))
 	sc.counter("indexes_rebuilt_total", "Lost or damaged indexes rebuilt from their segments.", float64(s.broker.SegmentStats().IndexesRebuilt))
-	if !patrol.Finished.IsZero() {
-		sc.gauge("verified_timestamp_seconds", "When the background check last finished a round.", float64(patrol.Finished.Unix()))
+	if !verified.Finished.IsZero() {
+		sc.gauge("verified_timestamp_seconds", "When the background check last finished a round.", float64(verified.Finished.Unix()))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -52,14 +53,12 @@ func (b *Broker) OpenCursor(ctx context.Context, name string, p Partition, start
 		return nil, err
 	}
 	began := time.Now()
-	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	for backoff := (retry.Backoff{Min: time.Millisecond, Max: 200 * time.Millisecond}); ; {
 		state, err := askCursor(ctx, b, acl.Read, c, group.Open, &group.OpenRequest{Cursor: c.inGroup(), Start: offset})
 		if !errors.Is(err, fault.UnstableOffset) || time.Since(began) > settings.Millis(b.Settings().TransactionMaxTimeoutMs) {
 			return state, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if backoff.Wait(ctx) != nil {
 			return nil, errors.Join(err, ctx.Err())
 		}
 	}

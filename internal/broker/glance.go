@@ -9,21 +9,21 @@ import (
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
-// glanceTimeout is how long a dashboard waits for partitions that have no leader.
-const glanceTimeout = 2 * time.Second
+// statesTimeout is how long a dashboard waits for partitions that have no leader.
+const statesTimeout = 2 * time.Second
 
-// Glance is a partition as a dashboard shows it: its description, or why there is none.
-type Glance struct {
+// PartitionState is a partition as a dashboard shows it: its description, or why there is none.
+type PartitionState struct {
 	partition.Description
 	Err error
 }
 
-// Glance describes partitions, each apart from the others' failures. With an empty request
+// PartitionStates describes partitions, each apart from the others' failures. With an empty request
 // it fills in only Stats, and takes them from this node's replica where there is one.
-func (b *Broker) Glance(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []Glance {
-	ctx, cancel := context.WithTimeout(ctx, glanceTimeout)
+func (b *Broker) PartitionStates(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []PartitionState {
+	ctx, cancel := context.WithTimeout(ctx, statesTimeout)
 	defer cancel()
-	all := make([]Glance, len(partitions))
+	all := make([]PartitionState, len(partitions))
 	_ = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
 		if req == (partition.DescribeRequest{}) {
 			if local, r, err := b.Following(ctx, acl.Describe, p); err == nil {
@@ -37,27 +37,27 @@ func (b *Broker) Glance(ctx context.Context, partitions []Partition, req partiti
 	return all
 }
 
-func (b *Broker) describeOne(ctx context.Context, p Partition, req partition.DescribeRequest) Glance {
+func (b *Broker) describeOne(ctx context.Context, p Partition, req partition.DescribeRequest) PartitionState {
 	d, err := ask(ctx, b, acl.Describe, p, partition.Describe, &req)
 	if err != nil {
-		return Glance{Err: err}
+		return PartitionState{Err: err}
 	}
 	if d.Slowest != nil && !b.MayDescribe(ctx, acl.Group(d.Slowest.Name)) {
 		hidden := *d.Slowest // The partition may keep its own.
 		hidden.Name, d.Slowest = "(hidden)", &hidden
 	}
-	return Glance{Description: *d}
+	return PartitionState{Description: *d}
 }
 
 // holdersTimeout is how long DescribeEach waits for coordinators before it does without them.
 const holdersTimeout = 3 * time.Second
 
-// DescribeEach is Glance for an operator: it always asks the leaders, waits for them
+// DescribeEach is PartitionStates for an operator: it always asks the leaders, waits for them
 // as other calls do, and says which cursors hold data back if it can.
-func (b *Broker) DescribeEach(ctx context.Context, partitions []Partition) []Glance {
+func (b *Broker) DescribeEach(ctx context.Context, partitions []Partition) []PartitionState {
 	brief, cancel := context.WithTimeout(ctx, holdersTimeout)
 	defer cancel()
-	all := make([]Glance, len(partitions))
+	all := make([]PartitionState, len(partitions))
 	_ = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
 		if all[i] = b.describeOne(brief, p, partition.DescribeRequest{Cursors: true}); all[i].Err != nil {
 			all[i] = b.describeOne(ctx, p, partition.DescribeRequest{})

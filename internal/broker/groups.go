@@ -114,7 +114,7 @@ func (b *Broker) liftToStart(ctx context.Context, positions []group.Position) {
 	for i, p := range positions {
 		partitions[i] = Partition(p.Partition)
 	}
-	for i, g := range b.Glance(ctx, partitions, partition.DescribeRequest{}) {
+	for i, g := range b.PartitionStates(ctx, partitions, partition.DescribeRequest{}) {
 		if p, ends := &positions[i], g.Stats.Ends; g.Err == nil && p.Offset >= 0 && p.Offset < ends.Start && ends.Missed(p.Offset) == 0 {
 			p.Offset, p.LeaderEpoch = ends.Start, -1
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -127,14 +128,14 @@ func (b *Broker) transact(ctx context.Context, writes []*txnWrite, acks []TxnAck
 	defer b.txnSlots.put(slot)
 
 	giveUp := time.Now().Add(node.Patience)
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for backoff := (retry.Backoff{Min: 2 * time.Millisecond, Max: time.Second}); ; {
 		if err = b.attempt(ctx, slot, to, writes, acks); err == nil {
 			return nil
 		}
 		// Taking the ID anew aborts the attempt, and fences whatever of it is still on its way.
 		// If that fails too, the timeout aborts it.
 		cleanup, cancel := context.WithTimeout(b.life, node.Patience)
-		_ = b.claim(cleanup, slot)
+		_ = b.renewEpoch(cleanup, slot)
 		cancel()
 
 		switch fault.CodeOf(err) {
@@ -147,24 +148,23 @@ func (b *Broker) transact(ctx context.Context, writes []*txnWrite, acks []TxnAck
 		if time.Now().After(giveUp) {
 			return err
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause)):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		pause := backoff.Next()
+		if err := retry.Sleep(ctx, pause/2+rand.N(pause)); err != nil {
+			return err
 		}
 	}
 }
 
-// claim gives a slot a new epoch.
-func (b *Broker) claim(ctx context.Context, slot *txnSlot) (err error) {
+// renewEpoch gives a slot a new epoch.
+func (b *Broker) renewEpoch(ctx context.Context, slot *txnSlot) (err error) {
 	slot.producer, err = b.initTxn(ctx, b.router, b.View().TxnShard(slot.id), &txn.InitRequest{ID: slot.id, Timeout: transactTimeout, Native: true})
-	slot.claimed = err == nil
+	slot.hasEpoch = err == nil
 	return err
 }
 
 func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, writes []*txnWrite, acks []TxnAck) error {
-	if !slot.claimed {
-		if err := b.claim(ctx, slot); err != nil {
+	if !slot.hasEpoch {
+		if err := b.renewEpoch(ctx, slot); err != nil {
 			return err
 		}
 	}
@@ -212,7 +212,7 @@ func commitStep(ctx context.Context, step func(context.Context) error) error {
 type txnSlot struct {
 	id       string
 	producer txn.Producer
-	claimed  bool
+	hasEpoch bool
 }
 
 type txnSlots struct {

@@ -138,7 +138,7 @@ func (n *Node) DamageProblems(shown func(topic string) bool) (problems []string)
 		}
 		if damage := segmentDamage(r); len(damage) > 0 {
 			problems = append(problems, fmt.Sprintf("on node %d, %v; %s", n.NodeID(), damage[0], n.RepairAdvice()))
-		} else if n.patrol.found(spec.ID) > 0 {
+		} else if n.verifier.found(spec.ID) > 0 {
 			problems = append(problems, fmt.Sprintf("on node %d, the last background check found damage in shard %d, which the log names; %s", n.NodeID(), spec.ID, n.RepairAdvice()))
 		}
 	}

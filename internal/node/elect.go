@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/model/ref"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -38,10 +39,8 @@ func (n *Node) ElectPreferred(ctx context.Context, p ref.Partition) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, Patience, unavailable)
 	defer cancel()
 	for n.driver.Leader(p.Shard).Node != preferred {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := retry.Sleep(ctx, 10*time.Millisecond); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -106,6 +106,15 @@ func (n *Node) Router() shard.Router { return n.router }
 // Leader returns who leads a shard, as far as this node knows.
 func (n *Node) Leader(id shard.ID) shard.Leadership { return n.driver.Leader(id) }
 
+// Hosts reports whether this node has a replica of a shard.
+func (n *Node) Hosts(id shard.ID) bool { return n.driver.Replica(id) != nil }
+
+// Dispatch starts committing what has been proposed to this node's replicas, and does not wait.
+func (n *Node) Dispatch() { n.driver.Dispatch() }
+
+// Commit is Dispatch for a caller with nothing else to do, whose goroutine may do the work.
+func (n *Node) Commit() { n.driver.Commit() }
+
 // Rules returns the version of the rules that is in force.
 func (n *Node) Rules() uint16 { return n.driver.Rules() }
 

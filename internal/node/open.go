@@ -112,7 +112,7 @@ func (n *Node) driverConfig() engine.Config {
 	n.clock = n.newClock()
 	factories := n.assemble()
 	cfg := engine.Config{
-		FS: n.cfg.FS, Dir: n.cfg.Dir, NodeID: n.NodeID(), SyncNever: n.cfg.SyncNever, Log: n.log, Clock: n.clock,
+		FS: n.cfg.FS, Dir: n.cfg.Dir, NodeID: n.NodeID(), SyncNever: n.cfg.SyncNever, Log: n.log, Timekeeper: n.clock,
 		JournalBytesMax: n.cfg.Settings.JournalBytesMax, RulesInForce: n.identity.Format, RecordRules: n.recordRules,
 		Factory: func(env shard.Env) (shard.Machine, error) {
 			if factory := factories[env.Spec.Kind]; factory != nil {

@@ -24,7 +24,7 @@ type parts struct {
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
 	txnGate   txnGate
-	patrol    patrol
+	verifier  verifier
 }
 
 // assemble makes the shared parts, and returns the factory for each kind of shard.
@@ -82,7 +82,7 @@ func (n *Node) partitionOptions() *partition.Options {
 		Disk:       n.disk,
 		PeerRoom:   n.admitOnPeers,
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return n.driver.Checkpoint(ctx, id) },
-		Dispatch:   func() { n.driver.Commit() },
+		Commit:     func() { n.driver.Commit() },
 
 		ProducerExpiry: n.producerExpiry,
 	}

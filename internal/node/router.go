@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -24,7 +25,7 @@ func (r patientRouter) Send(ctx context.Context, to shard.ID, op shard.Op, req a
 		return nil, err
 	}
 	var giveUp time.Time
-	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	for backoff := (retry.Backoff{Min: time.Millisecond, Max: 200 * time.Millisecond}); ; {
 		reply, err := r.n.driver.Send(ctx, to, op, req)
 		if err == nil || ctx.Err() != nil {
 			return reply, err
@@ -44,10 +45,8 @@ func (r patientRouter) Send(ctx context.Context, to shard.ID, op shard.Op, req a
 		} else if time.Now().After(giveUp) {
 			return nil, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+		if err := backoff.Wait(ctx); err != nil {
+			return nil, err
 		}
 	}
 }

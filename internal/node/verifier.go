@@ -18,20 +18,20 @@ import (
 )
 
 const (
-	patrolBurstBytes = 1 << 20
+	verifierBurstBytes = 1 << 20
 	// The first round starts at least this soon, so that a node that restarts often is checked too.
-	patrolDelayMax = 10 * time.Minute
+	verifierDelayMax = 10 * time.Minute
 )
 
-// patrol is the background check, which finds damage in files that nobody reads.
-type patrol struct {
+// verifier is the background check, which finds damage in files that nobody reads.
+type verifier struct {
 	mu      sync.Mutex
-	stats   PatrolStats
+	stats   VerifierStats
 	damaged map[shard.ID]int
 }
 
-// PatrolStats describe the background check.
-type PatrolStats struct {
+// VerifierStats describe the background check.
+type VerifierStats struct {
 	Bytes int64
 	// Damaged counts the damaged ranges that reads, or each shard's latest check, have found.
 	Damaged int
@@ -39,19 +39,19 @@ type PatrolStats struct {
 	Finished time.Time
 }
 
-// PatrolStats describes the background check of this node's files.
-func (n *Node) PatrolStats() PatrolStats {
-	n.patrol.mu.Lock()
-	stats := n.patrol.stats
-	n.patrol.mu.Unlock()
+// VerifierStats describes the background check of this node's files.
+func (n *Node) VerifierStats() VerifierStats {
+	n.verifier.mu.Lock()
+	stats := n.verifier.stats
+	n.verifier.mu.Unlock()
 	for _, r := range n.driver.Replicas() {
-		stats.Damaged += max(n.patrol.found(r.Spec().ID), len(segmentDamage(r)))
+		stats.Damaged += max(n.verifier.found(r.Spec().ID), len(segmentDamage(r)))
 	}
 	return stats
 }
 
 // found returns how many damaged ranges the latest check of a shard found.
-func (p *patrol) found(id shard.ID) int {
+func (p *verifier) found(id shard.ID) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.damaged[id]
@@ -67,7 +67,7 @@ func (n *Node) startFileWork() {
 	}
 	n.workers.Go(func() {
 		report := n.reporter("the background check of files")
-		for pause := min(interval, patrolDelayMax); retry.Sleep(n.life, pause) == nil; pause = interval {
+		for pause := min(interval, verifierDelayMax); retry.Sleep(n.life, pause) == nil; pause = interval {
 			report(n.checkFiles(n.life))
 		}
 	})
@@ -81,10 +81,10 @@ type checker interface {
 // checkFiles reads every segment and run of IDs once. It starts at a random shard, since a
 // restart forgets how far a round had come.
 func (n *Node) checkFiles(ctx context.Context) error {
-	throttle := rate.NewLimiter(rate.Limit(n.cfg.Settings.VerifyBytesPerSecond), patrolBurstBytes)
+	throttle := rate.NewLimiter(rate.Limit(n.cfg.Settings.VerifyBytesPerSecond), verifierBurstBytes)
 	pace := func(bytes int64) (err error) {
-		for ; bytes > 0 && err == nil; bytes -= patrolBurstBytes {
-			err = throttle.WaitN(ctx, int(min(bytes, patrolBurstBytes)))
+		for ; bytes > 0 && err == nil; bytes -= verifierBurstBytes {
+			err = throttle.WaitN(ctx, int(min(bytes, verifierBurstBytes)))
 		}
 		return err
 	}
@@ -103,11 +103,11 @@ func (n *Node) checkFiles(ctx context.Context) error {
 			failure = err
 		}
 		n.reportDamage(r.Spec().ID, in)
-		n.patrol.note(r.Spec().ID, in)
+		n.verifier.note(r.Spec().ID, in)
 	}
-	n.patrol.mu.Lock()
-	defer n.patrol.mu.Unlock()
-	n.patrol.stats.Finished = n.now()
+	n.verifier.mu.Lock()
+	defer n.verifier.mu.Unlock()
+	n.verifier.stats.Finished = n.now()
 	return failure
 }
 
@@ -127,7 +127,7 @@ func (n *Node) reportDamage(id shard.ID, in *inspect.Inspector) {
 	}
 }
 
-func (p *patrol) note(id shard.ID, in *inspect.Inspector) {
+func (p *verifier) note(id shard.ID, in *inspect.Inspector) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stats.Bytes += in.Bytes

@@ -40,7 +40,7 @@ func newRig(t testing.TB, values settings.Values) *rig {
 		Now:        func() time.Time { return r.Clock.Now() },
 		Positions:  func(ctx context.Context, _ shard.Spec) ([]Position, error) { return r.cursors(ctx) },
 		Checkpoint: func(ctx context.Context, id shard.ID) error { return r.Checkpoint(ctx, id) },
-		Dispatch:   func() { r.Commit() },
+		Commit:     func() { r.Commit() },
 	}
 	t.Cleanup(func() { r.opts.Segments.Close() })
 	r.Harness = shardtest.New(t, Factory(r.opts), testSpec)

@@ -36,7 +36,7 @@ func (p *Partition) appendAndWait(ctx context.Context, req *AppendRequest) (any,
 	}
 	done := make(chan outcome, 1)
 	p.Append(ctx, req, shard.CompletionFunc(func(reply any, err error) { done <- outcome{reply, err} }))
-	p.opts.Dispatch()
+	p.opts.Commit()
 	select {
 	case o := <-done:
 		return o.reply, o.err

@@ -37,8 +37,8 @@ type Options struct {
 	Positions func(ctx context.Context, spec shard.Spec) ([]Position, error)
 	// Checkpoint returns once a new checkpoint of the shard is durable.
 	Checkpoint func(ctx context.Context, id shard.ID) error
-	// Dispatch starts committing what has been proposed.
-	Dispatch func()
+	// Commit commits what has been proposed, on the caller's goroutine if it can.
+	Commit func()
 	// Disk, if set, may refuse an append before it is proposed.
 	Disk Disk
 	// PeerRoom, if set, may refuse one because other replicas have no room for it. own is Disk's

@@ -310,9 +310,9 @@ func TestTheBackgroundCheckFindsDamageThatNobodyReads(t *testing.T) {
 			damage = flips["segment"]
 		}
 		flipBit(t, fs, dir, damage.part, damage.near, damage.fraction)
-		for giveUp := time.Now().Add(time.Minute); b.PatrolStats().Damaged != i+1; time.Sleep(time.Millisecond) {
+		for giveUp := time.Now().Add(time.Minute); b.VerifierStats().Damaged != i+1; time.Sleep(time.Millisecond) {
 			if time.Now().After(giveUp) {
-				t.Fatalf("damage to a %s file in %s gave %+v", damage.part, dir, b.PatrolStats())
+				t.Fatalf("damage to a %s file in %s gave %+v", damage.part, dir, b.VerifierStats())
 			}
 		}
 	}

@@ -235,7 +235,7 @@ func (f *fetch) readPartition(p *fetchPartition, req partition.FetchRequest, las
 		var replica shard.Replica
 		if p.machine, replica, err = b.Following(c.ctx, acl.Read, at); err == nil {
 			status = replica.Status()
-			if !status.Leading && (status.Err != nil || b.Driver().Leader(at.Shard).Node == 0) {
+			if !status.Leading && (status.Err != nil || b.Leader(at.Shard).Node == 0) {
 				err = fault.New(fault.NotLeader, "this replica of %s is not following a leader", at)
 			}
 		}
@@ -278,7 +278,7 @@ func (f *fetch) nearest(id shard.ID) shard.NodeID {
 		return 0
 	}
 	var near []shard.NodeID
-	for _, node := range readableReplicas(view, b.Driver().Leader(id)) {
+	for _, node := range readableReplicas(view, b.Leader(id)) {
 		if inRack(node) {
 			near = append(near, node)
 		}

@@ -115,7 +115,7 @@ func describeTopic(c *call, t *meta.Topic, endpoints []endpoint) kmsg.MetadataRe
 	out.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	view := c.broker.View()
 	for i, id := range t.Partitions {
-		led := c.broker.Driver().Leader(id)
+		led := c.broker.Leader(id)
 		readable := readableReplicas(view, led)
 		p := &out.Partitions[i]
 		p.Partition, p.Leader, p.LeaderEpoch, p.ISR = int32(i), int32(led.Node), int32(led.Term), convertIDs[int32](readable)

@@ -47,7 +47,7 @@ func coordinatorOf(c *call, kind int8, key string, endpoints []endpoint) (endpoi
 		return endpoint{}, err
 	}
 	if view.Ready() {
-		if e, ok := findEndpoint(endpoints, c.broker.Driver().Leader(shardOf(key)).Node); ok {
+		if e, ok := findEndpoint(endpoints, c.broker.Leader(shardOf(key)).Node); ok {
 			return e, nil
 		}
 	}

@@ -70,7 +70,7 @@ func elect(c *call, kind int8, topic string, index int32) error {
 		return err
 	case kind == electPreferred:
 		return c.broker.ElectPreferred(c.ctx, p)
-	case c.broker.Driver().Leader(p.Shard).Node != 0:
+	case c.broker.Leader(p.Shard).Node != 0:
 		return fault.New(fault.ElectionNotNeeded, "%s has a leader", p)
 	}
 	return fault.New(fault.NoEligibleLeader, "%s needs a majority of its replicas; if they are lost for good, see `oncelog cluster recover`", p)

@@ -114,7 +114,7 @@ func findEndpoint(all []endpoint, node shard.NodeID) (endpoint, bool) {
 
 // controller returns the node to name as the controller. Any node can take its requests.
 func (c *call) controller(all []endpoint) int32 {
-	if e, ok := findEndpoint(all, c.broker.Driver().Leader(shard.MetaID).Node); ok {
+	if e, ok := findEndpoint(all, c.broker.Leader(shard.MetaID).Node); ok {
 		return int32(e.node)
 	}
 	return int32(c.broker.NodeID())

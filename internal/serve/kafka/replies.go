@@ -64,9 +64,9 @@ func (c *conn) commit() {
 	// A client with one request out is probably waiting for it, so this goroutine has nothing
 	// better to do than run the commit. One that pipelines has more to be read meanwhile.
 	if alone && len(c.in.unread()) == 0 {
-		c.server.broker.Driver().Commit()
+		c.server.broker.Commit()
 	} else {
-		c.server.broker.Driver().Dispatch()
+		c.server.broker.Dispatch()
 	}
 }
 

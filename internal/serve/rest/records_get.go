@@ -46,7 +46,7 @@ func getRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error 
 
 	w.Header().Set(topicIDHeader, t.ID.String())
 	out := &recordStream{w: w, live: sel.Follow}
-	if b.Driver().Rules() >= shard.Rules2 { // Until then the client may reconnect to a node that would refuse it.
+	if b.Rules() >= shard.Rules2 { // Until then the client may reconnect to a node that would refuse it.
 		out.topicID = t.ID.String()
 	}
 	if events {

@@ -21,7 +21,7 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 	}
 	res := &oncelogv1.GetClusterResponse{
 		ClusterId: s.b.ClusterID(), Node: int32(s.b.NodeID()), TotalShards: int32(len(status.Shards)), Stale: status.Stale != nil,
-		Rules: uint32(s.b.Driver().Rules()),
+		Rules: uint32(s.b.Rules()),
 	}
 	replicas, leaders := map[shard.NodeID]int32{}, map[shard.NodeID]int32{}
 	for _, sh := range status.Shards {

@@ -40,11 +40,11 @@ func (s consoleService) GetOverview(ctx context.Context, _ *oncelogv1.GetOvervie
 	for _, t := range topics {
 		partitions = append(partitions, broker.PartitionsOf(t)...)
 	}
-	glances := s.b.Glance(ctx, partitions, partition.DescribeRequest{})
+	states := s.b.PartitionStates(ctx, partitions, partition.DescribeRequest{})
 	res := &oncelogv1.GetOverviewResponse{}
 	for _, t := range topics {
 		m := &oncelogv1.TopicActivity{Name: t.Name, Partitions: int32(len(t.Partitions)), Traits: topicTraits(&t.Settings)}
-		for i, g := range glances[:len(t.Partitions)] {
+		for i, g := range states[:len(t.Partitions)] {
 			m.Offsets += g.Stats.Ends.High - g.Stats.Ends.Start
 			m.Bytes += g.Stats.Bytes
 			m.RecordsIn += g.Stats.RecordsIn
@@ -56,11 +56,11 @@ func (s consoleService) GetOverview(ctx context.Context, _ *oncelogv1.GetOvervie
 				m.Problem = protoconv.Text(fmt.Sprintf("partition %d: %v", i, g.Err))
 			case g.Stats.OverQuota:
 				m.Problem = fmt.Sprintf("partition %d is over its backlog quota, and refuses writes", i)
-			case s.b.Driver().Leader(t.Partitions[i]).Node == 0 && s.b.Driver().Replica(t.Partitions[i]) != nil:
+			case s.b.Leader(t.Partitions[i]).Node == 0 && s.b.Hosts(t.Partitions[i]):
 				m.Problem = fmt.Sprintf("partition %d has no leader", i)
 			}
 		}
-		res.Topics, glances = append(res.Topics, m), glances[len(t.Partitions):]
+		res.Topics, states = append(res.Topics, m), states[len(t.Partitions):]
 	}
 	return res, nil
 }
@@ -90,7 +90,7 @@ func (s consoleService) GetTimeline(ctx context.Context, req *oncelogv1.GetTimel
 	page := broker.PartitionsOf(t)[req.First:]
 	page = page[:min(len(page), timelinePartitionsMax)]
 	res := &oncelogv1.GetTimelineResponse{PartitionCount: int32(len(t.Partitions))}
-	for i, g := range s.b.Glance(ctx, page, partition.DescribeRequest{Segments: true, Cursors: true}) {
+	for i, g := range s.b.PartitionStates(ctx, page, partition.DescribeRequest{Segments: true, Cursors: true}) {
 		ends := g.Stats.Ends
 		m := &oncelogv1.PartitionTimeline{
 			Partition: page[i].Index, Start: ends.Start, Stable: ends.Stable, End: ends.High, Bytes: g.Stats.Bytes,
@@ -152,7 +152,7 @@ func (s consoleService) GetTopology(ctx context.Context, _ *oncelogv1.GetTopolog
 	res := &oncelogv1.GetTopologyResponse{ClusterId: s.b.ClusterID(), ShardCount: int32(v.Shards.Len())}
 	replicas, leads := map[shard.NodeID]int32{}, map[shard.NodeID]int32{}
 	for _, p := range v.SortedShards() {
-		leader := s.b.Driver().Leader(p.Spec.ID)
+		leader := s.b.Leader(p.Spec.ID)
 		leads[leader.Node]++
 		for _, node := range p.Replicas {
 			replicas[node]++

@@ -109,7 +109,7 @@ func (s idService) DescribeIDSet(ctx context.Context, req *oncelogv1.DescribeIDS
 	var total idset.Stats
 	for i, id := range set.Shards {
 		total.Add(shards[i])
-		described := &oncelogv1.IDShard{Shard: int32(i), Leader: int32(s.b.Driver().Leader(id).Node), Stats: idStatsMessage(shards[i])}
+		described := &oncelogv1.IDShard{Shard: int32(i), Leader: int32(s.b.Leader(id).Node), Stats: idStatsMessage(shards[i])}
 		if placement := s.b.View().Shards.Get(id); placement != nil {
 			for _, node := range placement.Replicas {
 				described.Replicas = append(described.Replicas, int32(node))

@@ -53,7 +53,7 @@ func (s recordService) Append(ctx context.Context, req *oncelogv1.AppendRequest)
 	res := protoconv.FromResults(results)
 	res.TopicPartitions, res.Node = int32(len(t.Partitions)), int32(s.b.NodeID())
 	if req.Partition != nil || len(t.Partitions) == 1 {
-		res.Leader = int32(s.b.Driver().Leader(t.Partitions[req.GetPartition()]).Node)
+		res.Leader = int32(s.b.Leader(t.Partitions[req.GetPartition()]).Node)
 	}
 	return res, nil
 }

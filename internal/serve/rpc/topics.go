@@ -71,9 +71,9 @@ func (s topicService) DescribeTopic(ctx context.Context, req *oncelogv1.Describe
 	return res, nil
 }
 
-func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.Glance) *oncelogv1.Partition {
+func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.PartitionState) *oncelogv1.Partition {
 	stats := &d.Stats
-	leader := b.Driver().Leader(p.Shard)
+	leader := b.Leader(p.Shard)
 	m := &oncelogv1.Partition{
 		Partition: p.Index, Start: stats.Ends.Start, End: stats.Ends.High, Bytes: stats.Bytes,
 		Leader: int32(leader.Node), InSync: nodeNumbers(leader.InSync),
