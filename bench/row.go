@@ -77,6 +77,7 @@ var allRows = checkedRows(slices.Concat(
 	groupRows(),
 	growthRows(),
 	idRows(),
+	idTopicRows(),
 	libraryRows(),
 	limitRows(),
 	produceRows(),

@@ -21,6 +21,8 @@ const (
 	queuedOverheadBytes = 1 << 10
 	// WaitMax is how long an append may wait for its claims. Then it is refused with a retriable error.
 	WaitMax = 20 * time.Second
+	// pauseCheckEvery is how often a pause is asked whether it still holds.
+	pauseCheckEvery = 100 * time.Millisecond
 	// drainMax is how long Close waits for queued appends.
 	drainMax = 5 * time.Second
 )
@@ -47,6 +49,7 @@ type Claimer struct {
 	spawnMu sync.RWMutex // keeps workers from growing once life has ended
 	workers sync.WaitGroup
 
+	pauseMu   sync.Mutex
 	paused    atomic.Bool
 	proposing atomic.Int64 // entries that leaders have taken from their queues, and that have no result yet
 
@@ -66,7 +69,6 @@ func NewClaimer(opts Options) *Claimer {
 // Close lets the queued appends finish, refuses what is left of them, and waits for all goroutines.
 // Call it while the shards still run.
 func (c *Claimer) Close() {
-	c.Pause(false)
 	ctx, cancel := context.WithTimeout(c.life, drainMax)
 	defer cancel()
 	drained := c.room.Acquire(ctx, QueuedBytesMax) == nil
@@ -87,10 +89,16 @@ func (c *Claimer) Close() {
 	c.workers.Wait()
 }
 
-// Pause keeps leaders from storing attempts and dropping outcomes, or lets them go on. While they do
-// neither, copies of a topic's partitions fit together even if they are made at different moments.
-func (c *Claimer) Pause(pause bool) {
-	if c.paused.Swap(pause) && !pause {
+// PauseWhile keeps leaders from storing attempts and dropping outcomes, until holds reports false.
+// It asks now, and then every so often. While leaders do neither, copies of a topic's partitions
+// fit together even if they are made at different moments.
+func (c *Claimer) PauseWhile(holds func() bool) {
+	c.pauseMu.Lock()
+	defer c.pauseMu.Unlock()
+	if holds() {
+		c.paused.Store(true)
+		c.after(pauseCheckEvery, func() { c.PauseWhile(holds) })
+	} else if c.paused.Swap(false) {
 		for _, t := range c.allTopics() {
 			t.mu.Lock()
 			t.wake()
