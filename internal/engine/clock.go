@@ -6,12 +6,12 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// trustingTimekeeper is the Timekeeper that takes a clock at its word.
+// trustingTimekeeper is the Timekeeper that takes a clock at its word, and compares it with no other.
 type trustingTimekeeper struct{ shard.Clock }
 
 func (trustingTimekeeper) Recover([]int64)                     {}
 func (trustingTimekeeper) Compare(map[shard.NodeID]int64, int) {}
-func (t trustingTimekeeper) System() (int64, time.Duration)    { return t.Read() }
+func (trustingTimekeeper) System() (int64, time.Duration)      { return 0, 0 }
 
 func (t trustingTimekeeper) Since(wall int64) time.Duration {
 	now, _ := t.Read()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"runtime"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
@@ -38,6 +39,8 @@ type Config struct {
 	// GroupBytesMax is the size at which a group commit takes no more proposals.
 	// The default is 1.5 MiB, so that the last usually fits a buffer of 2, or an eighth of the journal if that is less.
 	GroupBytesMax int
+	// Appliers is how many shards may be applied at once. The default is one for every two processors, up to 8.
+	Appliers int
 	// CheckpointEvery is how often shards with new entries are checkpointed. The default is a minute.
 	CheckpointEvery time.Duration
 	// ScrubEvery is how long an applied entry may stay in the journal's files. The default is an hour.
@@ -80,6 +83,7 @@ func (c Config) WithDefaults() (Config, error) {
 	}
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
 	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
+	c.Appliers = cmp.Or(c.Appliers, min(max(runtime.GOMAXPROCS(0)/2, 1), appliersMax))
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
 	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
 	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)

@@ -26,9 +26,10 @@ type replica struct {
 	proposed uint64 // guarded by s.mu
 
 	// Guarded by s.applyMu.
-	entry   shard.Entry // the last one applied
-	touched bool
-	told    bool // that it leads
+	entry     shard.Entry // the last one applied
+	last      *proposal   // its last in the batch that is being applied
+	unflushed bool        // during recovery
+	told      bool        // that it leads
 }
 
 // NewEnv returns the environment of a shard's machine.
@@ -116,7 +117,7 @@ func (r *replica) flush() {
 			r.flushed.Store(r.entry.Index)
 		}
 	}
-	r.touched, r.entry.Data = false, nil
+	r.unflushed, r.entry.Data = false, nil
 }
 
 func (r *replica) capture(c *Capture, from journal.Pos) {

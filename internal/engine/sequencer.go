@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -25,13 +26,17 @@ type Sequencer struct {
 	membersMu vfs.Mutex // one Start, Remove, Cut or Close at a time
 	replicas  atomic.Pointer[map[shard.ID]*replica]
 
-	applyMu vfs.Mutex // held through every call to a machine but Serve
-	applied atomic.Uint64
-	touched []*replica // those with entries applied and not flushed
+	applyMu    vfs.Mutex // held through every call to a machine but Serve, and through a whole batch
+	applied    atomic.Uint64
+	appliersMu sync.Mutex
+	appliers   *Appliers[task]
 
-	handler atomic.Pointer[shard.NodeHandler]
+	mu     sync.Mutex
+	writer *Writer[proposal]
+	closed bool
+	room   chan struct{} // closed to wake proposers; nil if none waits
 
-	pipeline
+	handler         atomic.Pointer[shard.NodeHandler]
 	entries, stalls atomic.Uint64
 }
 
@@ -51,7 +56,6 @@ func Open(cfg Config) (*Sequencer, error) {
 		}
 	}
 	s.resume()
-	s.startPipeline()
 	s.checkpointer.Run()
 	s.lead(s.sorted())
 	return s, nil
@@ -79,12 +83,12 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 		return nil, err
 	}
 	s := &Sequencer{cfg: cfg, inSync: []shard.NodeID{cfg.NodeID}}
-	s.changed.L, s.filling = &s.mu, new(group)
 	if s.checkpointer, err = OpenCheckpointer(cfg, (*sequencerHost)(s)); err != nil {
 		return nil, err
 	}
 	s.journal = s.checkpointer.Journal()
-	replicas := map[shard.ID]*replica{}
+	s.startWorkers()
+	replicas, unflushed := map[shard.ID]*replica{}, []*replica(nil)
 	s.replicas.Store(&replicas)
 	err = s.checkpointer.Recover(Recovery{
 		Restore: func(h *Held, saved Saved) error {
@@ -102,11 +106,18 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 			if r == nil || rec.Kind != journal.KindCommand {
 				return fault.New(fault.Damaged, "the journal has a stray record of kind %d for shard %d", rec.Kind, rec.Shard)
 			}
-			s.touch(r)
+			if !r.unflushed {
+				r.unflushed, unflushed = true, append(unflushed, r)
+			}
 			r.apply(rec)
 			return nil
 		},
-		Flush: s.flush,
+		Flush: func() {
+			for _, r := range unflushed {
+				r.flush()
+			}
+			unflushed = unflushed[:0]
+		},
 	})
 	for _, r := range s.sorted() {
 		if failure := r.failure(); r.spec.ID == shard.MetaID || errors.Is(failure, fault.NewerFormat) {
@@ -123,7 +134,7 @@ func recoverAll(cfg Config) (*Sequencer, error) {
 
 // abort closes a Sequencer that failed to open, without a checkpoint.
 func (s *Sequencer) abort() {
-	s.closed = true
+	s.stopWorkers()
 	s.journal.Close()
 	_ = s.closeMachines(s.sorted()) // The first error says more.
 }
@@ -245,7 +256,9 @@ func (s *Sequencer) Remove(ctx context.Context, ids ...shard.ID) error {
 		r.err.Store(&gone)
 	}
 	s.applyMu.Unlock()
-	s.drain() // So that a shard started again under the same ID meets none of their records.
+	s.mu.Lock()
+	s.writer.Drain() // So that a shard started again under the same ID meets none of their records.
+	s.mu.Unlock()
 	if err := s.closeMachines(removed); err != nil {
 		s.cfg.Log.Warn("a removed shard did not close cleanly", "error", err)
 	}
@@ -295,7 +308,7 @@ func (s *Sequencer) Leader(id shard.ID) shard.Leadership {
 func (s *Sequencer) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return cmp.Or(s.journal.Err(), s.blocked)
+	return cmp.Or(s.journal.Err(), s.writer.Blocked())
 }
 
 // Stats returns the sequencer's figures now.
@@ -312,7 +325,7 @@ func (s *Sequencer) Stats() Stats {
 
 // Close implements Driver. A second call does nothing.
 func (s *Sequencer) Close() error {
-	if !s.stopPipeline() {
+	if !s.stopWorkers() {
 		return nil
 	}
 	s.membersMu.Lock() // Only to wait: a machine's goroutine may yet call Start, and be refused.
@@ -330,7 +343,7 @@ func (h *sequencerHost) Settled() journal.Pos { return journal.Pos(h.applied.Loa
 func (h *sequencerHost) Freed() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.wakeProposers()
+	(*Sequencer)(h).wakeProposers()
 }
 
 func (h *sequencerHost) Stop(id shard.ID, err error) {

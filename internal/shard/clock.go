@@ -16,7 +16,7 @@ type Timekeeper interface {
 	Recover(stored []int64)
 	// Since returns how long ago, at least, Read returned wall.
 	Since(wall int64) time.Duration
-	// System is Read with no correction.
+	// System is Read with no correction, for the peers to compare. Zero offers them no reading.
 	System() (wall int64, elapsed time.Duration)
 	// Compare takes the peers' system clocks, each less this node's elapsed time, and the
 	// number of nodes in the cluster. It does no I/O, and keeps the map.

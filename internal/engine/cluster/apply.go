@@ -34,38 +34,14 @@ type task struct {
 	err     error
 }
 
-// applier runs the tasks of the shards that fall to it, in order.
-type applier struct {
-	tasks     []task // guarded by d.mu, as is busySince
-	busySince int64
-	wake      chan struct{}
-}
+func (d *Driver) schedule(t task) { d.appliers.Add(t.replica.spec.ID, t) }
 
-func (d *Driver) schedule(t task) {
-	a := d.appliers[uint64(t.replica.spec.ID)%uint64(len(d.appliers))]
-	a.tasks = append(a.tasks, t)
-}
-
-func (d *Driver) runApplier(a *applier) {
-	var tasks []task
-	for range a.wake {
-		d.mu.Lock()
-		for len(a.tasks) > 0 {
-			tasks, a.tasks, a.busySince = a.tasks, tasks[:0], d.ticks
-			d.unlock()
-			for i := range tasks {
-				tasks[i].run()
-			}
-			d.mu.Lock()
-			for i := range tasks {
-				tasks[i].report()
-			}
-			clear(tasks)
-			a.busySince = idle
-			d.room.signal()
-		}
-		d.unlock()
+// report is called by an applier, with d.mu, for the tasks that it has run.
+func (d *Driver) report(tasks []task) {
+	for i := range tasks {
+		tasks[i].report()
 	}
+	d.room.signal()
 }
 
 // run applies the entries, and answers their proposals.

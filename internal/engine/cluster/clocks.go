@@ -19,6 +19,9 @@ func (d *Driver) recoverClock(replicas map[shard.ID]*replica) {
 // of the shard, which a ping has no other use for, so older nodes ignore it and send zero.
 func (d *Driver) clockReading() shard.ID {
 	wall, _ := d.cfg.Timekeeper.System()
+	if wall == 0 {
+		return 0
+	}
 	return shard.ID(max(wall/int64(time.Millisecond), 1))
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,9 +17,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
-
-// appliersMax bounds the goroutines that apply entries. There is one for every two processors.
-const appliersMax = 8
 
 // Driver is the shard.Driver of a cluster's member.
 type Driver struct {
@@ -40,10 +36,6 @@ type Driver struct {
 	life    context.Context
 	endLife context.CancelFunc
 	network sync.WaitGroup // all that ends with life
-	workers sync.WaitGroup // the writer and the appliers
-
-	wakeWriter chan struct{}
-	appliers   []*applier
 
 	membersMu vfs.Mutex // one creation, replacement or removal of replicas at a time
 
@@ -63,19 +55,16 @@ type Driver struct {
 	recovery  recoveryState
 	diskRoom  diskRoom
 
-	batch        *journal.Batch
-	spareBatch   *journal.Batch
-	batchStart   journal.Pos
-	durable      journal.Pos
-	promises     []promise
-	writingSince int64
-	wroteAt      int64
+	writer      *engine.Writer[struct{}]
+	appliers    *engine.Appliers[task]
+	promises    []promise
+	wroteAt     int64 // the tick at which the last write ended
+	writeFailed bool
 
 	logBytes, proposedBytes, unappliedBytes int64
 
-	blocked                  error // why the current write is being retried
 	stalled, unwell, leaving bool
-	closed, stopped          bool // Close has begun; the workers have been told to end
+	closed                   bool // Close has begun
 	room, progress, news     event
 	stats                    Stats
 	handler                  shard.NodeHandler
@@ -165,19 +154,11 @@ func (d *Driver) unlock() {
 	if d.logBytes > 3*d.cfg.LogBytesMax+d.unappliedBytes+d.proposedBytes {
 		d.shedLog()
 	}
-	if !d.stopped {
-		if d.batch.Len() > 0 && d.writingSince == idle && d.journal.Err() == nil {
-			nudge(d.wakeWriter)
-		}
-		for _, a := range d.appliers {
-			if len(a.tasks) > 0 && a.busySince == idle {
-				nudge(a.wake)
-			}
-		}
-		for _, p := range d.peerList {
-			if len(p.queue) > 0 {
-				nudge(p.wake)
-			}
+	d.writer.Dispatch()
+	d.appliers.Dispatch()
+	for _, p := range d.peerList {
+		if len(p.queue) > 0 {
+			nudge(p.wake)
 		}
 	}
 	refused := d.refused
@@ -187,6 +168,12 @@ func (d *Driver) unlock() {
 		r.done.Complete(nil, r.err)
 	}
 }
+
+// settlingLock is d.mu for the writer and the appliers. Releasing it is Driver.unlock.
+type settlingLock Driver
+
+func (l *settlingLock) Lock()   { l.mu.Lock() }
+func (l *settlingLock) Unlock() { (*Driver)(l).unlock() }
 
 // Open recovers a member's replicas, applying what it knows to be committed, and starts to
 // talk to its peers. A single node's directory becomes that of a cluster's only member.
@@ -228,7 +215,6 @@ func load(cfg Config) (*Driver, error) {
 	d := &Driver{
 		cfg: cfg, throttle: rate.NewLimiter(rate.Limit(cfg.CopyBytesPerSecond), chunkBytes),
 		claims: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
-		batch: new(journal.Batch), spareBatch: new(journal.Batch), writingSince: idle, wakeWriter: make(chan struct{}, 1),
 	}
 	d.replicas.Store(new(replicaSet))
 	d.inForce.Store(uint32(cfg.RulesInForce))
@@ -242,22 +228,17 @@ func load(cfg Config) (*Driver, error) {
 		return nil, err
 	}
 	d.diskID, d.journal = d.disk.Disk, d.checkpointer.Journal()
-	d.batchStart, d.durable = d.journal.End(), d.journal.End()
+	d.startWriter()
+	d.appliers = engine.NewAppliers(cfg.Appliers, (*settlingLock)(d), (*task).run, d.report)
 	d.life, d.endLife = context.WithCancel(context.Background())
 	if err := d.replay(); err != nil {
 		d.closed = true
 		d.endLife()
+		d.stopWorkers()
 		d.journal.Close()
 		_ = closeMachines(d.replicas.Load().sorted) // The first error says more.
 		return nil, err
 	}
-	for range min(max(runtime.GOMAXPROCS(0)/2, 1), appliersMax) {
-		d.appliers = append(d.appliers, &applier{busySince: idle, wake: make(chan struct{}, 1)})
-	}
-	for _, a := range d.appliers {
-		d.workers.Go(func() { d.runApplier(a) })
-	}
-	d.workers.Go(d.writeJournal)
 	d.checkpointer.Run()
 	return d, nil
 }
@@ -270,6 +251,7 @@ func (d *Driver) Close() error {
 		return nil
 	}
 	d.closed = true
+	d.writer.StopRetrying()
 	d.dispatch()
 	d.room.signal()
 	d.news.signal()
@@ -295,18 +277,14 @@ func (d *Driver) Close() error {
 	d.unlock()
 	d.network.Wait()
 
-	d.mu.Lock()
-	d.stopped = true
-	nudge(d.wakeWriter)
-	close(d.wakeWriter)
-	for _, a := range d.appliers {
-		nudge(a.wake)
-		close(a.wake)
-	}
-	d.unlock()
-	d.workers.Wait()
+	d.stopWorkers()
 	err := d.checkpointer.Close()
 	return errors.Join(err, closeMachines(replicas))
+}
+
+func (d *Driver) stopWorkers() {
+	d.writer.Close()
+	d.appliers.Close()
 }
 
 func closeMachines(replicas []*replica) (err error) {

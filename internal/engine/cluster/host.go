@@ -202,7 +202,7 @@ func (d *Driver) retire(replicas []*replica) error {
 	for _, r := range replicas {
 		r.end(engine.UnknownShard(r.spec.ID))
 	}
-	err = d.awaitDurable(d.appended(), false)
+	err = d.awaitDurable(d.writer.End(), false)
 	d.unlock()
 	if err == nil {
 		err = d.checkpointer.Forget(held)

@@ -105,14 +105,14 @@ func (r *replica) store(entries []*pb.Entry) {
 			panic(err)
 		}
 	}
-	from := d.appended()
+	from := d.writer.End()
 	for _, e := range entries {
-		d.batch.Add(entryRecord(r.spec.ID, e))
+		d.writer.Filling().Add(entryRecord(r.spec.ID, e))
 	}
 	var vote [8]byte
 	binary.LittleEndian.PutUint64(vote[:], r.hard.vote)
-	d.batch.Add(journal.Record{Kind: journal.KindRaftState, Shard: uint64(r.spec.ID), Term: r.hard.term, Index: r.hard.commit}, vote[:])
-	r.written = d.appended()
+	d.writer.Filling().Add(journal.Record{Kind: journal.KindRaftState, Shard: uint64(r.spec.ID), Term: r.hard.term, Index: r.hard.commit}, vote[:])
+	r.written = d.writer.End()
 	r.held.Touch(from, r.written)
 }
 
@@ -120,8 +120,8 @@ func (r *replica) respondWhenDurable(responses []*pb.Message) {
 	if len(responses) == 0 {
 		return
 	}
-	if r.written > r.d.durable {
-		r.d.promises = append(r.d.promises, promise{r.d.appended(), r, responses})
+	if r.written > r.d.writer.Durable() {
+		r.d.promises = append(r.d.promises, promise{r.d.writer.End(), r, responses})
 	} else {
 		r.respond(responses)
 	}

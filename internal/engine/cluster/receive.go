@@ -96,7 +96,7 @@ func (r *replica) receiveRaft(m message) {
 
 // congested reports whether the node must take no more entries for now.
 func (d *Driver) congested(r *replica) bool {
-	return d.checkpointer.Full() || r.held.Lagging() || int64(d.appended()-d.durable) > d.cfg.LogBytesMax || d.unappliedBytes > d.cfg.LogBytesMax
+	return d.checkpointer.Full() || r.held.Lagging() || int64(d.writer.End()-d.writer.Durable()) > d.cfg.LogBytesMax || d.unappliedBytes > d.cfg.LogBytesMax
 }
 
 // sleep obeys a leader that knows this replica to have all its entries.

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// idle is the tick since which something has been busy, when it is not.
-	idle = -1
 	// sleepTicks without work put a group to sleep.
 	sleepTicks = 3
 	// lagTicks without keeping up take a replica out of the in-sync set.
@@ -72,8 +70,7 @@ func (d *Driver) ticksIn(span time.Duration) int64 { return int64(span / d.cfg.T
 // watchDisk notices a write or an apply that hangs. The node then falls silent, since
 // a leader that went on sending heartbeats would hold its groups hostage.
 func (d *Driver) watchDisk() {
-	late := func(since int64) bool { return since != idle && d.ticks-since > d.ticksIn(d.cfg.StallAfter) }
-	stalled := late(d.writingSince) || slices.ContainsFunc(d.appliers, func(a *applier) bool { return late(a.busySince) })
+	stalled := max(d.writer.Tick(), d.appliers.Tick()) > d.ticksIn(d.cfg.StallAfter)
 	if stalled && !d.stalled {
 		d.cfg.Log.Error("the disk has stalled, so this node gives up its leaderships", "after", d.cfg.StallAfter)
 		d.room.signal()

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -19,64 +18,40 @@ type promise struct {
 	responses []*pb.Message
 }
 
-// appended returns the position of the next record. The caller holds d.mu.
-func (d *Driver) appended() journal.Pos { return d.batchStart + journal.Pos(d.batch.Len()) }
-
-// writeJournal is the goroutine that writes and syncs one batch while the next one fills.
-func (d *Driver) writeJournal() {
-	for range d.wakeWriter {
-		d.mu.Lock()
-		for d.batch.Len() > 0 && d.journal.Err() == nil {
-			batch, end := d.batch, d.appended()
-			d.batch, d.batchStart, d.writingSince = d.spareBatch, end, d.ticks
-			if d.write(batch) {
-				d.keepPromises(end)
-			}
-			batch.Reset(int(d.cfg.LogBytesMax))
-			d.spareBatch, d.writingSince, d.wroteAt = batch, idle, d.ticks
+func (d *Driver) startWriter() {
+	d.writer = engine.NewWriter(engine.WriterConfig[struct{}]{
+		Journal: d.journal, Log: d.cfg.Log, Lock: (*settlingLock)(d), RetryEvery: d.cfg.Tick, KeepBytes: int(d.cfg.LogBytesMax),
+		Written: d.written,
+		Blocked: func() {
+			d.checkpointer.Grew()
 			d.progress.signal()
-			d.settle()
-		}
-		d.unlock()
-	}
+			d.room.signal()
+		},
+	})
 }
 
-// write releases d.mu meanwhile, and keeps trying while the disk is full.
-func (d *Driver) write(batch *journal.Batch) bool {
-	for {
-		d.unlock()
-		err := d.journal.Write(batch)
-		d.checkpointer.Grew()
-		d.mu.Lock()
-		switch {
-		case err == nil:
-			d.blocked = nil
-			return true
-		case d.closed || d.journal.Err() != nil:
-			d.cfg.Log.Error("this node has left its groups", "error", d.journal.Abandon(err))
-			return false
-		case d.blocked == nil:
-			d.cfg.Log.Error("the journal cannot write, and keeps trying", "error", err)
-		}
-		d.blocked = engine.BlockedBy(err)
-		d.progress.signal()
-		d.room.signal()
-		d.unlock()
-		time.Sleep(d.cfg.Tick)
-		d.mu.Lock()
+// written sends the responses that waited for a batch. The caller holds d.mu.
+func (d *Driver) written(b *engine.Batch[struct{}]) {
+	if b.Err == nil {
+		d.keepPromises(b.End())
+	} else if !d.writeFailed {
+		d.writeFailed = true
+		d.cfg.Log.Error("this node has left its groups", "error", b.Err)
 	}
+	d.wroteAt = d.ticks
+	d.checkpointer.Grew()
+	d.progress.signal()
+	d.settle()
 }
 
 // shrinkBatches gives back the memory of a burst that has ended.
 func (d *Driver) shrinkBatches() {
-	if d.ticks-d.wroteAt == electionTicks && d.writingSince == idle && d.batch.Len() == 0 {
-		d.batch.Reset(appendBytesMax)
-		d.spareBatch.Reset(appendBytesMax)
+	if d.ticks-d.wroteAt == electionTicks {
+		d.writer.Shrink(appendBytesMax)
 	}
 }
 
 func (d *Driver) keepPromises(durable journal.Pos) {
-	d.durable = durable
 	n := 0
 	for ; n < len(d.promises) && d.promises[n].after <= durable; n++ {
 		d.promises[n].replica.respond(d.promises[n].responses)
@@ -89,12 +64,12 @@ func (d *Driver) keepPromises(durable journal.Pos) {
 // awaitDurable returns once the journal is synced up to pos. Unless it is patient, it
 // gives up on a full disk. The caller holds d.mu, which it releases meanwhile.
 func (d *Driver) awaitDurable(pos journal.Pos, patient bool) error {
-	for d.durable < pos {
+	for d.writer.Durable() < pos {
 		if err := d.journal.Err(); err != nil {
 			return err
 		}
-		if d.blocked != nil && !patient {
-			return d.blocked
+		if d.writer.Blocked() != nil && !patient {
+			return d.writer.Blocked()
 		}
 		_ = d.await(context.Background(), &d.progress) // The writer always signals.
 	}
@@ -106,10 +81,10 @@ func (d *Driver) trouble() error {
 	if err := d.journal.Err(); err != nil {
 		return err
 	}
-	if d.blocked == nil && d.stalled {
+	if d.writer.Blocked() == nil && d.stalled {
 		return fault.New(fault.Busy, "the disk of node %d has not answered for %v", d.cfg.NodeID, d.cfg.StallAfter)
 	}
-	return d.blocked
+	return d.writer.Blocked()
 }
 
 // keeperHost keeps engine.Host's methods out of the Driver's API.
@@ -118,7 +93,7 @@ type keeperHost Driver
 func (h *keeperHost) Settled() journal.Pos {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return (*Driver)(h).appended()
+	return h.writer.End()
 }
 
 func (h *keeperHost) Freed() {
@@ -166,7 +141,7 @@ func (r *replica) capture(c *engine.Capture) {
 		r.d.mu.Unlock()
 		return
 	}
-	c.From = r.d.appended()
+	c.From = r.d.writer.End()
 	hard, tail := r.hard, append([]*pb.Entry(nil), r.log.between(a.index, r.log.last())...)
 	r.d.mu.Unlock()
 

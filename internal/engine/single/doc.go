@@ -1,0 +1,2 @@
+// Package single is the driver of a node that runs alone.
+package single
