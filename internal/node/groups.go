@@ -103,6 +103,10 @@ func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partitio
 	if t := v.Topics.Get(spec.Name); t != nil {
 		req.Names = t.Settings.CursorNames
 	}
+	// The partition may not have been given this setting yet, and a quota must not act on it.
+	if slices.Contains(req.Names, meta.LostCursors) {
+		return nil, fault.New(fault.PolicyViolation, "a recovery lost cursors that may not have read topic %q; make them again, and then unset retention.cursors.names", spec.Name)
+	}
 	var positions []partition.Position
 	for _, id := range v.Groups {
 		reply, err := group.Positions.Call(ctx, n.router, id, req)
