@@ -191,6 +191,19 @@ func TestAServerRefusesSafetyThatItWouldNotGive(t *testing.T) {
 	}
 }
 
+func TestATopicRefusesAQuotaThatNoCursorWouldMeet(t *testing.T) {
+	ctx, m := t.Context(), newMember(t, server.Config{}).start()
+	const quota = "backlog.quota.bytes=1GiB"
+	_, err := m.Store().CreateTopic(ctx, "t", oncelog.TopicOptions{Settings: named(quota)})
+	wantRefusal(t, "creating", err, "retention.cursors=wait")
+	topic := must(m.Store().CreateTopic(ctx, "t", oncelog.TopicOptions{}))
+	wantRefusal(t, "altering", topic.Alter(ctx, named(quota)), "retention.cursors=wait")
+	check(topic.Alter(ctx, named(quota+" retention.cursors=wait")))
+
+	check(m.alterDefaults("retention.cursors=wait"))
+	must(m.Store().CreateTopic(ctx, "u", oncelog.TopicOptions{Settings: named(quota)}))
+}
+
 func TestATopicRefusesSafetyThatItWouldNotHave(t *testing.T) {
 	ctx, m := t.Context(), newMember(t, server.Config{SyncNever: true}).start()
 	topic := must(m.Store().CreateTopic(ctx, "orders", oncelog.TopicOptions{}))

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -76,7 +77,8 @@ func (b *Broker) tryTopic(ctx context.Context, name string, a Alteration) (req *
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	return req, old, tried.Topics.Get(name), b.node.CheckTopicPromises(v, tried, tried.Topics.Get(name))
+	next = tried.Topics.Get(name)
+	return req, old, next, cmp.Or(b.node.CheckTopicPromises(v, tried, next), settings.CheckQuota(old.Overrides, next.Overrides, tried.Given(next.Overrides)))
 }
 
 // NodeSettings returns this node's settings in order of name, with the topic defaults

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -109,7 +110,8 @@ func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *met
 	if len(n.Assignment) > 0 {
 		replicas = len(n.Assignment[0])
 	}
-	if err := b.node.CheckPromises(nil, b.View().Given(overrides), replicas); err != nil {
+	given := b.View().Given(overrides)
+	if err := cmp.Or(b.node.CheckPromises(nil, given, replicas), settings.CheckQuota(nil, overrides, given)); err != nil {
 		return nil, nil, err
 	}
 	return changeTopic(ctx, b, meta.CreateTopic, req, req.ID, n.DryRun)

@@ -59,6 +59,17 @@ func CheckMinInSync(value string, replicas int) error {
 	return nil
 }
 
+// CheckQuota refuses a backlog quota that is being given to a topic whose cursors hold nothing back.
+// old and next are the topic's canonical overrides, and all is next with the defaults.
+func CheckQuota(old, next, all Values) error {
+	const quota = "backlog.quota.bytes"
+	if next[quota] == old[quota] || only(quota, next).BacklogQuotaBytes < 0 || only("retention.cursors", all).RetentionCursors != CursorsIgnore {
+		return nil
+	}
+	return fault.New(fault.InvalidSetting, "%s=%s cannot be honoured while retention.cursors is ignore, since no cursor then holds records back; "+
+		"set retention.cursors=wait with it", quota, next[quota])
+}
+
 // CheckUnsynced refuses canonical values that ask for syncs, for a node that does none.
 func CheckUnsynced(values Values) error {
 	for _, name := range []string{"flush.messages", "flush.ms"} {
