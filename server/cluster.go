@@ -123,7 +123,7 @@ func (s *Server) ready() error {
 	case s.draining.Load():
 		return errDraining
 	case s.member != nil:
-		return cmp.Or(s.member.Ready(), s.broker.CheckAuthFlag())
+		return cmp.Or(s.member.Ready(), s.broker.CheckCaughtUp(), s.broker.CheckAuthFlag())
 	}
 	return s.broker.Ready()
 }

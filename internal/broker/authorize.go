@@ -28,6 +28,13 @@ func (b *Broker) MayDescribe(ctx context.Context, on acl.Resource) bool {
 // Authorize refuses an operation that the caller in ctx has no right to. It is the only
 // place where rights are checked, for every protocol. What no ACL allows is denied.
 func (b *Broker) Authorize(ctx context.Context, op acl.Operation, on acl.Resource) error {
+	// Describing goes on, so that an operator can see why the node has no majority.
+	if op != acl.Describe && op != acl.DescribeConfigs && b.CheckCaughtUp() != nil && acl.PrincipalOf(ctx) != nil {
+		b.awaitCatchUp(ctx)
+		if err := b.CheckCaughtUp(); err != nil {
+			return err
+		}
+	}
 	p, rules, err := b.caller(ctx)
 	if p == nil || rules.Allow(p, op, on) {
 		return err
@@ -47,6 +54,7 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 	if p == nil {
 		return nil, nil, nil
 	}
+	b.awaitCatchUp(ctx)
 	if !b.cfg.Auth {
 		return nil, nil, b.node.CheckAuthFlag()
 	}

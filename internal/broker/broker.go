@@ -24,6 +24,7 @@ type Broker struct {
 	life   context.Context
 	gate   *auth.Gate
 
+	catchUp       catchUp
 	accessWatches accessWatches
 	txnSlots      txnSlots
 	sessions      sessionPool
@@ -37,6 +38,7 @@ func Open(cfg Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{Node: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}
+	b.startCatchUp()
 	if b.gate = b.newGate(); cfg.Auth {
 		n.Go(b.followAccess)
 	}

@@ -65,6 +65,9 @@ func (b *Broker) ownCopy(ctx context.Context, p Partition) *partition.Partition 
 	if self := b.View().Nodes[b.NodeID()]; self == nil || !self.ReadOnly {
 		return nil
 	}
+	if b.cfg.Auth && acl.PrincipalOf(ctx) != nil && b.Ready() != nil {
+		return nil // Cut off, it would never hear that the caller has lost access.
+	}
 	machine, _, _ := b.Following(ctx, acl.Read, p)
 	return machine
 }
