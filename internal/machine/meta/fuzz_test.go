@@ -2,7 +2,6 @@ package meta
 
 import (
 	"bytes"
-	"maps"
 	"reflect"
 	"slices"
 	"testing"
@@ -60,7 +59,10 @@ func FuzzEntry(f *testing.F) {
 		must(err)
 		f.Add(uint8(code), data)
 	}
-	for _, code := range slices.Sorted(maps.Keys(commands)) {
+	for code := shard.Code(0x0100); code <= 0x01ff; code++ {
+		if op := shard.Lookup(code); op == nil || op.Mode() != shard.ModeCommand {
+			continue
+		}
 		req := shard.Lookup(code).NewRequest()
 		fill(reflect.ValueOf(req).Elem(), topic)
 		add(code, req)

@@ -25,7 +25,7 @@ type Done struct {
 }
 
 // Current returns the leader's Index after a barrier. A View at that index is up to date.
-var Current = shard.Define[shard.None, Done](0x01ff, shard.ModeQuery, "meta.Current")
+var Current = shard.DefineQuery[shard.None, Done](&requests, 0x01ff, "meta.Current", (*machine).current)
 
 // edit is a View that one command is changing.
 type edit struct {
@@ -43,18 +43,21 @@ type Command[Req any] struct {
 	apply func(*edit, *Req) error
 }
 
-var commands = map[shard.Code]func(*edit, *shard.Entry) error{}
+var (
+	commands = shard.Commands[*edit]{Machine: "the metadata shard", RefuseMalformed: true}
+	requests = shard.Requests[*machine]{Machine: "the metadata shard"}
+)
 
+// define defines a command. An error from apply is a refusal.
 func define[Req any](code shard.Code, name string, apply func(*edit, *Req) error) Command[Req] {
-	c := Command[Req]{shard.Define[Req, Done](code, shard.ModeCommand, "meta."+name), apply}
-	commands[code] = func(e *edit, entry *shard.Entry) error {
-		req, err := c.Decode(entry)
-		if err != nil {
-			return fault.New(fault.InvalidRequest, "%v", err)
+	decide := func(e *edit, _ *shard.Entry, req *Req) (*Done, error) {
+		if refusal := apply(e, req); refusal != nil {
+			return nil, refusal
 		}
-		return apply(e, req)
+		e.Index = e.index
+		return &Done{Index: e.index, Value: e.value, Refusals: e.refusals}, nil
 	}
-	return c
+	return Command[Req]{shard.DefineDecision(&commands, code, "meta."+name, decide), apply}
 }
 
 // since gives a command the first version of the rules that has it.
@@ -133,19 +136,11 @@ func hasNil[K comparable, V any](m map[K]*V) bool {
 }
 
 func (m *machine) Apply(entry *shard.Entry) (any, error) {
-	apply := commands[entry.Op]
-	if apply == nil {
-		return nil, fault.New(fault.NewerFormat, "metadata entry %d has command %#x, which this release does not know", entry.Index, uint16(entry.Op))
-	}
 	if m.work == nil {
 		m.work = m.out.View().clone()
 	}
 	e := edit{View: m.work, index: entry.Index, rules: entry.Rules, now: time.Unix(0, entry.Wall).UTC()}
-	if refusal := apply(&e, entry); refusal != nil {
-		return refusal, nil
-	}
-	m.work.Index = entry.Index
-	return &Done{Index: entry.Index, Value: e.value, Refusals: e.refusals}, nil
+	return commands.Apply(&e, entry)
 }
 
 func (m *machine) Flush() error {
@@ -164,10 +159,11 @@ func (m *machine) Checkpoint() (*shard.Checkpoint, error) {
 	}}, nil
 }
 
-func (m *machine) Serve(_ context.Context, op shard.Code, _ any) (any, error) {
-	if op != Current.Code() {
-		return nil, fault.New(fault.Unsupported, "the metadata shard has no request %#x", uint16(op))
-	}
+func (m *machine) Serve(ctx context.Context, op shard.Code, req any) (any, error) {
+	return requests.Serve(ctx, m, op, req)
+}
+
+func (m *machine) current(context.Context, *shard.None) (*Done, error) {
 	return &Done{Index: m.out.View().Index}, nil
 }
 
