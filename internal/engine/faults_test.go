@@ -224,7 +224,7 @@ func TestACutUnderLoadIsOneMomentOfAllShards(t *testing.T) {
 		for _, s := range cut.Shards {
 			dir, file := s.Saved.Spec.Path(shardtest.Dir), s.Files[0]
 			must(t, copied.MkdirAll(dir))
-			must(t, vfs.CopyFile(copied, filepath.Join(dir, file.Name), h.FS, filepath.Join(s.Saved.Spec.Path(links), file.Name), file.Size))
+			must(t, memfs.CopyFile(copied, filepath.Join(dir, file.Name), h.FS, filepath.Join(s.Saved.Spec.Path(links), file.Name), file.Size))
 		}
 		must(t, engine.WriteCut(copied, shardtest.Dir, cut))
 		restored := lists(t, engine.Config{FS: copied})

@@ -12,7 +12,7 @@ import (
 )
 
 func TestDefaultsDeleteNothing(t *testing.T) {
-	d := DefaultTopic()
+	d := topicDefaults
 	if !d.Delete || d.Compact || d.RetentionMs != -1 || d.RetentionBytes != -1 || d.DedupWindowMs != 0 || d.DedupHeader != "id" {
 		t.Fatalf("defaults are %+v", d)
 	}

@@ -179,9 +179,6 @@ func setDedupID(t *Topic, text string) (string, error) {
 
 var topicDefaults = topicTable.defaults()
 
-// DefaultTopic returns the built-in defaults.
-func DefaultTopic() Topic { return topicDefaults }
-
 // TopicInfos describes every topic setting, in order of name.
 func TopicInfos() []Info { return topicTable.infos() }
 

@@ -104,28 +104,6 @@ func WriteFileAtomic(fsys FS, path string, data []byte) error {
 	return fsys.SyncDir(filepath.Dir(path))
 }
 
-// CopyFile copies the first size bytes of a file, and syncs the copy but not its name.
-func CopyFile(dst FS, to string, src FS, from string, size int64) error {
-	in, err := Open(src, from)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := Create(dst, to)
-	if err != nil {
-		return err
-	}
-	buf := make([]byte, min(size+1, 1<<20))
-	n, err := io.CopyBuffer(io.NewOffsetWriter(out, 0), io.NewSectionReader(in, 0, size), buf)
-	if err == nil && n < size {
-		err = fmt.Errorf("copy %s: it has %d bytes, not %d: %w", from, n, size, io.ErrUnexpectedEOF)
-	}
-	if err == nil {
-		err = out.Sync()
-	}
-	return errors.Join(err, out.Close())
-}
-
 // MkdirAllSynced creates dir and any missing parents, and makes their names durable.
 // It syncs dir's parent even if dir exists, since whoever made it may not have, unless
 // the parent cannot be read, as one of mode 0711 cannot by other users.

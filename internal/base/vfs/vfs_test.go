@@ -59,7 +59,7 @@ func TestBothFileSystemsBehaveAlike(t *testing.T) {
 			must(t, fsys.Link(at("f"), at("g")))
 			wantErr(t, fsys.Link(at("f"), at("g")), fs.ErrExist)
 			must(t, fsys.Rename(at("g"), at("h")))
-			must(t, vfs.CopyFile(fsys, at("c"), fsys, at("h"), 3))
+			must(t, memfs.CopyFile(fsys, at("c"), fsys, at("h"), 3))
 			must(t, fsys.Remove(at("f")))
 			names, err := fsys.List(dir)
 			must(t, err)

@@ -32,7 +32,7 @@ func TestAReplicaThatMissedCompactionReturnsAndLeads(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withOrders(t, func(o orders) {
 				o.missCompaction(passes)
-				dropped, err := cleaner.Dropped(o.machine(1).Log())
+				dropped, err := cleaner.DroppedBy(o.machine(1).Log().Note())
 				must(t, err)
 				if gone := dropped >= 6; gone != (passes > 1) {
 					t.Fatalf("the leader has dropped tombstones and markers below %d", dropped)

@@ -136,12 +136,6 @@ type Producer struct {
 // NoProducer marks a batch that is neither idempotent nor transactional.
 var NoProducer = Producer{ID: -1, Epoch: -1, Sequence: -1}
 
-// SetProducer stamps p, and renews the checksum.
-func (b Batch) SetProducer(p Producer) {
-	b.putProducer(p)
-	b.seal()
-}
-
 func (b Batch) putProducer(p Producer) {
 	be.PutUint64(b[posProducerID:], uint64(p.ID))
 	be.PutUint16(b[posProducerEpoch:], uint16(p.Epoch))
@@ -174,7 +168,7 @@ func CheckHeader(data []byte) error {
 		return fault.New(fault.CorruptBatch, "the batch is cut short: %d bytes, and its header alone takes %d", len(data), HeaderSize)
 	}
 	if size := Batch(data).Size(); size < HeaderSize {
-		return fault.New(fault.CorruptBatch, "the batch claims %d bytes, fewer than its header takes", size)
+		return fault.New(fault.CorruptBatch, "the batch declares %d bytes, fewer than its header takes", size)
 	}
 	return nil
 }

@@ -137,7 +137,7 @@ func TestATombstoneGoesAfterItsRetentionUnlessItIsLast(t *testing.T) {
 	r.put(plain, "c=1")
 	r.clean(true)
 	r.expect("4:c=1")
-	if dropped, _ := Dropped(r.log); dropped != 4 {
+	if dropped, _ := DroppedBy(r.log.Note()); dropped != 4 {
 		t.Errorf("a follower below %d would take a whole copy, want 4", dropped)
 	}
 }

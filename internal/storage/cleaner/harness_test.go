@@ -223,7 +223,7 @@ func judge(log *segment.Log, h *history) error {
 	if err != nil {
 		return err
 	}
-	dropped, err := Dropped(log)
+	dropped, err := DroppedBy(log.Note())
 	if err != nil {
 		return err
 	}

@@ -81,12 +81,10 @@ func ageAt(now time.Time) func(int64) time.Duration {
 	return func(since int64) time.Duration { return time.Duration(now.UnixNano() - since) }
 }
 
-// Dropped returns one past the last tombstone or marker that compaction has dropped from
-// a log. A follower that ends below it needs a whole copy: with only the rest, it would
-// keep deleted keys and open transactions. It rises before the records go, so ask after reading.
-func Dropped(log *segment.Log) (int64, error) { return DroppedBy(log.Note()) }
-
-// DroppedBy is Dropped for the note of a checkpoint.
+// DroppedBy returns one past the last tombstone or marker that compaction has dropped from
+// the log with this note. A follower that ends below it needs a whole copy: with only the rest,
+// it would keep deleted keys and open transactions. It rises before the records go, so take
+// the note after reading them.
 func DroppedBy(note []byte) (int64, error) {
 	p, err := decodeProgress(note)
 	return p.Dropped, err
