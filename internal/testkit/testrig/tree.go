@@ -21,7 +21,7 @@ var Root = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	for ; dir != "/"; dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "internal", "testrig")); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, "internal", "testkit", "testrig")); err == nil {
 			return dir, nil
 		}
 	}
