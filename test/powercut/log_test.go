@@ -13,6 +13,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
+	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
 
 // TestLog cuts the power at every step of appending, rolling, checkpointing, trimming,
@@ -78,6 +79,8 @@ type logRun struct {
 }
 
 func newLogRun(seed uint64, m machine, skipped string) *logRun {
+	// The clock stands still. A node that opens in a new minute runs retention, and the model trims only on request.
+	m.clock = shardtest.NewClock()
 	r := &logRun{machine: m, seed: seed, random: rand.New(rand.NewPCG(seed, 3)), skipped: skipped}
 	r.model.logs = map[string]logState{}
 	r.history = []logModel{r.model.clone()}

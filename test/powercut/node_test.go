@@ -16,6 +16,7 @@ import (
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -72,16 +73,18 @@ type node struct {
 type machine struct {
 	syncNever bool
 	values    settings.Values
+	clock     shard.Clock // the default is the system's
 }
 
 // open starts a node whose journal is so small that its files are reused all the time.
-// Unless values say otherwise, retention and cleaning run only when a scenario asks.
+// Unless values say otherwise, retention and cleaning run only when a scenario asks,
+// or when a new minute has begun since the node last ran.
 func (m machine) open(fs *memfs.FS) *node {
 	values := settings.Values{"log.retention.check.interval.ms": "1d", "log.cleaner.backoff.ms": "1d",
 		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096"}
 	maps.Copy(values, m.values)
 	b, err := broker.Open(broker.Config{
-		Dir: dataDir, FS: fs, SyncNever: m.syncNever, Settings: new(must(settings.ParseBroker(values))),
+		Dir: dataDir, FS: fs, Clock: m.clock, SyncNever: m.syncNever, Settings: new(must(settings.ParseBroker(values))),
 		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 },
 	})
 	check(err)
