@@ -46,14 +46,14 @@ func (c *appendCommand) idCount() int {
 
 // appendHead appends all that comes before the batches.
 func (c *appendCommand) appendHead(dst []byte) []byte {
-	dst = putInts(dst, wireVersion, c.flags, int64(c.version), int64(c.count))
+	dst = codec.AppendInts(dst, wireVersion, c.flags, int64(c.version), int64(c.count))
 	if c.has(flagNative) {
-		dst = putInts(dst, c.expect, int64(c.writer), int64(c.session.ID), c.session.Sequence, int64(c.txnNumber))
+		dst = codec.AppendInts(dst, c.expect, int64(c.writer), int64(c.session.ID), c.session.Sequence, int64(c.txnNumber))
 	}
 	if c.has(flagClaimed) {
 		return c.grant.AppendTo(codec.AppendUints(dst, c.txnNumber))
 	}
-	return c.ids.prints.AppendTo(putBytes(dst, c.ids.indexes))
+	return c.ids.prints.AppendTo(codec.AppendBytes(dst, c.ids.indexes))
 }
 
 // AppendCompact implements shard.Compact.
@@ -64,24 +64,24 @@ func (c *appendCommand) AppendCompact(dst []byte) []byte {
 // DecodeCompact implements shard.Compact.
 func (c *appendCommand) DecodeCompact(data []byte) (err error) {
 	d := newDecoder(data)
-	*c = appendCommand{flags: d.int(), version: uint64(d.int()), count: int32(d.int())}
+	*c = appendCommand{flags: d.Int(), version: uint64(d.Int()), count: int32(d.Int())}
 	if c.has(flagNative) {
-		c.expect, c.writer, c.session, c.txnNumber = d.int(), uint64(d.int()), Session{uint64(d.int()), d.int()}, uint64(d.int())
+		c.expect, c.writer, c.session, c.txnNumber = d.Int(), uint64(d.Int()), Session{uint64(d.Int()), d.Int()}, uint64(d.Int())
 	}
 	if c.has(flagClaimed) {
-		rest := codec.Decoder{Data: d.data}
-		c.txnNumber = rest.Uint()
-		if c.grant, c.batches = claim.ReadGrant(&rest, c.count), rest.Data; rest.Err() != nil {
-			return rest.Err()
+		c.txnNumber = d.Uint()
+		if c.grant = claim.ReadGrant(&d, c.count); d.Err() != nil {
+			return d.Err()
 		}
+		c.batches = d.Data
 		return batch.CheckHeader(c.batches)
 	}
-	c.ids.indexes = d.bytes()
-	if c.ids.prints, c.batches, err = idstore.ReadPrints(d.data); err != nil {
+	c.ids.indexes = d.Bytes()
+	if c.ids.prints, c.batches, err = idstore.ReadPrints(d.Data); err != nil {
 		return err
 	}
 	if ids := c.ids.prints.Len(); len(c.ids.indexes) != 4*ids && (len(c.ids.indexes) > 0 || ids != int(c.count)) {
-		return errMalformed
+		return codec.ErrMalformed
 	}
 	return batch.CheckHeader(c.batches)
 }

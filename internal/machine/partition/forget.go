@@ -9,7 +9,7 @@ import (
 )
 
 // forgetEntry makes a partition take records again that it once stored.
-var forgetEntry = shard.Define[forgetCommand, shard.None](0x0244, shard.ModeCommand, "partition.forgetEntry").Since(shard.Rules2)
+var forgetEntry = shard.DefineCommand[forgetCommand, shard.None](&commands, 0x0244, "partition.forgetEntry", (*Partition).applyForget).Since(shard.Rules2)
 
 // lostBase stands for the base offset of an accepted append whose records are lost.
 const lostBase = -1

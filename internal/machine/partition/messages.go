@@ -10,68 +10,82 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
 
+var (
+	commands = shard.Commands[*Partition]{Machine: "a partition"}
+	requests = shard.Requests[*Partition]{Machine: "a partition"}
+)
+
 // The messages that change a partition. Each is safe to send again, Append only
 // with a Session.
 var (
 	// Configure is a partition's first entry, and follows each change of its topic.
-	Configure = shard.Define[Config, shard.None](0x0201, shard.ModeCommand, "partition.Configure")
+	Configure = shard.DefineCommand[Config, shard.None](&commands, 0x0201, "partition.Configure", (*Partition).applyConfigure)
 	// Append stores records from our own APIs, all or none.
-	Append = shard.Define[AppendRequest, AppendReply](0x0202, shard.ModeRequest, "partition.Append")
+	Append = shard.DefineRequest[AppendRequest, AppendReply](&requests, 0x0202, "partition.Append", (*Partition).appendAndWait)
 
 	// AcquireWriter makes a token the only one that may append.
-	AcquireWriter = shard.Define[WriterRequest, Ends](0x0203, shard.ModeCommand, "partition.AcquireWriter")
+	AcquireWriter = shard.DefineCommand[WriterRequest, Ends](&commands, 0x0203, "partition.AcquireWriter", (*Partition).applyAcquire)
 	// RenewWriter restarts a writer's lease, or fails with fault.WriterFenced.
-	RenewWriter = shard.Define[WriterToken, shard.None](0x0204, shard.ModeCommand, "partition.RenewWriter")
+	RenewWriter = shard.DefineCommand[WriterToken, shard.None](&commands, 0x0204, "partition.RenewWriter", (*Partition).applyRenew)
 	// ReleaseWriter lets everyone append again. It ignores a token that no longer holds.
-	ReleaseWriter = shard.Define[WriterToken, shard.None](0x0205, shard.ModeCommand, "partition.ReleaseWriter")
+	ReleaseWriter = shard.DefineCommand[WriterToken, shard.None](&commands, 0x0205, "partition.ReleaseWriter", (*Partition).applyRelease)
 
 	// BeginTxn lets a producer write transactionally until the marker of the same number.
-	BeginTxn = shard.Define[Txn, shard.None](0x0206, shard.ModeCommand, "partition.BeginTxn")
+	BeginTxn = shard.DefineCommand[Txn, shard.None](&commands, 0x0206, "partition.BeginTxn", (*Partition).applyBegin)
 	// EndTxn writes a marker. For a transaction that has ended, or that never began
 	// here, it stores nothing, succeeds, and still fences older epochs and a late BeginTxn.
-	EndTxn = shard.Define[Marker, shard.None](0x0207, shard.ModeCommand, "partition.EndTxn")
+	EndTxn = shard.DefineCommand[Marker, shard.None](&commands, 0x0207, "partition.EndTxn", (*Partition).applyEnd)
 	// ForceEndTxn is an operator's marker: it ignores Number, and ends whichever
 	// transaction the producer has open at exactly that epoch.
-	ForceEndTxn = shard.Define[Marker, shard.None](0x0208, shard.ModeCommand, "partition.ForceEndTxn")
+	ForceEndTxn = shard.DefineCommand[Marker, shard.None](&commands, 0x0208, "partition.ForceEndTxn", (*Partition).applyForceEnd)
 
 	// Hold voids every trim that was worked out before it. A coordinator that creates or
 	// rewinds a cursor reports the new position first, then sends Hold, and checks
 	// Ends.Missed in the reply before it commits.
-	Hold = shard.Define[shard.None, Ends](0x0209, shard.ModeCommand, "partition.Hold")
+	Hold = shard.DefineRawCommand[shard.None, Ends](&commands, 0x0209, "partition.Hold", (*Partition).applyHold)
 	// Retain runs retention and the backlog quota now. What it deletes has left the
 	// leader's disk when it returns.
-	Retain = shard.Define[RetainRequest, TrimReply](0x020b, shard.ModeRequest, "partition.Retain")
+	Retain = shard.DefineRequest[RetainRequest, TrimReply](&requests, 0x020b, "partition.Retain", (*Partition).Retain)
 	// Truncate advances the log start, whatever cursors and holds say.
-	Truncate = shard.Define[TruncateRequest, TrimReply](0x020c, shard.ModeRequest, "partition.Truncate")
+	Truncate = shard.DefineRequest[TruncateRequest, TrimReply](&requests, 0x020c, "partition.Truncate", (*Partition).Truncate)
 )
 
 // The messages that read a partition. A follower answers the same through the
 // Partition methods of the same names.
 var (
 	// Tell returns the ends of the log.
-	Tell = shard.Define[shard.None, Ends](0x0220, shard.ModeQuery, "partition.Tell")
+	Tell = shard.DefineQuery[shard.None, Ends](&requests, 0x0220, "partition.Tell", (*Partition).tell)
 	// Read returns data records, checksums verified.
-	Read = shard.Define[ReadRequest, ReadReply](0x0221, shard.ModeQuery, "partition.Read")
+	Read = shard.DefineQuery[ReadRequest, ReadReply](&requests, 0x0221, "partition.Read", (*Partition).Read)
 	// Locate finds an offset by time, or at an end of the log.
-	Locate = shard.Define[LocateRequest, Location](0x0222, shard.ModeQuery, "partition.Locate")
+	Locate = shard.DefineQuery[LocateRequest, Location](&requests, 0x0222, "partition.Locate", (*Partition).serveLocate)
 	// Skip counts data records forwards or backwards from an offset.
-	Skip = shard.Define[SkipRequest, SkipReply](0x0223, shard.ModeQuery, "partition.Skip")
+	Skip = shard.DefineQuery[SkipRequest, SkipReply](&requests, 0x0223, "partition.Skip", (*Partition).Skip)
 	// NextData moves each offset on to the first committed data record at or after
 	// it, or to the last stable offset. It never moves one back, nor one whose data was deleted.
-	NextData = shard.Define[Offsets, Offsets](0x0224, shard.ModeQuery, "partition.NextData")
+	NextData = shard.DefineQuery[Offsets, Offsets](&requests, 0x0224, "partition.NextData", (*Partition).NextData)
 	// Backlog measures the committed data in ranges of offsets.
-	Backlog = shard.Define[BacklogRequest, BacklogReply](0x0225, shard.ModeQuery, "partition.Backlog")
+	Backlog = shard.DefineQuery[BacklogRequest, BacklogReply](&requests, 0x0225, "partition.Backlog", (*Partition).Backlog)
 	// Describe returns what an operator wants to know.
-	Describe = shard.Define[DescribeRequest, Description](0x0226, shard.ModeQuery, "partition.Describe")
+	Describe = shard.DefineQuery[DescribeRequest, Description](&requests, 0x0226, "partition.Describe", (*Partition).Describe)
 )
 
 // The entries that a leader proposes to itself.
 var (
-	appendEntry = shard.Define[appendCommand, AppendReply](0x0240, shard.ModeCommand, "partition.appendEntry")
-	trimEntry   = shard.Define[trimCommand, Ends](0x0241, shard.ModeCommand, "partition.trimEntry")
-	quotaEntry  = shard.Define[quotaState, shard.None](0x0242, shard.ModeCommand, "partition.quotaEntry")
-	tickEntry   = shard.Define[tickCommand, shard.None](0x0243, shard.ModeCommand, "partition.tickEntry")
+	appendEntry = shard.DefineRawCommand[appendCommand, AppendReply](&commands, 0x0240, "partition.appendEntry", (*Partition).applyAppend)
+	trimEntry   = shard.DefineCommand[trimCommand, Ends](&commands, 0x0241, "partition.trimEntry", (*Partition).applyTrim)
+	quotaEntry  = shard.DefineCommand[quotaState, shard.None](&commands, 0x0242, "partition.quotaEntry", (*Partition).applyQuota)
+	tickEntry   = shard.DefineCommand[tickCommand, shard.None](&commands, 0x0243, "partition.tickEntry", (*Partition).applyTick)
 )
+
+// The messages of package claim, which a partition takes too.
+var _ = []shard.Op{
+	shard.HandleCommand(&commands, claim.Claim, (*Partition).applyClaim),
+	shard.HandleCommand(&commands, claim.Decide, (*Partition).applyDecide),
+	shard.HandleCommand(&commands, claim.Retire, (*Partition).applyRetire),
+	shard.HandleRequest(&requests, claim.Look, (*Partition).look),
+	shard.HandleRequest(&requests, claim.Ask, (*Partition).answer),
+}
 
 // Config is all that a partition knows of its topic. One whose Version is not above
 // the current one is ignored.

@@ -29,7 +29,7 @@ func (p *Partition) Append(ctx context.Context, req *AppendRequest, done shard.C
 	}
 }
 
-func (p *Partition) appendAndWait(ctx context.Context, req *AppendRequest) (any, error) {
+func (p *Partition) appendAndWait(ctx context.Context, req *AppendRequest) (*AppendReply, error) {
 	type outcome struct {
 		reply any
 		err   error
@@ -39,7 +39,10 @@ func (p *Partition) appendAndWait(ctx context.Context, req *AppendRequest) (any,
 	p.opts.Commit()
 	select {
 	case o := <-done:
-		return o.reply, o.err
+		if o.err != nil {
+			return nil, o.err
+		}
+		return o.reply.(*AppendReply), nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

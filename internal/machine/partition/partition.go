@@ -159,50 +159,12 @@ func (p *Partition) Apply(e *shard.Entry) (any, error) {
 			p.state.ForgotAt = 0
 		}
 	}
-	switch e.Op {
-	case appendEntry.Code():
-		return p.applyAppend(e)
-	case BeginTxn.Code():
-		return apply(BeginTxn, e, p.applyBegin)
-	case EndTxn.Code():
-		return apply(EndTxn, e, p.applyEnd)
-	case ForceEndTxn.Code():
-		return apply(ForceEndTxn, e, p.applyForceEnd)
-	case Configure.Code():
-		return apply(Configure, e, p.applyConfigure)
-	case AcquireWriter.Code():
-		return apply(AcquireWriter, e, p.applyAcquire)
-	case RenewWriter.Code():
-		return apply(RenewWriter, e, p.applyRenew)
-	case ReleaseWriter.Code():
-		return apply(ReleaseWriter, e, p.applyRelease)
-	case trimEntry.Code():
-		return apply(trimEntry, e, p.applyTrim)
-	case quotaEntry.Code():
-		return apply(quotaEntry, e, p.applyQuota)
-	case Hold.Code():
-		p.voidPlans()
-		return new(p.state.Ends), nil
-	case claim.Claim.Code():
-		return apply(claim.Claim, e, p.applyClaim)
-	case claim.Decide.Code():
-		return apply(claim.Decide, e, p.applyDecide)
-	case claim.Retire.Code():
-		return apply(claim.Retire, e, p.applyRetire)
-	case forgetEntry.Code():
-		return apply(forgetEntry, e, p.applyForget)
-	case tickEntry.Code():
-		return apply(tickEntry, e, p.applyTick)
-	}
-	return nil, fault.New(fault.NewerFormat, "entry %d of %s has the unknown type %#x", e.Index, p, uint16(e.Op))
+	return commands.Apply(p, e)
 }
 
-func apply[Req, Reply any](m *shard.Message[Req, Reply], e *shard.Entry, f func(*shard.Entry, *Req) (any, error)) (any, error) {
-	req, err := m.Decode(e)
-	if err != nil {
-		return nil, err
-	}
-	return f(e, req)
+func (p *Partition) applyHold(*shard.Entry) (any, error) {
+	p.voidPlans()
+	return new(p.state.Ends), nil
 }
 
 func (p *Partition) applyConfigure(e *shard.Entry, c *Config) (any, error) {
@@ -281,35 +243,13 @@ func (p *Partition) Lead(term uint64, leading bool) {
 
 // Serve implements shard.Machine.
 func (p *Partition) Serve(ctx context.Context, op shard.Code, req any) (any, error) {
-	switch op {
-	case Append.Code():
-		return p.appendAndWait(ctx, req.(*AppendRequest))
-	case Read.Code():
-		return p.Read(ctx, req.(*ReadRequest))
-	case Tell.Code():
-		return new(p.Ends()), nil
-	case Locate.Code():
-		return p.Locate(req.(*LocateRequest))
-	case Skip.Code():
-		return p.Skip(ctx, req.(*SkipRequest))
-	case NextData.Code():
-		return p.NextData(ctx, req.(*Offsets))
-	case Backlog.Code():
-		return p.Backlog(ctx, req.(*BacklogRequest))
-	case Describe.Code():
-		return p.Describe(ctx, req.(*DescribeRequest))
-	case Preview.Code():
-		return p.Preview(ctx, req.(*settings.Topic))
-	case claim.Look.Code():
-		return p.look(ctx, req.(*claim.Request))
-	case claim.Ask.Code():
-		return p.answer(ctx, req.(*claim.Question))
-	case Retain.Code():
-		return p.Retain(ctx, req.(*RetainRequest))
-	case Truncate.Code():
-		return p.Truncate(ctx, req.(*TruncateRequest))
-	}
-	return nil, fault.New(fault.Unsupported, "a partition takes no request of type %#x", uint16(op))
+	return requests.Serve(ctx, p, op, req)
+}
+
+func (p *Partition) tell(context.Context, *shard.None) (*Ends, error) { return new(p.Ends()), nil }
+
+func (p *Partition) serveLocate(_ context.Context, req *LocateRequest) (*Location, error) {
+	return p.Locate(req)
 }
 
 // Close implements shard.Machine.

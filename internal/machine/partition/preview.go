@@ -8,7 +8,7 @@ import (
 )
 
 // Preview says what other settings would delete now, and changes nothing.
-var Preview = shard.Define[settings.Topic, Loss](0x022f, shard.ModeQuery, "partition.Preview").Since(shard.Rules2)
+var Preview = shard.DefineQuery[settings.Topic, Loss](&requests, 0x022f, "partition.Preview", (*Partition).Preview).Since(shard.Rules2)
 
 // Loss is what a change of settings would take from a partition.
 type Loss struct {

@@ -146,7 +146,7 @@ func (r *rig) run(line string) (string, error) {
 			w.plain = append(w.plain, field)
 		}
 	}
-	command, ok := commands[fields[0]]
+	command, ok := scriptCommands[fields[0]]
 	if !ok {
 		r.t.Fatalf("there is no command %q", fields[0])
 	}
@@ -189,7 +189,7 @@ func marker(commit bool) func(*rig, words, *printer) error {
 	}
 }
 
-var commands = map[string]func(r *rig, w words, out *printer) error{
+var scriptCommands = map[string]func(r *rig, w words, out *printer) error{
 	"set": func(r *rig, w words, _ *printer) error {
 		r.config.Partitions = int32(w.int("partitions", int64(r.config.Partitions)))
 		delete(w.options, "partitions")
