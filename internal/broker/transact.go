@@ -59,10 +59,10 @@ func (b *Broker) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAc
 	case len(acks) == 0 && len(writes) == 1: // One partition's append is atomic as it is.
 		err = commitStep(ctx, func(ctx context.Context) error { return b.write(ctx, writes[0], nil) })
 		if errors.Is(err, fault.IDLocked) {
-			err = b.transact(ctx, writes, nil)
+			err = b.transact(ctx, nil, writes, nil)
 		}
 	default:
-		err = b.transact(ctx, writes, acks)
+		err = b.transact(ctx, nil, writes, acks)
 	}
 	if err != nil {
 		return nil, err
@@ -108,7 +108,9 @@ func (b *Broker) write(ctx context.Context, w *txnWrite, in *partition.Txn) erro
 	return err
 }
 
-func (b *Broker) transact(ctx context.Context, writes []*txnWrite, acks []TxnAck) error {
+// transact writes a transaction under one of the node's own IDs, and commits it. Given a
+// client's session, it writes under that ID instead, and leaves the transaction open.
+func (b *Broker) transact(ctx context.Context, session *txnSlot, writes []*txnWrite, acks []TxnAck) error {
 	var partitions []Partition
 	var groups []string
 	for _, w := range writes {
@@ -126,10 +128,16 @@ func (b *Broker) transact(ctx context.Context, writes []*txnWrite, acks []TxnAck
 		return err
 	}
 	defer b.txnSlots.put(slot)
+	if session != nil {
+		slot = session // The node's slot stays taken, so that transactsMax counts these too.
+	}
 
 	giveUp := time.Now().Add(node.Patience)
 	for backoff := (retry.Backoff{Min: 2 * time.Millisecond, Max: time.Second}); ; {
-		if err = b.attempt(ctx, slot, to, writes, acks); err == nil {
+		if err = b.attempt(ctx, slot, to, writes, acks); err == nil && session == nil {
+			err = b.commit(ctx, slot)
+		}
+		if err == nil {
 			return nil
 		}
 		// Taking the ID anew aborts the attempt, and fences whatever of it is still on its way.
@@ -162,6 +170,7 @@ func (b *Broker) renewEpoch(ctx context.Context, slot *txnSlot) (err error) {
 	return err
 }
 
+// attempt opens a transaction and writes it.
 func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, writes []*txnWrite, acks []TxnAck) error {
 	if !slot.hasEpoch {
 		if err := b.renewEpoch(ctx, slot); err != nil {
@@ -182,11 +191,13 @@ func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 		return err
 	}
 	in := &partition.Txn{ProducerID: p.ID, Epoch: p.Epoch, Number: opened.Number}
-	if err := fanout.Each(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) }); err != nil {
-		return err
-	}
+	slot.number = opened.Number
+	return fanout.Each(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) })
+}
+
+func (b *Broker) commit(ctx context.Context, slot *txnSlot) error {
 	return commitStep(ctx, func(ctx context.Context) error {
-		_, err := txn.End.Call(ctx, b.router, coordinator, &txn.EndRequest{ID: slot.id, Producer: p, Commit: true, Number: opened.Number})
+		_, err := txn.End.Call(ctx, b.router, b.View().TxnShard(slot.id), &txn.EndRequest{ID: slot.id, Producer: slot.producer, Commit: true, Number: slot.number})
 		return err
 	})
 }
@@ -207,12 +218,13 @@ func commitStep(ctx context.Context, step func(context.Context) error) error {
 	return err
 }
 
-// txnSlot is one of the node's own transactional IDs. They are reused, so that partitions
-// remember only as many producers as there were transactions at once.
+// txnSlot is a client's session, or one of the node's own transactional IDs. Both are reused, so that
+// partitions remember only as many producers as there were transactions at once.
 type txnSlot struct {
 	id       string
 	producer txn.Producer
 	hasEpoch bool
+	number   uint64 // of its latest transaction
 }
 
 type txnSlots struct {

@@ -72,8 +72,12 @@ type TopicRecords struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// Absent: each record goes where Java's murmur2 of its key, or else of its ID, says.
-	Partition     *int32    `protobuf:"varint,2,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
-	Records       []*Record `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
+	Partition *int32    `protobuf:"varint,2,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	Records   []*Record `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
+	// If not empty, the topic must exist and have this ID.
+	TopicId string `protobuf:"bytes,4,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// The token given to OpenWriter. Needs a partition.
+	Writer        uint64 `protobuf:"varint,5,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -129,6 +133,20 @@ func (x *TopicRecords) GetRecords() []*Record {
 	return nil
 }
 
+func (x *TopicRecords) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *TopicRecords) GetWriter() uint64 {
+	if x != nil {
+		return x.Writer
+	}
+	return 0
+}
+
 type AppendAtomicResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each of the request's appends.
@@ -174,6 +192,359 @@ func (x *AppendAtomicResponse) GetResults() []*AppendResponse {
 	return nil
 }
 
+type PrepareTxnRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random, and not zero. A session belongs to the user, and runs one transaction at a time.
+	// Reuse it, since the server remembers each for an hour.
+	Session       uint64              `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	Appends       []*TopicRecords     `protobuf:"bytes,2,rep,name=appends,proto3" json:"appends,omitempty"`
+	Acks          []*AckCursorRequest `protobuf:"bytes,3,rep,name=acks,proto3" json:"acks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareTxnRequest) Reset() {
+	*x = PrepareTxnRequest{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareTxnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareTxnRequest) ProtoMessage() {}
+
+func (x *PrepareTxnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareTxnRequest.ProtoReflect.Descriptor instead.
+func (*PrepareTxnRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PrepareTxnRequest) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *PrepareTxnRequest) GetAppends() []*TopicRecords {
+	if x != nil {
+		return x.Appends
+	}
+	return nil
+}
+
+func (x *PrepareTxnRequest) GetAcks() []*AckCursorRequest {
+	if x != nil {
+		return x.Acks
+	}
+	return nil
+}
+
+type PrepareTxnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Txn   *PreparedTxn           `protobuf:"bytes,1,opt,name=txn,proto3" json:"txn,omitempty"`
+	// One for each of the request's appends. They hold once the transaction has committed.
+	Results       []*AppendResponse `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareTxnResponse) Reset() {
+	*x = PrepareTxnResponse{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareTxnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareTxnResponse) ProtoMessage() {}
+
+func (x *PrepareTxnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareTxnResponse.ProtoReflect.Descriptor instead.
+func (*PrepareTxnResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PrepareTxnResponse) GetTxn() *PreparedTxn {
+	if x != nil {
+		return x.Txn
+	}
+	return nil
+}
+
+func (x *PrepareTxnResponse) GetResults() []*AppendResponse {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// PreparedTxn names an open transaction. Send it back as it came.
+type PreparedTxn struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	ProducerId    int64                  `protobuf:"varint,2,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
+	Epoch         int32                  `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Number        uint64                 `protobuf:"varint,4,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreparedTxn) Reset() {
+	*x = PreparedTxn{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreparedTxn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreparedTxn) ProtoMessage() {}
+
+func (x *PreparedTxn) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreparedTxn.ProtoReflect.Descriptor instead.
+func (*PreparedTxn) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PreparedTxn) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+func (x *PreparedTxn) GetProducerId() int64 {
+	if x != nil {
+		return x.ProducerId
+	}
+	return 0
+}
+
+func (x *PreparedTxn) GetEpoch() int32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *PreparedTxn) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+type CommitTxnRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Txn           *PreparedTxn           `protobuf:"bytes,1,opt,name=txn,proto3" json:"txn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitTxnRequest) Reset() {
+	*x = CommitTxnRequest{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitTxnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitTxnRequest) ProtoMessage() {}
+
+func (x *CommitTxnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitTxnRequest.ProtoReflect.Descriptor instead.
+func (*CommitTxnRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CommitTxnRequest) GetTxn() *PreparedTxn {
+	if x != nil {
+		return x.Txn
+	}
+	return nil
+}
+
+type CommitTxnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False: it was aborted, by its timeout, a failover or an operator, and may be prepared again.
+	Committed     bool `protobuf:"varint,1,opt,name=committed,proto3" json:"committed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CommitTxnResponse) Reset() {
+	*x = CommitTxnResponse{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CommitTxnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CommitTxnResponse) ProtoMessage() {}
+
+func (x *CommitTxnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CommitTxnResponse.ProtoReflect.Descriptor instead.
+func (*CommitTxnResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CommitTxnResponse) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
+type AbortSessionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       uint64                 `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbortSessionRequest) Reset() {
+	*x = AbortSessionRequest{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbortSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbortSessionRequest) ProtoMessage() {}
+
+func (x *AbortSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbortSessionRequest.ProtoReflect.Descriptor instead.
+func (*AbortSessionRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AbortSessionRequest) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
+}
+
+type AbortSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbortSessionResponse) Reset() {
+	*x = AbortSessionResponse{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbortSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbortSessionResponse) ProtoMessage() {}
+
+func (x *AbortSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbortSessionResponse.ProtoReflect.Descriptor instead.
+func (*AbortSessionResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{9}
+}
+
 // Txn is a transactional ID with its latest transaction.
 type Txn struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -195,7 +566,7 @@ type Txn struct {
 
 func (x *Txn) Reset() {
 	*x = Txn{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[3]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -207,7 +578,7 @@ func (x *Txn) String() string {
 func (*Txn) ProtoMessage() {}
 
 func (x *Txn) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[3]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -220,7 +591,7 @@ func (x *Txn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Txn.ProtoReflect.Descriptor instead.
 func (*Txn) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{3}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Txn) GetId() string {
@@ -289,7 +660,7 @@ type ListTxnsRequest struct {
 
 func (x *ListTxnsRequest) Reset() {
 	*x = ListTxnsRequest{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -301,7 +672,7 @@ func (x *ListTxnsRequest) String() string {
 func (*ListTxnsRequest) ProtoMessage() {}
 
 func (x *ListTxnsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -314,7 +685,7 @@ func (x *ListTxnsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTxnsRequest.ProtoReflect.Descriptor instead.
 func (*ListTxnsRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{4}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListTxnsRequest) GetAll() bool {
@@ -333,7 +704,7 @@ type ListTxnsResponse struct {
 
 func (x *ListTxnsResponse) Reset() {
 	*x = ListTxnsResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +716,7 @@ func (x *ListTxnsResponse) String() string {
 func (*ListTxnsResponse) ProtoMessage() {}
 
 func (x *ListTxnsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +729,7 @@ func (x *ListTxnsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTxnsResponse.ProtoReflect.Descriptor instead.
 func (*ListTxnsResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{5}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListTxnsResponse) GetTxns() []*Txn {
@@ -378,7 +749,7 @@ type AbortTxnRequest struct {
 
 func (x *AbortTxnRequest) Reset() {
 	*x = AbortTxnRequest{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +761,7 @@ func (x *AbortTxnRequest) String() string {
 func (*AbortTxnRequest) ProtoMessage() {}
 
 func (x *AbortTxnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +774,7 @@ func (x *AbortTxnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortTxnRequest.ProtoReflect.Descriptor instead.
 func (*AbortTxnRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{6}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AbortTxnRequest) GetId() string {
@@ -430,7 +801,7 @@ type AbortTxnResponse struct {
 
 func (x *AbortTxnResponse) Reset() {
 	*x = AbortTxnResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +813,7 @@ func (x *AbortTxnResponse) String() string {
 func (*AbortTxnResponse) ProtoMessage() {}
 
 func (x *AbortTxnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +826,7 @@ func (x *AbortTxnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortTxnResponse.ProtoReflect.Descriptor instead.
 func (*AbortTxnResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{7}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AbortTxnResponse) GetTxn() *Txn {
@@ -470,17 +841,39 @@ var File_oncelog_v1_txns_proto protoreflect.FileDescriptor
 const file_oncelog_v1_txns_proto_rawDesc = "" +
 	"\n" +
 	"\x15oncelog/v1/txns.proto\x12\n" +
-	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/records.proto\"I\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/cursors.proto\x1a\x18oncelog/v1/records.proto\"I\n" +
 	"\x13AppendAtomicRequest\x122\n" +
-	"\aappends\x18\x01 \x03(\v2\x18.oncelog.v1.TopicRecordsR\aappends\"\x83\x01\n" +
+	"\aappends\x18\x01 \x03(\v2\x18.oncelog.v1.TopicRecordsR\aappends\"\xb6\x01\n" +
 	"\fTopicRecords\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12!\n" +
 	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12,\n" +
-	"\arecords\x18\x03 \x03(\v2\x12.oncelog.v1.RecordR\arecordsB\f\n" +
+	"\arecords\x18\x03 \x03(\v2\x12.oncelog.v1.RecordR\arecords\x12\x19\n" +
+	"\btopic_id\x18\x04 \x01(\tR\atopicId\x12\x16\n" +
+	"\x06writer\x18\x05 \x01(\x04R\x06writerB\f\n" +
 	"\n" +
 	"_partition\"L\n" +
 	"\x14AppendAtomicResponse\x124\n" +
-	"\aresults\x18\x01 \x03(\v2\x1a.oncelog.v1.AppendResponseR\aresults\"\xed\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x1a.oncelog.v1.AppendResponseR\aresults\"\x93\x01\n" +
+	"\x11PrepareTxnRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\x122\n" +
+	"\aappends\x18\x02 \x03(\v2\x18.oncelog.v1.TopicRecordsR\aappends\x120\n" +
+	"\x04acks\x18\x03 \x03(\v2\x1c.oncelog.v1.AckCursorRequestR\x04acks\"u\n" +
+	"\x12PrepareTxnResponse\x12)\n" +
+	"\x03txn\x18\x01 \x01(\v2\x17.oncelog.v1.PreparedTxnR\x03txn\x124\n" +
+	"\aresults\x18\x02 \x03(\v2\x1a.oncelog.v1.AppendResponseR\aresults\"v\n" +
+	"\vPreparedTxn\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\x12\x1f\n" +
+	"\vproducer_id\x18\x02 \x01(\x03R\n" +
+	"producerId\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\x05R\x05epoch\x12\x16\n" +
+	"\x06number\x18\x04 \x01(\x04R\x06number\"=\n" +
+	"\x10CommitTxnRequest\x12)\n" +
+	"\x03txn\x18\x01 \x01(\v2\x17.oncelog.v1.PreparedTxnR\x03txn\"1\n" +
+	"\x11CommitTxnResponse\x12\x1c\n" +
+	"\tcommitted\x18\x01 \x01(\bR\tcommitted\"/\n" +
+	"\x13AbortSessionRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\x04R\asession\"\x16\n" +
+	"\x14AbortSessionResponse\"\xed\x01\n" +
 	"\x03Txn\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\x03R\n" +
@@ -502,10 +895,14 @@ const file_oncelog_v1_txns_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"5\n" +
 	"\x10AbortTxnResponse\x12!\n" +
-	"\x03txn\x18\x01 \x01(\v2\x0f.oncelog.v1.TxnR\x03txn2\xed\x01\n" +
+	"\x03txn\x18\x01 \x01(\v2\x0f.oncelog.v1.TxnR\x03txn2\xd7\x03\n" +
 	"\n" +
 	"TxnService\x12Q\n" +
-	"\fAppendAtomic\x12\x1f.oncelog.v1.AppendAtomicRequest\x1a .oncelog.v1.AppendAtomicResponse\x12E\n" +
+	"\fAppendAtomic\x12\x1f.oncelog.v1.AppendAtomicRequest\x1a .oncelog.v1.AppendAtomicResponse\x12K\n" +
+	"\n" +
+	"PrepareTxn\x12\x1d.oncelog.v1.PrepareTxnRequest\x1a\x1e.oncelog.v1.PrepareTxnResponse\x12H\n" +
+	"\tCommitTxn\x12\x1c.oncelog.v1.CommitTxnRequest\x1a\x1d.oncelog.v1.CommitTxnResponse\x12Q\n" +
+	"\fAbortSession\x12\x1f.oncelog.v1.AbortSessionRequest\x1a .oncelog.v1.AbortSessionResponse\x12E\n" +
 	"\bListTxns\x12\x1b.oncelog.v1.ListTxnsRequest\x1a\x1c.oncelog.v1.ListTxnsResponse\x12E\n" +
 	"\bAbortTxn\x12\x1b.oncelog.v1.AbortTxnRequest\x1a\x1c.oncelog.v1.AbortTxnResponseB5Z3github.com/oncelog/oncelog/api/oncelog/v1;oncelogv1b\x06proto3"
 
@@ -521,38 +918,57 @@ func file_oncelog_v1_txns_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_txns_proto_rawDescData
 }
 
-var file_oncelog_v1_txns_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_oncelog_v1_txns_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_oncelog_v1_txns_proto_goTypes = []any{
 	(*AppendAtomicRequest)(nil),   // 0: oncelog.v1.AppendAtomicRequest
 	(*TopicRecords)(nil),          // 1: oncelog.v1.TopicRecords
 	(*AppendAtomicResponse)(nil),  // 2: oncelog.v1.AppendAtomicResponse
-	(*Txn)(nil),                   // 3: oncelog.v1.Txn
-	(*ListTxnsRequest)(nil),       // 4: oncelog.v1.ListTxnsRequest
-	(*ListTxnsResponse)(nil),      // 5: oncelog.v1.ListTxnsResponse
-	(*AbortTxnRequest)(nil),       // 6: oncelog.v1.AbortTxnRequest
-	(*AbortTxnResponse)(nil),      // 7: oncelog.v1.AbortTxnResponse
-	(*Record)(nil),                // 8: oncelog.v1.Record
-	(*AppendResponse)(nil),        // 9: oncelog.v1.AppendResponse
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*PrepareTxnRequest)(nil),     // 3: oncelog.v1.PrepareTxnRequest
+	(*PrepareTxnResponse)(nil),    // 4: oncelog.v1.PrepareTxnResponse
+	(*PreparedTxn)(nil),           // 5: oncelog.v1.PreparedTxn
+	(*CommitTxnRequest)(nil),      // 6: oncelog.v1.CommitTxnRequest
+	(*CommitTxnResponse)(nil),     // 7: oncelog.v1.CommitTxnResponse
+	(*AbortSessionRequest)(nil),   // 8: oncelog.v1.AbortSessionRequest
+	(*AbortSessionResponse)(nil),  // 9: oncelog.v1.AbortSessionResponse
+	(*Txn)(nil),                   // 10: oncelog.v1.Txn
+	(*ListTxnsRequest)(nil),       // 11: oncelog.v1.ListTxnsRequest
+	(*ListTxnsResponse)(nil),      // 12: oncelog.v1.ListTxnsResponse
+	(*AbortTxnRequest)(nil),       // 13: oncelog.v1.AbortTxnRequest
+	(*AbortTxnResponse)(nil),      // 14: oncelog.v1.AbortTxnResponse
+	(*Record)(nil),                // 15: oncelog.v1.Record
+	(*AppendResponse)(nil),        // 16: oncelog.v1.AppendResponse
+	(*AckCursorRequest)(nil),      // 17: oncelog.v1.AckCursorRequest
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
 }
 var file_oncelog_v1_txns_proto_depIdxs = []int32{
 	1,  // 0: oncelog.v1.AppendAtomicRequest.appends:type_name -> oncelog.v1.TopicRecords
-	8,  // 1: oncelog.v1.TopicRecords.records:type_name -> oncelog.v1.Record
-	9,  // 2: oncelog.v1.AppendAtomicResponse.results:type_name -> oncelog.v1.AppendResponse
-	10, // 3: oncelog.v1.Txn.began:type_name -> google.protobuf.Timestamp
-	3,  // 4: oncelog.v1.ListTxnsResponse.txns:type_name -> oncelog.v1.Txn
-	3,  // 5: oncelog.v1.AbortTxnResponse.txn:type_name -> oncelog.v1.Txn
-	0,  // 6: oncelog.v1.TxnService.AppendAtomic:input_type -> oncelog.v1.AppendAtomicRequest
-	4,  // 7: oncelog.v1.TxnService.ListTxns:input_type -> oncelog.v1.ListTxnsRequest
-	6,  // 8: oncelog.v1.TxnService.AbortTxn:input_type -> oncelog.v1.AbortTxnRequest
-	2,  // 9: oncelog.v1.TxnService.AppendAtomic:output_type -> oncelog.v1.AppendAtomicResponse
-	5,  // 10: oncelog.v1.TxnService.ListTxns:output_type -> oncelog.v1.ListTxnsResponse
-	7,  // 11: oncelog.v1.TxnService.AbortTxn:output_type -> oncelog.v1.AbortTxnResponse
-	9,  // [9:12] is the sub-list for method output_type
-	6,  // [6:9] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	15, // 1: oncelog.v1.TopicRecords.records:type_name -> oncelog.v1.Record
+	16, // 2: oncelog.v1.AppendAtomicResponse.results:type_name -> oncelog.v1.AppendResponse
+	1,  // 3: oncelog.v1.PrepareTxnRequest.appends:type_name -> oncelog.v1.TopicRecords
+	17, // 4: oncelog.v1.PrepareTxnRequest.acks:type_name -> oncelog.v1.AckCursorRequest
+	5,  // 5: oncelog.v1.PrepareTxnResponse.txn:type_name -> oncelog.v1.PreparedTxn
+	16, // 6: oncelog.v1.PrepareTxnResponse.results:type_name -> oncelog.v1.AppendResponse
+	5,  // 7: oncelog.v1.CommitTxnRequest.txn:type_name -> oncelog.v1.PreparedTxn
+	18, // 8: oncelog.v1.Txn.began:type_name -> google.protobuf.Timestamp
+	10, // 9: oncelog.v1.ListTxnsResponse.txns:type_name -> oncelog.v1.Txn
+	10, // 10: oncelog.v1.AbortTxnResponse.txn:type_name -> oncelog.v1.Txn
+	0,  // 11: oncelog.v1.TxnService.AppendAtomic:input_type -> oncelog.v1.AppendAtomicRequest
+	3,  // 12: oncelog.v1.TxnService.PrepareTxn:input_type -> oncelog.v1.PrepareTxnRequest
+	6,  // 13: oncelog.v1.TxnService.CommitTxn:input_type -> oncelog.v1.CommitTxnRequest
+	8,  // 14: oncelog.v1.TxnService.AbortSession:input_type -> oncelog.v1.AbortSessionRequest
+	11, // 15: oncelog.v1.TxnService.ListTxns:input_type -> oncelog.v1.ListTxnsRequest
+	13, // 16: oncelog.v1.TxnService.AbortTxn:input_type -> oncelog.v1.AbortTxnRequest
+	2,  // 17: oncelog.v1.TxnService.AppendAtomic:output_type -> oncelog.v1.AppendAtomicResponse
+	4,  // 18: oncelog.v1.TxnService.PrepareTxn:output_type -> oncelog.v1.PrepareTxnResponse
+	7,  // 19: oncelog.v1.TxnService.CommitTxn:output_type -> oncelog.v1.CommitTxnResponse
+	9,  // 20: oncelog.v1.TxnService.AbortSession:output_type -> oncelog.v1.AbortSessionResponse
+	12, // 21: oncelog.v1.TxnService.ListTxns:output_type -> oncelog.v1.ListTxnsResponse
+	14, // 22: oncelog.v1.TxnService.AbortTxn:output_type -> oncelog.v1.AbortTxnResponse
+	17, // [17:23] is the sub-list for method output_type
+	11, // [11:17] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_txns_proto_init() }
@@ -560,6 +976,7 @@ func file_oncelog_v1_txns_proto_init() {
 	if File_oncelog_v1_txns_proto != nil {
 		return
 	}
+	file_oncelog_v1_cursors_proto_init()
 	file_oncelog_v1_records_proto_init()
 	file_oncelog_v1_txns_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
@@ -568,7 +985,7 @@ func file_oncelog_v1_txns_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_txns_proto_rawDesc), len(file_oncelog_v1_txns_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

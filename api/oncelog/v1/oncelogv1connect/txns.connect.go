@@ -35,6 +35,12 @@ const (
 const (
 	// TxnServiceAppendAtomicProcedure is the fully-qualified name of the TxnService's AppendAtomic RPC.
 	TxnServiceAppendAtomicProcedure = "/oncelog.v1.TxnService/AppendAtomic"
+	// TxnServicePrepareTxnProcedure is the fully-qualified name of the TxnService's PrepareTxn RPC.
+	TxnServicePrepareTxnProcedure = "/oncelog.v1.TxnService/PrepareTxn"
+	// TxnServiceCommitTxnProcedure is the fully-qualified name of the TxnService's CommitTxn RPC.
+	TxnServiceCommitTxnProcedure = "/oncelog.v1.TxnService/CommitTxn"
+	// TxnServiceAbortSessionProcedure is the fully-qualified name of the TxnService's AbortSession RPC.
+	TxnServiceAbortSessionProcedure = "/oncelog.v1.TxnService/AbortSession"
 	// TxnServiceListTxnsProcedure is the fully-qualified name of the TxnService's ListTxns RPC.
 	TxnServiceListTxnsProcedure = "/oncelog.v1.TxnService/ListTxns"
 	// TxnServiceAbortTxnProcedure is the fully-qualified name of the TxnService's AbortTxn RPC.
@@ -47,6 +53,15 @@ type TxnServiceClient interface {
 	// After UNAVAILABLE or a lost answer the outcome is unknown: on topics that deduplicate,
 	// records with IDs can then be sent again safely.
 	AppendAtomic(context.Context, *v1.AppendAtomicRequest) (*v1.AppendAtomicResponse, error)
+	// PrepareTxn appends records and acknowledges them for cursors, in a transaction that it leaves
+	// open for 30 seconds. It first aborts the session's open transaction. If its answer is
+	// lost, call AbortSession and start again under a new session.
+	PrepareTxn(context.Context, *v1.PrepareTxnRequest) (*v1.PrepareTxnResponse, error)
+	// CommitTxn commits a prepared transaction, or says that it was aborted. It is safe to repeat,
+	// through any node, until the session's next PrepareTxn. After an error the outcome is unknown.
+	CommitTxn(context.Context, *v1.CommitTxnRequest) (*v1.CommitTxnResponse, error)
+	// AbortSession aborts a session's open transaction, if it has one.
+	AbortSession(context.Context, *v1.AbortSessionRequest) (*v1.AbortSessionResponse, error)
 	// ListTxns returns transactional IDs in order of name.
 	ListTxns(context.Context, *v1.ListTxnsRequest) (*v1.ListTxnsResponse, error)
 	// AbortTxn aborts an ID's open transaction, and fences its producer.
@@ -70,6 +85,24 @@ func NewTxnServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(txnServiceMethods.ByName("AppendAtomic")),
 			connect.WithClientOptions(opts...),
 		),
+		prepareTxn: connect.NewClient[v1.PrepareTxnRequest, v1.PrepareTxnResponse](
+			httpClient,
+			baseURL+TxnServicePrepareTxnProcedure,
+			connect.WithSchema(txnServiceMethods.ByName("PrepareTxn")),
+			connect.WithClientOptions(opts...),
+		),
+		commitTxn: connect.NewClient[v1.CommitTxnRequest, v1.CommitTxnResponse](
+			httpClient,
+			baseURL+TxnServiceCommitTxnProcedure,
+			connect.WithSchema(txnServiceMethods.ByName("CommitTxn")),
+			connect.WithClientOptions(opts...),
+		),
+		abortSession: connect.NewClient[v1.AbortSessionRequest, v1.AbortSessionResponse](
+			httpClient,
+			baseURL+TxnServiceAbortSessionProcedure,
+			connect.WithSchema(txnServiceMethods.ByName("AbortSession")),
+			connect.WithClientOptions(opts...),
+		),
 		listTxns: connect.NewClient[v1.ListTxnsRequest, v1.ListTxnsResponse](
 			httpClient,
 			baseURL+TxnServiceListTxnsProcedure,
@@ -88,6 +121,9 @@ func NewTxnServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // txnServiceClient implements TxnServiceClient.
 type txnServiceClient struct {
 	appendAtomic *connect.Client[v1.AppendAtomicRequest, v1.AppendAtomicResponse]
+	prepareTxn   *connect.Client[v1.PrepareTxnRequest, v1.PrepareTxnResponse]
+	commitTxn    *connect.Client[v1.CommitTxnRequest, v1.CommitTxnResponse]
+	abortSession *connect.Client[v1.AbortSessionRequest, v1.AbortSessionResponse]
 	listTxns     *connect.Client[v1.ListTxnsRequest, v1.ListTxnsResponse]
 	abortTxn     *connect.Client[v1.AbortTxnRequest, v1.AbortTxnResponse]
 }
@@ -95,6 +131,33 @@ type txnServiceClient struct {
 // AppendAtomic calls oncelog.v1.TxnService.AppendAtomic.
 func (c *txnServiceClient) AppendAtomic(ctx context.Context, req *v1.AppendAtomicRequest) (*v1.AppendAtomicResponse, error) {
 	response, err := c.appendAtomic.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PrepareTxn calls oncelog.v1.TxnService.PrepareTxn.
+func (c *txnServiceClient) PrepareTxn(ctx context.Context, req *v1.PrepareTxnRequest) (*v1.PrepareTxnResponse, error) {
+	response, err := c.prepareTxn.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CommitTxn calls oncelog.v1.TxnService.CommitTxn.
+func (c *txnServiceClient) CommitTxn(ctx context.Context, req *v1.CommitTxnRequest) (*v1.CommitTxnResponse, error) {
+	response, err := c.commitTxn.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// AbortSession calls oncelog.v1.TxnService.AbortSession.
+func (c *txnServiceClient) AbortSession(ctx context.Context, req *v1.AbortSessionRequest) (*v1.AbortSessionResponse, error) {
+	response, err := c.abortSession.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -125,6 +188,15 @@ type TxnServiceHandler interface {
 	// After UNAVAILABLE or a lost answer the outcome is unknown: on topics that deduplicate,
 	// records with IDs can then be sent again safely.
 	AppendAtomic(context.Context, *v1.AppendAtomicRequest) (*v1.AppendAtomicResponse, error)
+	// PrepareTxn appends records and acknowledges them for cursors, in a transaction that it leaves
+	// open for 30 seconds. It first aborts the session's open transaction. If its answer is
+	// lost, call AbortSession and start again under a new session.
+	PrepareTxn(context.Context, *v1.PrepareTxnRequest) (*v1.PrepareTxnResponse, error)
+	// CommitTxn commits a prepared transaction, or says that it was aborted. It is safe to repeat,
+	// through any node, until the session's next PrepareTxn. After an error the outcome is unknown.
+	CommitTxn(context.Context, *v1.CommitTxnRequest) (*v1.CommitTxnResponse, error)
+	// AbortSession aborts a session's open transaction, if it has one.
+	AbortSession(context.Context, *v1.AbortSessionRequest) (*v1.AbortSessionResponse, error)
 	// ListTxns returns transactional IDs in order of name.
 	ListTxns(context.Context, *v1.ListTxnsRequest) (*v1.ListTxnsResponse, error)
 	// AbortTxn aborts an ID's open transaction, and fences its producer.
@@ -144,6 +216,24 @@ func NewTxnServiceHandler(svc TxnServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(txnServiceMethods.ByName("AppendAtomic")),
 		connect.WithHandlerOptions(opts...),
 	)
+	txnServicePrepareTxnHandler := connect.NewUnaryHandlerSimple(
+		TxnServicePrepareTxnProcedure,
+		svc.PrepareTxn,
+		connect.WithSchema(txnServiceMethods.ByName("PrepareTxn")),
+		connect.WithHandlerOptions(opts...),
+	)
+	txnServiceCommitTxnHandler := connect.NewUnaryHandlerSimple(
+		TxnServiceCommitTxnProcedure,
+		svc.CommitTxn,
+		connect.WithSchema(txnServiceMethods.ByName("CommitTxn")),
+		connect.WithHandlerOptions(opts...),
+	)
+	txnServiceAbortSessionHandler := connect.NewUnaryHandlerSimple(
+		TxnServiceAbortSessionProcedure,
+		svc.AbortSession,
+		connect.WithSchema(txnServiceMethods.ByName("AbortSession")),
+		connect.WithHandlerOptions(opts...),
+	)
 	txnServiceListTxnsHandler := connect.NewUnaryHandlerSimple(
 		TxnServiceListTxnsProcedure,
 		svc.ListTxns,
@@ -160,6 +250,12 @@ func NewTxnServiceHandler(svc TxnServiceHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case TxnServiceAppendAtomicProcedure:
 			txnServiceAppendAtomicHandler.ServeHTTP(w, r)
+		case TxnServicePrepareTxnProcedure:
+			txnServicePrepareTxnHandler.ServeHTTP(w, r)
+		case TxnServiceCommitTxnProcedure:
+			txnServiceCommitTxnHandler.ServeHTTP(w, r)
+		case TxnServiceAbortSessionProcedure:
+			txnServiceAbortSessionHandler.ServeHTTP(w, r)
 		case TxnServiceListTxnsProcedure:
 			txnServiceListTxnsHandler.ServeHTTP(w, r)
 		case TxnServiceAbortTxnProcedure:
@@ -175,6 +271,18 @@ type UnimplementedTxnServiceHandler struct{}
 
 func (UnimplementedTxnServiceHandler) AppendAtomic(context.Context, *v1.AppendAtomicRequest) (*v1.AppendAtomicResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.TxnService.AppendAtomic is not implemented"))
+}
+
+func (UnimplementedTxnServiceHandler) PrepareTxn(context.Context, *v1.PrepareTxnRequest) (*v1.PrepareTxnResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.TxnService.PrepareTxn is not implemented"))
+}
+
+func (UnimplementedTxnServiceHandler) CommitTxn(context.Context, *v1.CommitTxnRequest) (*v1.CommitTxnResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.TxnService.CommitTxn is not implemented"))
+}
+
+func (UnimplementedTxnServiceHandler) AbortSession(context.Context, *v1.AbortSessionRequest) (*v1.AbortSessionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.TxnService.AbortSession is not implemented"))
 }
 
 func (UnimplementedTxnServiceHandler) ListTxns(context.Context, *v1.ListTxnsRequest) (*v1.ListTxnsResponse, error) {
