@@ -9,8 +9,9 @@ import (
 
 // Backup copies the whole store, as it is at one moment, to dir, which must be new or empty.
 // Appends go on meanwhile. The copy is durable on return; after a failure dir is empty again.
+// Over the network, dir is on the caller's machine and gets a copy of the node that answers.
 func (s *Store) Backup(ctx context.Context, dir string) error {
-	_, err := backup.Store(vfs.OS(), dir, func(send func(backup.Chunk) error) error { return s.b.Backup(ctx, send) })
+	_, err := backup.Store(vfs.OS(), dir, func(send func(backup.Chunk) error) error { return s.backend.Backup(ctx, send) })
 	return err
 }
 

@@ -3,7 +3,7 @@ package oncelog
 import (
 	"context"
 
-	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/backend"
 )
 
 // Cleaned says what [Topic.Clean] or [Topic.Erase] did, over all partitions.
@@ -16,14 +16,14 @@ type Cleaned struct {
 	ValuesErased int64
 }
 
-func sumCleaned(partitions []broker.Cleaned, err error) (sum Cleaned, _ error) {
+func sumCleaned(partitions []backend.Cleaned, err error) (sum Cleaned, _ error) {
 	if err != nil {
 		return sum, err
 	}
 	for _, p := range partitions {
 		sum.BytesFreed += p.BytesFreed
 		sum.RecordsRemoved += p.RecordsRemoved
-		sum.ValuesErased += p.Values
+		sum.ValuesErased += p.ValuesErased
 	}
 	return sum, nil
 }
@@ -33,20 +33,12 @@ func sumCleaned(partitions []broker.Cleaned, err error) (sum Cleaned, _ error) {
 // If an open transaction or min.compaction.lag.ms is in the way, it cleans what it can, then
 // fails and names that.
 func (t *Topic) Clean(ctx context.Context) (Cleaned, error) {
-	now, err := t.current()
-	if err != nil {
-		return Cleaned{}, err
-	}
-	return sumCleaned(t.b.Clean(ctx, now, false))
+	return sumCleaned(t.backend.Clean(ctx))
 }
 
 // Erase writes a tombstone for key wherever it has a value, then cleans as [Topic.Clean]
 // does. The topic must be compacted. The key itself stays in its tombstone for
 // delete.retention.ms, and for as long as that is its partition's last record.
 func (t *Topic) Erase(ctx context.Context, key []byte) (Cleaned, error) {
-	now, err := t.current()
-	if err != nil {
-		return Cleaned{}, err
-	}
-	return sumCleaned(t.b.Erase(ctx, now, key, false))
+	return sumCleaned(t.backend.Erase(ctx, key))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 )
 
@@ -90,30 +89,23 @@ func StartAt(p Position) CursorOption { return func(o *CursorOptions) { o.Start 
 // CursorUncommitted makes a cursor give the records of open and aborted transactions too.
 func CursorUncommitted() CursorOption { return func(o *CursorOptions) { o.Uncommitted = true } }
 
-// localCursor is a Cursor in this process.
-type localCursor struct {
+// openCursor implements Cursor.
+type openCursor struct {
 	cursor.Of[Record]
-	b   *broker.Broker
-	ref broker.Cursor
+	store *Store
 }
 
-func (l *localLog) Cursor(ctx context.Context, name string, opts ...CursorOption) (Cursor, error) {
-	p, err := l.partition()
+func (l *partitionLog) Cursor(ctx context.Context, name string, opts ...CursorOption) (Cursor, error) {
+	o := NewCursorOptions(opts...)
+	reader, err := l.backend.OpenCursor(ctx, name, o.Start, o.Uncommitted)
 	if err != nil {
 		return nil, err
 	}
-	b, o := l.topic.b, NewCursorOptions(opts...)
-	opened, err := b.OpenCursor(ctx, name, p, o.Start)
-	if err != nil {
-		return nil, err
-	}
-	ref := broker.Cursor{Name: name, Partition: p, Reader: opened.Reader}
-	reader := cursor.NewReader(b.CursorSource(ref), uint64(opened.Epoch), cursor.Options{Name: name, Topic: p.Topic, Partition: p.Index, Uncommitted: o.Uncommitted})
-	return &localCursor{cursor.Of[Record]{Reader: reader}, b, ref}, nil
+	return &openCursor{cursor.Of[Record]{Reader: reader}, l.topic.store}, nil
 }
 
 // DeleteCursor removes a cursor or consumer group from every partition, and so frees
 // what it held back. It fails with [ErrGroupActive] while Kafka consumers are in the group.
 func (s *Store) DeleteCursor(ctx context.Context, name string) error {
-	return s.b.DeleteGroup(ctx, name)
+	return s.backend.DeleteCursor(ctx, name)
 }

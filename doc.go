@@ -12,8 +12,9 @@
 //	for rec, err := range topic.Read(ctx, oncelog.Follow()) { ... }
 //
 // The same directory can be served to Kafka, gRPC and HTTP clients by package server or by
-// the oncelog command. Package client implements this package's interfaces over the
-// network. Those interfaces may gain methods, so embed one in any type that implements it.
+// the oncelog command. Package client returns a Store that is on such a server, so the same
+// code runs embedded or over the network. This package's interfaces may gain methods, so
+// embed one in any type that implements it.
 //
 // Everything here is safe for concurrent use unless it says otherwise. A failing disk
 // gives errors, never a panic. When an append returns its context's error, the records

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/backend"
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 )
 
@@ -85,52 +85,49 @@ func (s *Store) IDSet(ctx context.Context, name string) (IDSet, error) {
 
 // EnsureIDSet returns the ID set of a name, creating or altering it to match opts.
 func (s *Store) EnsureIDSet(ctx context.Context, name string, opts IDSetOptions) (IDSet, error) {
-	if _, err := s.b.EnsureIDSet(ctx, name, broker.IDSetOptions(opts)); err != nil {
+	if err := s.backend.EnsureIDSet(ctx, name, backend.IDSetOptions(opts)); err != nil {
 		return nil, err
 	}
-	return localIDSet{s.b, name}, nil
+	return namedIDSet{s.backend, name}, nil
 }
 
 // DeleteIDSet forgets an ID set, with all its IDs and locks.
 func (s *Store) DeleteIDSet(ctx context.Context, name string) error {
-	set, err := s.b.IDSet(ctx, name)
-	if err != nil {
-		return err
-	}
-	return s.b.DeleteIDSet(ctx, set)
+	return s.backend.DeleteIDSet(ctx, name)
 }
 
-type localIDSet struct {
-	b    *broker.Broker
-	name string
+// namedIDSet implements IDSet.
+type namedIDSet struct {
+	backend backend.Store
+	name    string
 }
 
-func (s localIDSet) Lock(ctx context.Context, owner string, ids ...string) (IDResult, error) {
+func (s namedIDSet) Lock(ctx context.Context, owner string, ids ...string) (IDResult, error) {
 	return s.LockFor(ctx, owner, 0, ids...)
 }
 
-func (s localIDSet) LockFor(ctx context.Context, owner string, timeout time.Duration, ids ...string) (IDResult, error) {
+func (s namedIDSet) LockFor(ctx context.Context, owner string, timeout time.Duration, ids ...string) (IDResult, error) {
 	return s.call(ctx, &idset.Call{Op: idset.Lock, Owner: owner, Timeout: timeout, IDs: ids})
 }
 
-func (s localIDSet) Commit(ctx context.Context, owner string, ids ...string) (IDResult, error) {
+func (s namedIDSet) Commit(ctx context.Context, owner string, ids ...string) (IDResult, error) {
 	return s.call(ctx, &idset.Call{Op: idset.Commit, Owner: owner, IDs: ids})
 }
 
-func (s localIDSet) Rollback(ctx context.Context, owner string, ids ...string) (IDResult, error) {
+func (s namedIDSet) Rollback(ctx context.Context, owner string, ids ...string) (IDResult, error) {
 	return s.call(ctx, &idset.Call{Op: idset.Rollback, Owner: owner, IDs: ids})
 }
 
-func (s localIDSet) Check(ctx context.Context, owner string, ids ...string) (IDResult, error) {
+func (s namedIDSet) Check(ctx context.Context, owner string, ids ...string) (IDResult, error) {
 	return s.call(ctx, &idset.Call{Op: idset.Check, Owner: owner, IDs: ids})
 }
 
-func (s localIDSet) Forget(ctx context.Context, owner string, ids ...string) (IDResult, error) {
+func (s namedIDSet) Forget(ctx context.Context, owner string, ids ...string) (IDResult, error) {
 	return s.call(ctx, &idset.Call{Op: idset.Forget, Owner: owner, IDs: ids})
 }
 
-func (s localIDSet) call(ctx context.Context, call *idset.Call) (IDResult, error) {
-	reply, err := s.b.CallIDs(ctx, s.name, call)
+func (s namedIDSet) call(ctx context.Context, call *idset.Call) (IDResult, error) {
+	reply, err := s.backend.CallIDs(ctx, s.name, call)
 	if err != nil {
 		return IDResult{}, err
 	}

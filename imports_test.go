@@ -17,7 +17,7 @@ var layers = []string{
 	"oncelogtest internal/files/demo",
 	"server client",
 	".",
-	"internal/serve internal/apiclient internal/bridge internal/outcome",
+	"internal/serve internal/apiclient internal/backend",
 	"internal/protoconv",
 	"internal/node/membership",
 	"internal/broker",

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/backend"
 )
 
 // ReadOption narrows or extends a read. With none, a read gives every committed record
@@ -61,23 +61,14 @@ func Follow() ReadOption { return func(o *ReadOptions) { o.Follow = true } }
 // Uncommitted includes the records of open and aborted transactions, like Kafka's read_uncommitted.
 func Uncommitted() ReadOption { return func(o *ReadOptions) { o.Uncommitted = true } }
 
-// read yields the records of some of a topic's partitions, or of all for nil.
-func (t *Topic) read(ctx context.Context, partitions []int32, opts []ReadOption) iter.Seq2[Record, error] {
+// read yields the records of one of a topic's partitions, or of all for nil.
+func (t *Topic) read(ctx context.Context, partition *int32, opts []ReadOption) iter.Seq2[Record, error] {
 	o := NewReadOptions(opts...)
-	sel := broker.Selection{
-		Partitions: partitions, From: o.From, To: o.To, Last: o.Last, Key: o.Key, Follow: o.Follow, Uncommitted: o.Uncommitted,
+	sel := backend.Selection{
+		Partition: partition, From: o.From, To: o.To, Last: o.Last, Key: o.Key, Follow: o.Follow, Uncommitted: o.Uncommitted,
 	}
 	return func(yield func(Record, error) bool) {
-		var reader *broker.Reader
-		current, err := t.current()
-		if err == nil {
-			reader, err = t.b.Select(ctx, current, sel)
-		}
-		if err != nil {
-			yield(Record{}, err)
-			return
-		}
-		for records, err := range reader.Batches(ctx) {
+		for records, err := range t.backend.Read(ctx, sel) {
 			if err != nil {
 				yield(Record{}, err)
 				return

@@ -3,8 +3,10 @@ package oncelog
 import (
 	"log/slog"
 
+	"github.com/oncelog/oncelog/internal/backend"
+	"github.com/oncelog/oncelog/internal/backend/embedded"
+
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/bridge"
 	"github.com/oncelog/oncelog/internal/broker"
 )
 
@@ -23,15 +25,12 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Store is an open data directory.
-type Store struct {
-	b     *broker.Broker
-	owner bool
-}
+// Store holds topics, cursors and ID sets. It is a data directory that [Open] has opened, a
+// server in this process, or a server or cluster that package client has dialed.
+type Store struct{ backend backend.Store }
 
-func init() {
-	bridge.NewStore = func(b *broker.Broker) any { return &Store{b: b} }
-}
+// NewStore is how packages server and client make their Stores. Other modules have no backend to give it.
+func NewStore(b backend.Store) *Store { return &Store{b} }
 
 // Open opens a data directory, creating it if need be, and recovers whatever was
 // acknowledged before a crash. opts may be nil. It fails with [ErrLocked] if another
@@ -50,14 +49,10 @@ func Open(dir string, opts *Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{b: b, owner: true}, nil
+	return NewStore(embedded.Own(b)), nil
 }
 
 // Close finishes the appends under way, ends readers with [ErrClosed] and releases the
-// directory. It may be called again. On a server's Store it does nothing: close the server.
-func (s *Store) Close() error {
-	if !s.owner {
-		return nil
-	}
-	return s.b.Close()
-}
+// directory or the connections. It may be called again. On the Store that a server.Server
+// returns it does nothing: close the server.
+func (s *Store) Close() error { return s.backend.Close() }

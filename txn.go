@@ -1,13 +1,11 @@
 package oncelog
 
 import (
-	"bytes"
 	"context"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/backend"
 	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
@@ -15,10 +13,10 @@ import (
 // Txn collects the work of one [Store.Transact]. Nothing is written until the function
 // returns, so a mistake in a call shows as Transact's error. It is for one goroutine.
 type Txn struct {
-	b        *broker.Broker
-	appends  []broker.TxnAppend
+	store    *Store
+	appends  []backend.TxnAppend
 	receipts []*Receipt
-	acks     []broker.TxnAck
+	acks     []backend.TxnAck
 	err      error
 	over     bool
 }
@@ -40,14 +38,14 @@ type Destination interface {
 // Transact calls do, and then stores its appends and moves its cursors, all or none. They
 // are durable on return. If do returns an error, nothing is written.
 //
-// After an error nothing was committed, with one exception: if the store closes, its disk
-// fails or its cluster loses its majority during the commit, the error is
-// [ErrOutcomeUnknown]. A cursor that the transaction moves tells which it was.
+// After an error nothing was committed, unless it is [ErrOutcomeUnknown]. That means that
+// during the commit the store closed, its disk failed, its cluster lost its majority, or no
+// server could be reached. A cursor that the transaction moves tells whether it committed.
 //
 // A failed transaction does not move a cursor's reading back. Call [Cursor.Rewind] to be
 // given its records again.
 func (s *Store) Transact(ctx context.Context, do func(tx *Txn) error) error {
-	tx := &Txn{b: s.b}
+	tx := &Txn{store: s}
 	defer func() { tx.over = true }()
 	if err := do(tx); err != nil {
 		return err
@@ -55,7 +53,7 @@ func (s *Store) Transact(ctx context.Context, do func(tx *Txn) error) error {
 	if tx.err != nil {
 		return tx.err
 	}
-	results, err := s.b.Transact(ctx, tx.appends, tx.acks)
+	results, err := s.backend.Transact(ctx, tx.appends, tx.acks)
 	for i := range results {
 		tx.receipts[i].Results = record.ConvertResults[Result](results[i])
 	}
@@ -67,38 +65,21 @@ func (s *Store) Transact(ctx context.Context, do func(tx *Txn) error) error {
 func (tx *Txn) Append(to Destination, records ...Record) *Receipt {
 	tx.checkOpen()
 	receipt := new(Receipt)
-	topic, index, writer := (*Topic)(nil), int32(broker.AnyPartition), uint64(0)
-	if w, ok := to.(*localWriter); ok {
-		to = w.Appender
-	}
+	var a appender
 	switch to := to.(type) {
 	case *Topic:
-		topic = to
-	case *localLog:
-		if _, err := to.partition(); err != nil {
-			tx.fail(err)
-		}
-		topic, index, writer = to.topic, to.index, to.writer
+		a.topic = to
+	case *partitionLog:
+		a = to.appender
+	case *exclusiveWriter:
+		a = to.appender
 	}
-	if topic == nil || topic.b != tx.b {
+	if a.topic == nil || a.topic.store.backend != tx.store.backend {
 		tx.fail(fault.New(fault.InvalidRequest, "a transaction can append only to the topics and logs of its own store"))
 		return receipt
 	}
-	current, err := topic.current()
-	if err != nil {
-		tx.fail(err)
-		return receipt
-	}
-
-	copies := slices.Clone(record.Convert[record.Record](records))
-	for i := range copies {
-		r := &copies[i]
-		r.Partition, r.Key, r.Value, r.Headers = index, bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
-		for j := range r.Headers {
-			r.Headers[j].Value = bytes.Clone(r.Headers[j].Value)
-		}
-	}
-	tx.appends = append(tx.appends, broker.TxnAppend{Topic: current, Records: copies, Writer: writer})
+	copies := record.Clone(record.Convert[record.Record](records))
+	tx.appends = append(tx.appends, backend.TxnAppend{Topic: a.topic.backend, Log: a.to, Records: copies})
 	tx.receipts = append(tx.receipts, receipt)
 	return receipt
 }
@@ -117,16 +98,15 @@ func (tx *Txn) Ack(c Cursor, offsets ...int64) { tx.acknowledge(c, 0, offsets) }
 
 func (tx *Txn) acknowledge(c Cursor, before int64, offsets []int64) {
 	tx.checkOpen()
-	local, ok := c.(*localCursor)
-	if !ok || local.b != tx.b {
+	open, ok := c.(*openCursor)
+	if !ok || open.store.backend != tx.store.backend {
 		tx.fail(fault.New(fault.InvalidRequest, "a transaction can move only the cursors of its own store"))
 		return
 	}
-	ref := local.ref
-	ref.Epoch = group.Epoch(local.Epoch()) // A seek before the commit fails the transaction.
-	i := slices.IndexFunc(tx.acks, func(a broker.TxnAck) bool { return a.Cursor == ref })
+	source, epoch := open.Source(), open.Epoch() // A seek before the commit fails the transaction.
+	i := slices.IndexFunc(tx.acks, func(a backend.TxnAck) bool { return a.Cursor == source && a.Epoch == epoch })
 	if i < 0 {
-		i, tx.acks = len(tx.acks), append(tx.acks, broker.TxnAck{Cursor: ref})
+		i, tx.acks = len(tx.acks), append(tx.acks, backend.TxnAck{Cursor: source, Epoch: epoch})
 	}
 	a := &tx.acks[i]
 	a.Before, a.Offsets = max(a.Before, before), append(a.Offsets, offsets...)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/oncelog/oncelog"
+
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/apiclient"
 )
@@ -38,14 +40,29 @@ func WithWriterLease(d time.Duration) Option { return func(o *options) { o.write
 const (
 	defaultWriterLease = 10 * time.Second
 	writerLeaseMin     = 30 * time.Millisecond
+	// healthTimeout finds a silent node in 6 s, in time to renew a writer's default lease through another.
+	healthTimeout = 3 * time.Second
 )
 
-// Client is a connection to a server or a cluster.
-type Client struct {
+// Client is a store on a server or a cluster. It is the library's type, so code that takes
+// an [*oncelog.Store] runs on either.
+type Client = oncelog.Store
+
+// Topic is the library's type too.
+type Topic = oncelog.Topic
+
+// remote is the backend that calls a server's gRPC API.
+type remote struct {
 	options options
 	conn    *apiclient.Conn
 	topics  oncelogv1connect.TopicServiceClient
 	records oncelogv1connect.RecordServiceClient
+	cursors oncelogv1connect.CursorServiceClient
+	ids     oncelogv1connect.IDServiceClient
+	storage oncelogv1connect.StorageServiceClient
+	txns    oncelogv1connect.TxnServiceClient
+
+	txnSessions chan uint64 // the idle ones
 
 	background sync.WaitGroup // queues' senders and writers' renewals
 	mu         sync.Mutex
@@ -59,8 +76,11 @@ type Client struct {
 // Dial returns a client for a server's URL, or for several nodes' with commas between.
 // It connects on first use. Until a server has answered once, a call that reaches none
 // fails at once, so a wrong address shows.
+//
+// The client's Close finishes the asynchronous appends under way and releases open writers,
+// taking at most the time of [WithRetryFor]. Then it ends all other calls with [oncelog.ErrClosed].
 func Dial(addresses string, opts ...Option) (*Client, error) {
-	o := options{Config: apiclient.Config{Addresses: addresses}}
+	o := options{Config: apiclient.Config{Addresses: addresses, HealthTimeout: healthTimeout}}
 	for _, apply := range opts {
 		apply(&o)
 	}
@@ -70,22 +90,26 @@ func Dial(addresses string, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{
+	c := &remote{
 		options: o,
 		conn:    conn,
 		topics:  apiclient.Stub(conn, oncelogv1connect.NewTopicServiceClient),
 		records: apiclient.Stub(conn, oncelogv1connect.NewRecordServiceClient),
+		cursors: apiclient.Stub(conn, oncelogv1connect.NewCursorServiceClient),
+		ids:     apiclient.Stub(conn, oncelogv1connect.NewIDServiceClient),
+		storage: apiclient.Stub(conn, oncelogv1connect.NewStorageServiceClient),
+		txns:    apiclient.Stub(conn, oncelogv1connect.NewTxnServiceClient),
 		queues:  map[logID]*queue{},
 		writers: map[*writer]bool{},
+
+		txnSessions: make(chan uint64, idleTxnSessionsMax),
 	}
 	c.room.L = &c.mu
-	return c, nil
+	return oncelog.NewStore(c), nil
 }
 
-// Close finishes the asynchronous appends under way and releases open writers, taking at
-// most the time of [WithRetryFor]. Then it ends all other calls with [oncelog.ErrClosed].
-// Each append's outcome is in its [oncelog.Pending]. Close may be called again.
-func (c *Client) Close() error {
+// Close waits for the asynchronous appends and releases the writers, for RetryFor at most.
+func (c *remote) Close() error {
 	c.mu.Lock()
 	c.closed = true
 	c.room.Broadcast()
@@ -99,9 +123,7 @@ func (c *Client) Close() error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), c.options.RetryFor)
 	defer cancel()
-	for _, p := range newest {
-		_, _ = p.Wait(ctx)
-	}
+	_ = awaitAll(ctx, newest) // Those that are left fail when the connection closes.
 	for w := range writers {
 		_ = w.release(ctx) // If this fails, the lease runs out.
 	}

@@ -1,20 +1,16 @@
 package client
 
 import (
-	"bytes"
 	"context"
-	"slices"
 
-	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/apiclient"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/model/record"
-	"github.com/oncelog/oncelog/internal/outcome"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
 const (
-	// queuedBytesMax is how much a Client holds for AppendAsync before that blocks.
+	// queuedBytesMax is how much a client holds for AppendAsync before that blocks.
 	queuedBytesMax = 32 << 20
 	// requestBytes is the size past which waiting appends are not joined into one request.
 	requestBytes = 1 << 20
@@ -36,33 +32,30 @@ type queue struct {
 }
 
 type pending struct {
-	*outcome.Of[[]oncelog.Result]
+	report  func([]record.Result, error)
+	done    chan struct{} // closed once report has returned
 	log     *remoteLog
 	records []record.Record
 	size    int
 }
 
-func (p *pending) complete(results []oncelog.Result, err error) {
+func (p *pending) complete(results []record.Result, err error) {
 	p.records = nil
-	p.Set(results, err)
+	p.report(results, err)
+	close(p.done)
 }
 
-// joins reports whether p and other would be judged alike in one request. An empty append is refused only alone.
+// joins reports whether p and other can share a request. An empty append goes alone, so that it is refused.
 func (p *pending) joins(other *pending) bool {
 	return p.log.writer == other.log.writer && len(p.records) > 0 && len(other.records) > 0
 }
 
 func (l *remoteLog) id() logID { return logID{l.topic.id, l.index} }
 
-func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
-	p := &pending{log: l, records: slices.Clone(record.Convert[record.Record](records)), size: pendingBytes, Of: outcome.New[[]oncelog.Result]()}
-	for i := range p.records {
-		r := &p.records[i]
-		r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
-		for h := range r.Headers {
-			r.Headers[h].Value = bytes.Clone(r.Headers[h].Value)
-		}
-		p.size += protoconv.Size(r)
+func (l *remoteLog) AppendAsync(records []record.Record, report func([]record.Result, error)) {
+	p := &pending{report: report, done: make(chan struct{}), log: l, records: record.Clone(records), size: pendingBytes}
+	for i := range records {
+		p.size += protoconv.Size(&records[i])
 	}
 	c := l.topic.client
 	c.mu.Lock()
@@ -72,7 +65,7 @@ func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
 	}
 	if c.closed {
 		p.complete(nil, apiclient.ErrClosed)
-		return p
+		return
 	}
 	q := c.queues[l.id()]
 	if q == nil {
@@ -81,7 +74,6 @@ func (l *remoteLog) AppendAsync(records ...oncelog.Record) oncelog.Pending {
 		c.background.Go(func() { c.drain(l.id(), q) })
 	}
 	q.waiting, q.newest, c.queued = append(q.waiting, p), p, c.queued+p.size
-	return p
 }
 
 // awaitQueued returns once the log's asynchronous appends so far have ended, well or not.
@@ -96,8 +88,8 @@ func (l *remoteLog) awaitQueued(ctx context.Context) error {
 	return awaitAll(ctx, newest)
 }
 
-// awaitQueued is that of all the topic's logs, since only the server knows where a record goes.
-func (t *Topic) awaitQueued(ctx context.Context) error {
+// awaitQueued waits for the asynchronous appends to every partition, since only the server knows where a record goes.
+func (t *remoteTopic) awaitQueued(ctx context.Context) error {
 	c := t.client
 	c.mu.Lock()
 	var newest []*pending
@@ -113,7 +105,7 @@ func (t *Topic) awaitQueued(ctx context.Context) error {
 func awaitAll(ctx context.Context, appends []*pending) error {
 	for _, p := range appends {
 		select {
-		case <-p.Done():
+		case <-p.done:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -121,7 +113,7 @@ func awaitAll(ctx context.Context, appends []*pending) error {
 	return nil
 }
 
-func (c *Client) drain(id logID, q *queue) {
+func (c *remote) drain(id logID, q *queue) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(q.waiting) > 0 {
@@ -154,7 +146,7 @@ func sendJoined(batch []*pending) {
 		return
 	}
 	for _, p := range batch {
-		var own []oncelog.Result
+		var own []record.Result
 		if n := len(p.records); err == nil {
 			own, results = results[:n:n], results[n:]
 		}

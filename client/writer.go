@@ -8,28 +8,30 @@ import (
 	"os"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/backend"
+
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/internal/apiclient"
 	"github.com/oncelog/oncelog/internal/protoconv"
 )
 
-// writer is an oncelog.Writer on a server. The server cannot see its process end, so it holds a lease.
+// writer is an exclusive writer on a server. The server cannot see its process end, so it holds a lease.
 type writer struct {
-	oncelog.Appender
+	backend.Appender
 	log         *remoteLog
 	stopRenewal context.CancelFunc
 }
 
-func (l *remoteLog) OpenWriter(ctx context.Context, opts ...oncelog.WriterOption) (oncelog.Writer, error) {
-	t, c, o := l.topic, l.topic.client, oncelog.NewWriterOptions(opts...)
+func (l *remoteLog) OpenWriter(ctx context.Context, name string, takeOver bool) (backend.Writer, error) {
+	t, c := l.topic, l.topic.client
 	if err := l.awaitQueued(ctx); err != nil {
 		return nil, err
 	}
 	host, _ := os.Hostname() // The name is only for messages.
 	req := &oncelogv1.OpenWriterRequest{
-		Topic: t.name, TopicId: t.id, Partition: l.index, Writer: apiclient.Token(), TakeOver: o.TakeOver,
-		Owner: protoconv.Text(cmp.Or(o.Name, fmt.Sprintf("process %d on %.200s", os.Getpid(), host))), LeaseMs: c.options.writerLease.Milliseconds(),
+		Topic: t.name, TopicId: t.id, Partition: l.index, Writer: apiclient.Token(), TakeOver: takeOver,
+		Owner: protoconv.Text(cmp.Or(name, fmt.Sprintf("process %d on %.200s", os.Getpid(), host))), LeaseMs: c.options.writerLease.Milliseconds(),
 	}
 	if _, err := apiclient.Call(ctx, c.conn, c.records.OpenWriter, req); err != nil {
 		return nil, err

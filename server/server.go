@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/internal/backend/embedded"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/bridge"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/security/certs"
@@ -168,7 +168,7 @@ func (s *Server) fail(err error) {
 }
 
 // Store returns the server's data as the library gives it. It is valid until the server closes.
-func (s *Server) Store() *oncelog.Store { return bridge.NewStore(s.broker).(*oncelog.Store) }
+func (s *Server) Store() *oncelog.Store { return oncelog.NewStore(embedded.Borrow(s.broker)) }
 
 // KafkaAddr returns the HOST:PORT of the first Kafka listener, or "" if there is none.
 func (s *Server) KafkaAddr() string {

@@ -68,11 +68,11 @@ func (a *app) connect() (*apiclient.Conn, error) {
 // startGrace lets a script run a command right after it has started a server.
 const startGrace = 2 * time.Second
 
-// serverPatience is how long a reply may take before the server must show that it is alive, and how long it has to.
-const serverPatience = 10 * time.Second
+// healthTimeout is how long a reply may take before the server must show that it is alive, and how long it has to.
+const healthTimeout = 10 * time.Second
 
 func (c *connection) config() (config apiclient.Config, err error) {
-	config = apiclient.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace), Patience: serverPatience}
+	config = apiclient.Config{Addresses: c.server, User: c.user, StartBy: time.Now().Add(startGrace), HealthTimeout: healthTimeout}
 	if (c.user == "") != (c.passwordFile == "") {
 		return config, usagef("--user and --password-file go together")
 	}

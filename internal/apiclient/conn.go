@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/retry"
+
 	"connectrpc.com/connect"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
@@ -41,9 +43,9 @@ type Config struct {
 	RetryFor time.Duration
 	// StartBy is until when a server that has never answered may still be starting, and is waited for.
 	StartBy time.Time
-	// Patience, if set, is how long a call waits for its reply to start before the server's
-	// health is checked, and how long each check may take. The call fails if one times out.
-	Patience time.Duration
+	// HealthTimeout, if set, is how long a call waits for a server's next bytes before it checks
+	// that server's health, and how long each check may take. The call fails if one times out.
+	HealthTimeout time.Duration
 }
 
 // Conn is a pool of connections. It is safe for concurrent use.
@@ -121,7 +123,7 @@ func (c *Conn) Close() {
 
 // Stub returns a generated client that uses c:
 //
-//	topics := remote.Stub(conn, oncelogv1connect.NewTopicServiceClient)
+//	topics := apiclient.Stub(conn, oncelogv1connect.NewTopicServiceClient)
 //
 // Its calls are sent at most once. Wrap those that are safe to repeat in Retry or Call.
 func Stub[T any](c *Conn, newClient func(connect.HTTPClient, string, ...connect.ClientOption) T) T {
@@ -147,7 +149,7 @@ func (c *Conn) Do(req *http.Request) (*http.Response, error) {
 			way.used = index
 		}
 		server := c.servers[index]
-		res, err := c.roundTrip(req, server)
+		res, err := c.roundTrip(req, index)
 		if err == nil {
 			c.reached.Store(true)
 			return res, nil
@@ -166,7 +168,9 @@ func (c *Conn) Do(req *http.Request) (*http.Response, error) {
 			return nil, fault.New(fault.Closed, "cannot reach oncelog at %s (is `oncelog serve` running there?): %v", server, err)
 		}
 		if tried%len(c.servers) == 0 {
-			time.Sleep(redialPause)
+			if err := retry.Sleep(req.Context(), redialPause); err != nil {
+				return nil, err
+			}
 		}
 		req = req.Clone(req.Context())
 		if req.Body, err = req.GetBody(); err != nil {

@@ -21,7 +21,7 @@ const cursorWait = 50 * time.Second
 // OpenCursor makes the caller the reader of a server's cursor, which is created at start if need be.
 // Unless topicID is empty, the topic must have that ID.
 func (c *Conn) OpenCursor(ctx context.Context, o cursor.Options, topicID string, start record.Position) (*cursor.Reader, error) {
-	s := cursorSource{
+	s := &cursorSource{
 		conn: c, stub: Stub(c, oncelogv1connect.NewCursorServiceClient),
 		ref: &oncelogv1.CursorRef{Name: o.Name, Topic: o.Topic, TopicId: topicID, Partition: o.Partition},
 	}
@@ -39,7 +39,7 @@ type cursorSource struct {
 	ref  *oncelogv1.CursorRef
 }
 
-func (s cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Batch, error) {
+func (s *cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Batch, error) {
 	read := &oncelogv1.ReadCursorRequest{
 		Cursor: s.ref, From: req.From, MaxRecords: int32(min(req.MaxRecords, math.MaxInt32)),
 		WaitMs: req.Wait.Milliseconds(), Uncommitted: req.Uncommitted,
@@ -57,23 +57,28 @@ func (s cursorSource) Read(ctx context.Context, req cursor.Request) (*cursor.Bat
 	return &cursor.Batch{Records: protoconv.ToRecords(res.Records), Epoch: res.Epoch, Next: res.Next, End: res.End, Missed: res.Missed}, nil
 }
 
-func (s cursorSource) Ack(ctx context.Context, epoch uint64, before int64, offsets []int64) error {
-	req := &oncelogv1.AckCursorRequest{Cursor: proto.CloneOf(s.ref), Offsets: offsets}
+// AckRequest returns the request for an acknowledgement. source is that of a Reader from OpenCursor.
+func AckRequest(source cursor.Source, epoch uint64, before int64, offsets []int64) *oncelogv1.AckCursorRequest {
+	req := &oncelogv1.AckCursorRequest{Cursor: proto.CloneOf(source.(*cursorSource).ref), Offsets: offsets}
 	req.Cursor.Epoch = epoch
 	if before > 0 {
 		req.Through = new(before - 1)
 	}
-	_, err := Call(ctx, s.conn, s.stub.AckCursor, req)
+	return req
+}
+
+func (s *cursorSource) Ack(ctx context.Context, epoch uint64, before int64, offsets []int64) error {
+	_, err := Call(ctx, s.conn, s.stub.AckCursor, AckRequest(s, epoch, before, offsets))
 	return err
 }
 
-func (s cursorSource) Seek(ctx context.Context, to record.Position) (uint64, error) {
+func (s *cursorSource) Seek(ctx context.Context, to record.Position) (uint64, error) {
 	res, err := Call(ctx, s.conn, s.stub.SeekCursor, &oncelogv1.SeekCursorRequest{Cursor: s.ref, To: to.String()})
 	return res.GetEpoch(), err
 }
 
 // Skip asks where to go and then acknowledges up to there, since each of those is safe to repeat.
-func (s cursorSource) Skip(ctx context.Context, epoch uint64, n int64) (int64, error) {
+func (s *cursorSource) Skip(ctx context.Context, epoch uint64, n int64) (int64, error) {
 	res, err := Call(ctx, s.conn, s.stub.SkipCursor, &oncelogv1.SkipCursorRequest{Cursor: s.ref, Count: n, DryRun: true})
 	if err == nil {
 		err = s.Ack(ctx, epoch, res.Position, nil)
@@ -84,7 +89,7 @@ func (s cursorSource) Skip(ctx context.Context, epoch uint64, n int64) (int64, e
 	return res.Skipped, nil
 }
 
-func (s cursorSource) Backlog(ctx context.Context) (cursor.Backlog, error) {
+func (s *cursorSource) Backlog(ctx context.Context) (cursor.Backlog, error) {
 	res, err := Call(ctx, s.conn, s.stub.GetBacklog, &oncelogv1.GetBacklogRequest{Cursor: s.ref})
 	return cursor.Backlog{Position: res.GetPosition(), Records: res.GetRecords(), Bytes: res.GetBytes(), Missed: res.GetMissed()}, err
 }

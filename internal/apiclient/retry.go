@@ -58,7 +58,7 @@ func (c *Conn) Retry(ctx context.Context, attempt func() error) error {
 
 // Call is Retry for one method of a stub:
 //
-//	res, err := remote.Call(ctx, conn, topics.ListTopics, &oncelogv1.ListTopicsRequest{})
+//	res, err := apiclient.Call(ctx, conn, topics.ListTopics, &oncelogv1.ListTopicsRequest{})
 func Call[Req, Res any](ctx context.Context, c *Conn, method func(context.Context, *Req) (*Res, error), req *Req) (*Res, error) {
 	var res *Res
 	err := c.Retry(ctx, func() (err error) {

@@ -11,7 +11,7 @@ import (
 )
 
 func post(t *testing.T, address string, patience time.Duration) (string, error) {
-	conn, err := New(Config{Addresses: address, Patience: patience})
+	conn, err := New(Config{Addresses: address, HealthTimeout: patience})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -62,6 +62,9 @@ func NewReader(source Source, epoch uint64, options Options) *Reader {
 // Name returns the cursor's name.
 func (r *Reader) Name() string { return r.options.Name }
 
+// Source returns what the Reader reads from.
+func (r *Reader) Source() Source { return r.source }
+
 // Read returns up to limit records. With wait, the batch has at least one. Deleted records
 // give a *MissedError once; the next call acknowledges them and goes on.
 func (r *Reader) Read(ctx context.Context, limit int, wait bool) (*Batch, error) {
