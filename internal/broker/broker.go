@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/auth"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -17,7 +18,7 @@ type Broker struct {
 	*node.Node
 	node   *node.Node
 	cfg    node.Config
-	driver shard.Driver
+	driver engine.Driver
 	// router repeats a message while its shard has no leader, so it is only for
 	// messages that are safe to send twice. Others go through driver.
 	router shard.Router

@@ -31,14 +31,14 @@ type Host interface {
 	Capture(captures []*Capture)
 	// Stop stops a shard whose checkpoint has failed.
 	Stop(id shard.ID, err error)
-	// Settled returns a position before which every record has been passed to Held.Touch.
-	Settled() journal.Pos
+	// Touched returns a position before which every record has been passed to Extent.Touch.
+	Touched() journal.Pos
 	// Freed says that the journal has more room.
 	Freed()
 }
 
-// Held is a shard's claim on the journal.
-type Held struct {
+// Extent is a shard's claim on the journal.
+type Extent struct {
 	Spec shard.Spec
 
 	slot    chan struct{} // held from Machine.Checkpoint to Done, and for good after removal
@@ -53,34 +53,34 @@ type Held struct {
 }
 
 // Touch says that the shard has records in [from, to).
-func (h *Held) Touch(from, to journal.Pos) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.pin, h.last = min(h.pin, from), to
+func (e *Extent) Touch(from, to journal.Pos) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.pin, e.last = min(e.pin, from), to
 }
 
 // Lagging reports whether the shard's entries were moved aside because its checkpoint
 // hangs. It should take no more until that clears.
-func (h *Held) Lagging() bool { return h.lagging.Load() }
+func (e *Extent) Lagging() bool { return e.lagging.Load() }
 
-func (h *Held) cover(from journal.Pos, tail bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.from, h.tail, h.pin = from, tail, max(h.pin, from)
-	if h.last <= from {
-		h.pin = unpinned
+func (e *Extent) cover(from journal.Pos, tail bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.from, e.tail, e.pin = from, tail, max(e.pin, from)
+	if e.last <= from {
+		e.pin = unpinned
 	}
 }
 
-type claim struct {
+type extentState struct {
 	from, pin     journal.Pos
 	tail, removed bool
 }
 
-func (h *Held) claim() claim {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return claim{h.from, h.pin, h.tail, h.removed}
+func (e *Extent) state() extentState {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return extentState{e.from, e.pin, e.tail, e.removed}
 }
 
 // Checkpointer owns a node's journal on behalf of its driver. It records which shards exist,
@@ -92,11 +92,11 @@ type Checkpointer struct {
 
 	saveMu vfs.Mutex // orders a shard's removal with its other checkpoints
 
-	mu      sync.Mutex
-	held    map[shard.ID]*Held
-	dirs    map[string]shard.ID
-	doomed  map[shard.ID]shard.Spec // removed, with files perhaps left
-	waiting []*request
+	mu       sync.Mutex
+	extents  map[shard.ID]*Extent
+	dirs     map[string]shard.ID
+	unpurged map[shard.ID]shard.Spec // removed, with files perhaps left
+	waiting  []*request
 
 	wake    chan struct{}
 	stop    chan struct{}
@@ -117,7 +117,7 @@ func OpenCheckpointer(cfg Config, host Host) (*Checkpointer, error) {
 	}
 	return &Checkpointer{
 		cfg: cfg, journal: j, host: host,
-		held: map[shard.ID]*Held{}, dirs: map[string]shard.ID{}, doomed: map[shard.ID]shard.Spec{},
+		extents: map[shard.ID]*Extent{}, dirs: map[string]shard.ID{}, unpurged: map[shard.ID]shard.Spec{},
 		wake: make(chan struct{}, 1), stop: make(chan struct{}),
 	}, nil
 }
@@ -127,7 +127,7 @@ func (k *Checkpointer) Journal() *journal.Journal { return k.journal }
 
 // Recovery receives what a restart finds.
 type Recovery struct {
-	Restore func(*Held, Saved) error
+	Restore func(*Extent, Saved) error
 	// Replay is given a shard's records in order. Their data is valid until the next Flush.
 	Replay func(journal.Record) error
 	Flush  func()
@@ -148,7 +148,7 @@ func (k *Checkpointer) Recover(r Recovery) error {
 			return err
 		}
 		if c.Data = nil; s.Removed {
-			k.doomed[s.Spec.ID] = s.Spec
+			k.unpurged[s.Spec.ID] = s.Spec
 		} else {
 			saved, checkpoints = append(saved, s), append(checkpoints, c)
 		}
@@ -157,8 +157,8 @@ func (k *Checkpointer) Recover(r Recovery) error {
 		k.cfg.Log.Warn("the files of a removed shard remain", "error", err)
 	}
 	for i, c := range checkpoints {
-		h := k.hold(saved[i].Spec, c.From, len(c.Tail) > 0)
-		if err := r.Restore(h, saved[i]); err != nil {
+		e := k.track(saved[i].Spec, c.From, len(c.Tail) > 0)
+		if err := r.Restore(e, saved[i]); err != nil {
 			return err
 		}
 		if err := journal.EachRecord(0, c.Tail, func(_ journal.Pos, rec journal.Record) error { return r.Replay(rec) }); err != nil {
@@ -169,37 +169,37 @@ func (k *Checkpointer) Recover(r Recovery) error {
 	return k.journal.Replay(0, k.journal.End(), func(start journal.Pos, records []byte) error {
 		defer r.Flush()
 		return journal.EachRecord(start, records, func(pos journal.Pos, rec journal.Record) error {
-			h := k.held[shard.ID(rec.Shard)]
-			if h == nil || pos < h.from {
+			e := k.extents[shard.ID(rec.Shard)]
+			if e == nil || pos < e.from {
 				return nil
 			}
-			h.Touch(pos, pos+journal.Pos(journal.RecordHeaderBytes+len(rec.Data)))
+			e.Touch(pos, pos+journal.Pos(journal.RecordHeaderBytes+len(rec.Data)))
 			return r.Replay(rec)
 		})
 	})
 }
 
-func (k *Checkpointer) hold(spec shard.Spec, from journal.Pos, tail bool) *Held {
-	h := &Held{Spec: spec, slot: make(chan struct{}, 1), from: from, pin: unpinned, tail: tail}
+func (k *Checkpointer) track(spec shard.Spec, from journal.Pos, tail bool) *Extent {
+	e := &Extent{Spec: spec, slot: make(chan struct{}, 1), from: from, pin: unpinned, tail: tail}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.held[spec.ID], k.dirs[spec.Dir] = h, spec.ID
-	return h
+	k.extents[spec.ID], k.dirs[spec.Dir] = e, spec.ID
+	return e
 }
 
 // all returns the shards that match, ordered by ID.
-func (k *Checkpointer) all(match func(claim) bool) []*Held {
+func (k *Checkpointer) all(match func(extentState) bool) []*Extent {
 	k.mu.Lock()
-	held := slices.Collect(maps.Values(k.held))
+	extents := slices.Collect(maps.Values(k.extents))
 	k.mu.Unlock()
-	held = slices.DeleteFunc(held, func(h *Held) bool { return !match(h.claim()) })
-	slices.SortFunc(held, func(a, b *Held) int { return cmp.Compare(a.Spec.ID, b.Spec.ID) })
-	return held
+	extents = slices.DeleteFunc(extents, func(e *Extent) bool { return !match(e.state()) })
+	slices.SortFunc(extents, func(a, b *Extent) int { return cmp.Compare(a.Spec.ID, b.Spec.ID) })
+	return extents
 }
 
 // Create durably records new shards, with one sync. The driver runs one of Create,
 // Forget and Purge at a time, and has written any records of an earlier shard with the same ID.
-func (k *Checkpointer) Create(shards []Saved) ([]*Held, error) {
+func (k *Checkpointer) Create(shards []Saved) ([]*Extent, error) {
 	if err := k.checkNew(shards); err != nil {
 		return nil, err
 	}
@@ -211,11 +211,11 @@ func (k *Checkpointer) Create(shards []Saved) ([]*Held, error) {
 	if err := k.journal.Save(changes...); err != nil {
 		return nil, err
 	}
-	held := make([]*Held, len(shards))
+	extents := make([]*Extent, len(shards))
 	for i, s := range shards {
-		held[i] = k.hold(s.Spec, from, false)
+		extents[i] = k.track(s.Spec, from, false)
 	}
-	return held, nil
+	return extents, nil
 }
 
 func (k *Checkpointer) checkNew(shards []Saved) error {
@@ -227,7 +227,7 @@ func (k *Checkpointer) checkNew(shards []Saved) error {
 		if err := s.Spec.Check(); err != nil {
 			return fault.New(fault.InvalidRequest, "%v", err)
 		}
-		if _, doomed := k.doomed[s.Spec.ID]; doomed {
+		if _, unpurged := k.unpurged[s.Spec.ID]; unpurged {
 			return fmt.Errorf("the files of an earlier %s remain: %w", s.Spec, purgeErr)
 		}
 		if other := cmp.Or(k.dirs[s.Spec.Dir], dirs[s.Spec.Dir]); s.Spec.Dir != "" && other != 0 {
@@ -240,21 +240,21 @@ func (k *Checkpointer) checkNew(shards []Saved) error {
 
 // Forget durably removes shards, and waits until none has a checkpoint under way.
 // The driver then closes their machines and calls Purge.
-func (k *Checkpointer) Forget(held []*Held) error {
-	changes := make([]journal.Change, len(held))
-	for i, h := range held {
-		changes[i] = (&Saved{Spec: h.Spec, Removed: true}).change(0, nil)
+func (k *Checkpointer) Forget(extents []*Extent) error {
+	changes := make([]journal.Change, len(extents))
+	for i, e := range extents {
+		changes[i] = (&Saved{Spec: e.Spec, Removed: true}).change(0, nil)
 	}
 	k.saveMu.Lock()
 	err := k.journal.Save(changes...)
 	if err == nil {
 		k.mu.Lock()
-		for _, h := range held {
-			delete(k.held, h.Spec.ID)
-			k.doomed[h.Spec.ID] = h.Spec
-			h.mu.Lock()
-			h.removed = true
-			h.mu.Unlock()
+		for _, e := range extents {
+			delete(k.extents, e.Spec.ID)
+			k.unpurged[e.Spec.ID] = e.Spec
+			e.mu.Lock()
+			e.removed = true
+			e.mu.Unlock()
 		}
 		k.mu.Unlock()
 	}
@@ -262,8 +262,8 @@ func (k *Checkpointer) Forget(held []*Held) error {
 	if err != nil {
 		return err
 	}
-	for _, h := range held {
-		h.slot <- struct{}{}
+	for _, e := range extents {
+		e.slot <- struct{}{}
 	}
 	return nil
 }
@@ -271,16 +271,16 @@ func (k *Checkpointer) Forget(held []*Held) error {
 // Purge deletes the files of removed shards.
 func (k *Checkpointer) Purge() error {
 	k.mu.Lock()
-	doomed := maps.Clone(k.doomed)
+	unpurged := maps.Clone(k.unpurged)
 	k.mu.Unlock()
 	var changes []journal.Change
 	var failed error
 	parents := map[string]bool{}
-	for _, id := range slices.Sorted(maps.Keys(doomed)) {
-		if dir := doomed[id].Path(k.cfg.Dir); dir != "" {
+	for _, id := range slices.Sorted(maps.Keys(unpurged)) {
+		if dir := unpurged[id].Path(k.cfg.Dir); dir != "" {
 			if err := k.cfg.FS.RemoveAll(dir); err != nil {
 				k.mu.Lock()
-				k.dirs[doomed[id].Dir], failed = id, err
+				k.dirs[unpurged[id].Dir], failed = id, err
 				k.mu.Unlock()
 				continue
 			}
@@ -301,10 +301,10 @@ func (k *Checkpointer) Purge() error {
 	defer k.mu.Unlock()
 	for _, c := range changes {
 		if id := shard.ID(c.Shard); err != nil {
-			k.dirs[doomed[id].Dir] = id
+			k.dirs[unpurged[id].Dir] = id
 		} else {
-			delete(k.dirs, doomed[id].Dir)
-			delete(k.doomed, id)
+			delete(k.dirs, unpurged[id].Dir)
+			delete(k.unpurged, id)
 		}
 	}
 	return errors.Join(failed, err)
@@ -312,9 +312,9 @@ func (k *Checkpointer) Purge() error {
 
 // request is work for the loop: a job, or else a checkpoint that others may share.
 type request struct {
-	job  func() error
-	held []*Held
-	done chan error
+	job     func() error
+	extents []*Extent
+	done    chan error
 }
 
 func (k *Checkpointer) submit(ctx context.Context, r *request) error {
@@ -354,27 +354,27 @@ func (k *Checkpointer) kick() {
 // Checkpoint implements Driver.Checkpoint.
 func (k *Checkpointer) Checkpoint(ctx context.Context, ids ...shard.ID) error {
 	if len(ids) == 0 {
-		return k.submit(ctx, &request{held: k.all(claim.dirty)})
+		return k.submit(ctx, &request{extents: k.all(extentState.dirty)})
 	}
-	held, err := k.lookup(ids)
+	extents, err := k.lookup(ids)
 	if err != nil {
 		return err
 	}
-	return k.submit(ctx, &request{held: held})
+	return k.submit(ctx, &request{extents: extents})
 }
 
-func (c claim) dirty() bool { return c.pin != unpinned || c.tail }
+func (c extentState) dirty() bool { return c.pin != unpinned || c.tail }
 
-func (k *Checkpointer) lookup(ids []shard.ID) ([]*Held, error) {
+func (k *Checkpointer) lookup(ids []shard.ID) ([]*Extent, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	held := make([]*Held, len(ids))
+	extents := make([]*Extent, len(ids))
 	for i, id := range ids {
-		if held[i] = k.held[id]; held[i] == nil {
+		if extents[i] = k.extents[id]; extents[i] == nil {
 			return nil, UnknownShard(id)
 		}
 	}
-	return held, nil
+	return extents, nil
 }
 
 // UnknownShard returns the error for a shard that is not here.
@@ -388,23 +388,23 @@ func (k *Checkpointer) Scrub(ctx context.Context) error { return k.submit(ctx, &
 // Visit checkpoints shards with one call to Host.Capture, and calls visit for each
 // while its files are sure to stay.
 func (k *Checkpointer) Visit(ctx context.Context, ids []shard.ID, visit func(*Capture) error) error {
-	held, err := k.lookup(ids)
+	extents, err := k.lookup(ids)
 	if err != nil {
 		return err
 	}
-	return k.submit(ctx, &request{job: func() error { return firstError(held, k.checkpointBatch(held, visit)) }})
+	return k.submit(ctx, &request{job: func() error { return firstError(extents, k.checkpointBatch(extents, visit)) }})
 }
 
 // Overwrite durably replaces a shard's checkpoint, and disowns all its records so far.
 // The driver has written those, and fails the shard's captures meanwhile.
-func (k *Checkpointer) Overwrite(ctx context.Context, h *Held, saved Saved) error {
+func (k *Checkpointer) Overwrite(ctx context.Context, e *Extent, saved Saved) error {
 	return k.submit(ctx, &request{job: func() error {
 		select {
-		case h.slot <- struct{}{}:
+		case e.slot <- struct{}{}:
 		default:
-			return k.errSlow(h)
+			return k.SlowError(e)
 		}
-		c := &Capture{Held: h, Saved: saved, From: k.journal.End()}
+		c := &Capture{Extent: e, Saved: saved, From: k.journal.End()}
 		defer c.finish(true)
 		return k.save([]*Capture{c})
 	}})
@@ -412,18 +412,18 @@ func (k *Checkpointer) Overwrite(ctx context.Context, h *Held, saved Saved) erro
 
 // Amend durably replaces the checkpoint of a shard that has had no records since it was
 // created or overwritten, and of which no capture can succeed yet.
-func (k *Checkpointer) Amend(h *Held, saved Saved) error {
-	return k.save([]*Capture{{Held: h, Saved: saved, From: h.claim().from}})
+func (k *Checkpointer) Amend(e *Extent, saved Saved) error {
+	return k.save([]*Capture{{Extent: e, Saved: saved, From: e.state().from}})
 }
 
 // Full reports whether the journal is at its cap.
 func (k *Checkpointer) Full() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax }
 
-func (k *Checkpointer) pressed() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax/2 }
+func (k *Checkpointer) halfFull() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax/2 }
 
 // Grew tells the checkpointer that more of the journal is settled.
 func (k *Checkpointer) Grew() {
-	if k.pressed() {
+	if k.halfFull() {
 		k.kick()
 	}
 }
@@ -443,7 +443,7 @@ type Stats struct {
 // Stats returns the checkpointer's part of the figures.
 func (k *Checkpointer) Stats() Stats {
 	k.mu.Lock()
-	shards := len(k.held)
+	shards := len(k.extents)
 	k.mu.Unlock()
 	return Stats{
 		Journal: k.journal.Stats(), JournalBytesMax: k.cfg.JournalBytesMax, Shards: shards,

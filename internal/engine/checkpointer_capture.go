@@ -31,9 +31,9 @@ func Stopped(spec shard.Spec, cause error) error {
 // IsDiskFull reports whether a checkpoint failed in a way that leaves its shard running.
 func IsDiskFull(err error) bool { return errors.Is(err, fault.DiskFull) }
 
-// Capture is one shard's checkpoint on its way to the disk. The Host sets all but Held.
+// Capture is one shard's checkpoint on its way to the disk. The Host sets all but Extent.
 type Capture struct {
-	Held       *Held
+	Extent     *Extent
 	Saved      Saved             // its State comes from the Checkpoint's Sync
 	Checkpoint *shard.Checkpoint // nil if Saved is whole already
 	// From is a written position. Saved and Tail stand for the shard's records before it.
@@ -57,50 +57,50 @@ func (c *Capture) finish(durable bool) {
 	if c.Checkpoint != nil && c.Checkpoint.Done != nil {
 		c.Checkpoint.Done(durable)
 	}
-	<-c.Held.slot
+	<-c.Extent.slot
 }
 
-func firstError(held []*Held, failures map[*Held]error) error {
-	for _, h := range held {
-		if err := failures[h]; err != nil {
+func firstError(extents []*Extent, failures map[*Extent]error) error {
+	for _, e := range extents {
+		if err := failures[e]; err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (k *Checkpointer) checkpoint(held []*Held) map[*Held]error {
-	failures := map[*Held]error{}
-	for batch := range slices.Chunk(held, checkpointBatchMax) {
-		for h, err := range k.checkpointBatch(batch, nil) {
-			failures[h] = err
+func (k *Checkpointer) checkpoint(extents []*Extent) map[*Extent]error {
+	failures := map[*Extent]error{}
+	for batch := range slices.Chunk(extents, checkpointBatchMax) {
+		for e, err := range k.checkpointBatch(batch, nil) {
+			failures[e] = err
 		}
 	}
 	return failures
 }
 
-func (k *Checkpointer) errSlow(h *Held) error {
-	if h.claim().removed {
-		return UnknownShard(h.Spec.ID)
+func (k *Checkpointer) SlowError(e *Extent) error {
+	if e.state().removed {
+		return UnknownShard(e.Spec.ID)
 	}
-	return fault.New(fault.Busy, "the checkpoint of %s has taken more than %v: check its disk", h.Spec, k.cfg.StuckAfter)
+	return fault.New(fault.Busy, "the checkpoint of %s has taken more than %v: check its disk", e.Spec, k.cfg.StuckAfter)
 }
 
-func (k *Checkpointer) checkpointBatch(held []*Held, visit func(*Capture) error) map[*Held]error {
-	failures := map[*Held]error{}
+func (k *Checkpointer) checkpointBatch(extents []*Extent, visit func(*Capture) error) map[*Extent]error {
+	failures := map[*Extent]error{}
 	var captures []*Capture
-	for _, h := range held {
+	for _, e := range extents {
 		select {
-		case h.slot <- struct{}{}:
-			captures = append(captures, &Capture{Held: h, synced: make(chan struct{})})
+		case e.slot <- struct{}{}:
+			captures = append(captures, &Capture{Extent: e, synced: make(chan struct{})})
 		default:
-			failures[h] = k.errSlow(h)
+			failures[e] = k.SlowError(e)
 		}
 	}
 	k.host.Capture(captures)
 	drop := func(c *Capture) bool {
 		if c.Err != nil {
-			failures[c.Held] = c.Err
+			failures[c.Extent] = c.Err
 			c.finish(false)
 		}
 		return c.Err != nil
@@ -113,8 +113,8 @@ func (k *Checkpointer) checkpointBatch(held []*Held, visit func(*Capture) error)
 	}
 	captures, late := k.syncAll(slices.DeleteFunc(captures, drop))
 	for _, c := range late {
-		failures[c.Held] = k.errSlow(c.Held)
-		k.cfg.Log.Warn("a checkpoint is stuck", "error", failures[c.Held])
+		failures[c.Extent] = k.SlowError(c.Extent)
+		k.cfg.Log.Warn("a checkpoint is stuck", "error", failures[c.Extent])
 	}
 	k.late = append(k.late, late...)
 	for _, c := range captures {
@@ -128,7 +128,7 @@ func (k *Checkpointer) checkpointBatch(held []*Held, visit func(*Capture) error)
 			failure = visit(c)
 		}
 		if failure != nil {
-			failures[c.Held] = failure
+			failures[c.Extent] = failure
 		}
 		c.finish(err == nil)
 	}
@@ -137,8 +137,8 @@ func (k *Checkpointer) checkpointBatch(held []*Held, visit func(*Capture) error)
 
 func (k *Checkpointer) stopIfFailed(c *Capture) {
 	if c.Err != nil && !IsDiskFull(c.Err) {
-		k.host.Stop(c.Held.Spec.ID, c.Err)
-		c.Err = fmt.Errorf("checkpoint %s: %w", c.Held.Spec, c.Err)
+		k.host.Stop(c.Extent.Spec.ID, c.Err)
+		c.Err = fmt.Errorf("checkpoint %s: %w", c.Extent.Spec, c.Err)
 	}
 }
 
@@ -173,7 +173,7 @@ func (k *Checkpointer) syncAll(captures []*Capture) (done, late []*Capture) {
 
 // finishLate saves the late checkpoints that have ended, unless entries were moved aside past them.
 func (k *Checkpointer) finishLate() {
-	var again []*Held
+	var again []*Extent
 	k.late = slices.DeleteFunc(k.late, func(c *Capture) bool {
 		select {
 		case <-c.synced:
@@ -181,16 +181,16 @@ func (k *Checkpointer) finishLate() {
 			return false
 		}
 		k.stopIfFailed(c)
-		overtaken := c.Held.claim().from > c.From
+		overtaken := c.Extent.state().from > c.From
 		c.finish(c.Err == nil && !overtaken && k.save([]*Capture{c}) == nil)
-		if c.Held.Lagging() {
-			again = append(again, c.Held)
+		if c.Extent.Lagging() {
+			again = append(again, c.Extent)
 		}
 		return true
 	})
-	for h, err := range k.checkpoint(again) {
+	for e, err := range k.checkpoint(again) {
 		if IsDiskFull(err) {
-			h.lagging.Store(false)
+			e.lagging.Store(false)
 		}
 	}
 }
@@ -201,10 +201,10 @@ func (k *Checkpointer) save(captures []*Capture) error {
 	var changes []journal.Change
 	for _, c := range captures {
 		switch {
-		case c.Held.claim().removed:
+		case c.Extent.state().removed:
 		case c.extend:
 			changes = append(changes, journal.Change{Action: journal.Extend, Checkpoint: journal.Checkpoint{
-				Shard: uint64(c.Held.Spec.ID), From: c.From, Tail: c.Tail,
+				Shard: uint64(c.Extent.Spec.ID), From: c.From, Tail: c.Tail,
 			}})
 		default:
 			changes = append(changes, c.Saved.change(c.From, c.Tail))
@@ -214,9 +214,9 @@ func (k *Checkpointer) save(captures []*Capture) error {
 		return err
 	}
 	for _, c := range captures {
-		c.Held.cover(c.From, len(c.Tail) > 0 || c.extend)
+		c.Extent.cover(c.From, len(c.Tail) > 0 || c.extend)
 		if !c.extend {
-			c.Held.lagging.Store(false)
+			c.Extent.lagging.Store(false)
 			k.checkpoints.Add(1)
 		}
 	}

@@ -30,17 +30,17 @@ func (k *Checkpointer) Close() error {
 	k.finishLate()
 	err := k.journal.Seal()
 	if err == nil {
-		held := k.all(claim.dirty)
-		failures := k.checkpoint(held)
-		for h, failure := range failures { // Their entries stay in the journal.
+		extents := k.all(extentState.dirty)
+		failures := k.checkpoint(extents)
+		for e, failure := range failures { // Their entries stay in the journal.
 			if errors.Is(failure, errStopped) || errors.Is(failure, fault.DiskFull) {
-				delete(failures, h)
+				delete(failures, e)
 			}
 		}
 		if err = k.release(); errors.Is(err, fault.DiskFull) {
 			err = nil
 		}
-		err = errors.Join(firstError(held, failures), err)
+		err = errors.Join(firstError(extents, failures), err)
 	}
 	for _, c := range k.late {
 		<-c.synced
@@ -89,7 +89,7 @@ func (k *Checkpointer) loop() {
 		case <-k.wake:
 		case <-retry:
 		case <-checkpoint.C:
-			k.checkpoint(k.all(claim.dirty))
+			k.checkpoint(k.all(extentState.dirty))
 			err = k.release()
 		case <-scrub.C:
 			if k.journal.Dirty() {
@@ -98,14 +98,14 @@ func (k *Checkpointer) loop() {
 		}
 		k.finishLate()
 		k.serve()
-		if k.pressed() && k.journal.Err() == nil {
-			err = errors.Join(err, k.relieve())
+		if k.halfFull() && k.journal.Err() == nil {
+			err = errors.Join(err, k.trim())
 		}
 		if err != nil && err.Error() != reported {
 			reported = err.Error()
 			k.cfg.Log.Warn("could not free the journal", "error", err)
 		}
-		if retry = nil; len(k.late) > 0 || k.pressed() && k.journal.Err() == nil {
+		if retry = nil; len(k.late) > 0 || k.halfFull() && k.journal.Err() == nil {
 			retry = time.After(retryAfter)
 		}
 	}
@@ -117,19 +117,19 @@ func (k *Checkpointer) serve() {
 	requests := k.waiting
 	k.waiting = nil
 	k.mu.Unlock()
-	var held []*Held
-	seen := map[*Held]bool{}
+	var extents []*Extent
+	seen := map[*Extent]bool{}
 	for _, r := range requests {
-		for _, h := range r.held {
-			if !seen[h] {
-				held, seen[h] = append(held, h), true
+		for _, e := range r.extents {
+			if !seen[e] {
+				extents, seen[e] = append(extents, e), true
 			}
 		}
 	}
-	failures := k.checkpoint(held)
+	failures := k.checkpoint(extents)
 	for _, r := range requests {
 		if r.job == nil {
-			r.done <- firstError(r.held, failures)
+			r.done <- firstError(r.extents, failures)
 		}
 	}
 	for _, r := range requests {
@@ -139,21 +139,21 @@ func (k *Checkpointer) serve() {
 	}
 }
 
-// relieve brings the journal down to a quarter of its cap.
-func (k *Checkpointer) relieve() error {
+// trim brings the journal down to a quarter of its cap.
+func (k *Checkpointer) trim() error {
 	target, err := k.journal.Boundary(k.cfg.JournalBytesMax / 4)
 	if err != nil {
 		return err
 	}
-	held := k.all(func(c claim) bool { return c.pin < target })
-	failures := k.checkpoint(held)
-	stuck := slices.DeleteFunc(slices.Clone(held), func(h *Held) bool { return failures[h] == nil })
-	return errors.Join(k.moveAside(stuck, min(target, k.host.Settled())), k.release())
+	extents := k.all(func(c extentState) bool { return c.pin < target })
+	failures := k.checkpoint(extents)
+	stuck := slices.DeleteFunc(slices.Clone(extents), func(e *Extent) bool { return failures[e] == nil })
+	return errors.Join(k.moveAside(stuck, min(target, k.host.Touched())), k.release())
 }
 
 func (k *Checkpointer) release() error {
-	limit := k.host.Settled() // Read first: a shard touched later is pinned after this.
-	k.all(func(c claim) bool {
+	limit := k.host.Touched() // Read first: a shard touched later is pinned after this.
+	k.all(func(c extentState) bool {
 		limit = min(limit, c.pin)
 		return false
 	})
@@ -163,55 +163,55 @@ func (k *Checkpointer) release() error {
 
 func (k *Checkpointer) scrub() error {
 	return k.journal.Scrub(func(end journal.Pos) error {
-		for k.host.Settled() < end { // What is written is about to be applied.
+		for k.host.Touched() < end { // What is written is about to be applied.
 			if err := k.journal.Err(); err != nil {
 				return err
 			}
 			time.Sleep(time.Millisecond)
 		}
-		held := k.all(claim.dirty)
-		failures := k.checkpoint(held)
-		for h, failure := range failures {
+		extents := k.all(extentState.dirty)
+		failures := k.checkpoint(extents)
+		for e, failure := range failures {
 			if errors.Is(failure, fault.UnknownShard) {
-				delete(failures, h)
+				delete(failures, e)
 			}
 		}
-		return errors.Join(firstError(held, failures), k.release())
+		return errors.Join(firstError(extents, failures), k.release())
 	})
 }
 
 // moveAside copies the records of shards that cannot checkpoint into their checkpoints' tails.
-func (k *Checkpointer) moveAside(stuck []*Held, to journal.Pos) error {
+func (k *Checkpointer) moveAside(stuck []*Extent, to journal.Pos) error {
 	const chunkBytes = 8 << 20
-	moving := map[uint64]*Held{}
+	moving := map[uint64]*Extent{}
 	from := to
-	for _, h := range stuck {
-		if c := h.claim(); c.pin < to && !c.removed {
-			moving[uint64(h.Spec.ID)], from = h, min(from, c.pin)
+	for _, e := range stuck {
+		if c := e.state(); c.pin < to && !c.removed {
+			moving[uint64(e.Spec.ID)], from = e, min(from, c.pin)
 		}
 	}
 	if len(moving) == 0 {
 		return nil
 	}
-	tails, pending := map[*Held][]byte{}, 0
+	tails, pending := map[*Extent][]byte{}, 0
 	save := func(through journal.Pos) error {
 		var captures []*Capture
-		for _, h := range stuck {
-			if moving[uint64(h.Spec.ID)] != nil && h.claim().from < through {
-				captures = append(captures, &Capture{Held: h, From: through, Tail: tails[h], extend: true})
+		for _, e := range stuck {
+			if moving[uint64(e.Spec.ID)] != nil && e.state().from < through {
+				captures = append(captures, &Capture{Extent: e, From: through, Tail: tails[e], extend: true})
 			}
 		}
 		k.movedAside.Add(uint64(pending))
-		tails, pending = map[*Held][]byte{}, 0
+		tails, pending = map[*Extent][]byte{}, 0
 		return k.save(captures)
 	}
 	err := k.journal.Replay(from, to, func(start journal.Pos, records []byte) error {
 		return journal.EachRecord(start, records, func(pos journal.Pos, r journal.Record) error {
-			h := moving[r.Shard]
-			if h == nil || pos < h.claim().from || pos >= to {
+			e := moving[r.Shard]
+			if e == nil || pos < e.state().from || pos >= to {
 				return nil
 			}
-			tails[h] = journal.AppendRecord(tails[h], r)
+			tails[e] = journal.AppendRecord(tails[e], r)
 			size := journal.RecordHeaderBytes + len(r.Data)
 			if pending += size; pending < chunkBytes {
 				return nil
@@ -223,8 +223,8 @@ func (k *Checkpointer) moveAside(stuck []*Held, to journal.Pos) error {
 		return err
 	}
 	for _, c := range k.late {
-		if moving[uint64(c.Held.Spec.ID)] != nil {
-			c.Held.lagging.Store(true)
+		if moving[uint64(c.Extent.Spec.ID)] != nil {
+			c.Extent.lagging.Store(true)
 		}
 	}
 	return save(to)

@@ -36,9 +36,10 @@ type Config struct {
 	// JournalBytesMax caps the journal; proposals wait at the cap, and checkpoints
 	// begin at half of it. The default is 512 MiB and the least is 64 KiB.
 	JournalBytesMax int64
-	// GroupBytesMax is the size at which a group commit takes no more proposals.
-	// The default is 1.5 MiB, so that the last usually fits a buffer of 2, or an eighth of the journal if that is less.
-	GroupBytesMax int
+	// BatchBytesMax is the size at which a batch takes no more proposals.
+	// The default is 1.5 MiB, or an eighth of the journal if that is less. With the proposal
+	// that takes it past this size, a batch then usually fits a buffer of 2 MiB.
+	BatchBytesMax int
 	// Appliers is how many shards may be applied at once. The default is one for every two processors, up to 8.
 	Appliers int
 	// CheckpointEvery is how often shards with new entries are checkpointed. The default is a minute.
@@ -56,7 +57,7 @@ type Config struct {
 // WithDefaults returns c with its empty fields filled in.
 func (c Config) WithDefaults() (Config, error) {
 	if c.Dir == "" || c.Factory == nil {
-		return c, errors.New("shard: Config needs a Dir and a Factory")
+		return c, errors.New("engine: Config needs a Dir and a Factory")
 	}
 	if c.FS == nil {
 		c.FS = vfs.OS()
@@ -66,9 +67,6 @@ func (c Config) WithDefaults() (Config, error) {
 	}
 	if c.Clock == nil {
 		c.Clock = shard.SystemClock()
-	}
-	if k, ok := c.Clock.(shard.Timekeeper); ok && c.Timekeeper == nil {
-		c.Timekeeper = k
 	}
 	if c.Timekeeper == nil {
 		c.Timekeeper = trustingTimekeeper{c.Clock}
@@ -82,11 +80,16 @@ func (c Config) WithDefaults() (Config, error) {
 		c.RecordRules = func(uint16) error { return nil }
 	}
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
-	c.GroupBytesMax = cmp.Or(c.GroupBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
+	c.BatchBytesMax = cmp.Or(c.BatchBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
 	c.Appliers = cmp.Or(c.Appliers, min(max(runtime.GOMAXPROCS(0)/2, 1), appliersMax))
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
 	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
 	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)
 	c.StuckAfter = cmp.Or(c.StuckAfter, 10*time.Second)
 	return c, nil
+}
+
+// NewEnv returns the environment of a shard's machine.
+func (c Config) NewEnv(spec shard.Spec, self shard.Replica, router shard.Router) shard.Env {
+	return shard.Env{Spec: spec, FS: c.FS, Dir: spec.Path(c.Dir), Self: self, Router: router, Log: c.Log.With("shard", uint64(spec.ID))}
 }

@@ -22,28 +22,11 @@ type CutShard struct {
 	Files []shard.File `cbor:"2,keyasint,omitempty"`
 }
 
-// Cutter is a Driver that can be backed up while it runs.
-type Cutter interface {
-	// Cut checkpoints every shard, and hard-links each one's files to linkDir/Spec.Dir/Name.
-	// linkDir must be on the data's file system, and the caller removes it. A linked file
-	// may go on growing, so only its first Size bytes belong to the cut.
-	Cut(ctx context.Context, linkDir string) (*Cut, error)
-}
-
-// Cut implements Cutter. Writes go on meanwhile.
-func (s *Sequencer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
-	if err := s.lockMembers(ctx); err != nil {
-		return nil, err
-	}
-	defer s.membersMu.Unlock()
-	return s.checkpointer.Cut(ctx, linkDir)
-}
-
-// Cut implements Cutter for a driver that is holding back Create and Forget.
+// Cut does the work of Driver.Cut. The driver runs no Create or Forget meanwhile.
 func (k *Checkpointer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
 	var ids []shard.ID
-	for _, h := range k.all(func(claim) bool { return true }) {
-		ids = append(ids, h.Spec.ID)
+	for _, e := range k.all(func(extentState) bool { return true }) {
+		ids = append(ids, e.Spec.ID)
 	}
 	cut := new(Cut)
 	err := k.Visit(ctx, ids, func(c *Capture) error {

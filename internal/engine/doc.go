@@ -14,5 +14,5 @@
 //   - A shard's files are deleted only after its removal is durable.
 //
 // Lock order: Sequencer.membersMu, Sequencer.applyMu, Sequencer.mu; Checkpointer.saveMu, Checkpointer.mu,
-// Held.mu. Completions run with no lock held.
+// Extent.mu. Completions run with no lock held.
 package engine

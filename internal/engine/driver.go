@@ -6,9 +6,31 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// Driver is all that a node needs of the single-node driver or of the Raft driver.
+// Driver orders, stores and applies the entries of a node's shards. It is all that a node needs
+// of the single-node driver or of the Raft driver.
 type Driver interface {
-	shard.Driver
+	shard.Router
+
+	// Start creates the shards that this node does not hold yet, durably.
+	Start(ctx context.Context, specs ...shard.Spec) error
+	// Remove durably forgets shards, then deletes their files.
+	Remove(ctx context.Context, ids ...shard.ID) error
+	// Replica returns this node's replica of a shard, or nil.
+	Replica(id shard.ID) shard.Replica
+	// Replicas returns every replica on this node, ordered by ID.
+	Replicas() []shard.Replica
+
+	// Dispatch starts committing what has been proposed, and does not wait for it.
+	Dispatch()
+	// Commit is Dispatch for a caller with nothing else to do. If no commit is under
+	// way it may run one on the calling goroutine, which saves a lone writer two hand-offs.
+	Commit()
+
+	// Checkpoint returns once a checkpoint begun after the call is durable for each shard
+	// named, even one with no new entries. With no IDs it covers all that have new entries.
+	Checkpoint(ctx context.Context, ids ...shard.ID) error
+	// Scrub returns once no journal file holds an entry applied before the call.
+	Scrub(ctx context.Context) error
 
 	// Err returns why this node cannot store entries now, or nil if it can.
 	Err() error
@@ -38,4 +60,7 @@ type Driver interface {
 	Rebuild(id shard.ID, cause error) error
 	// StepDown starts to hand a shard that this node leads to another replica, if one can take it.
 	StepDown(id shard.ID)
+
+	// Close fails new proposals, finishes those under way, checkpoints, and closes every shard.
+	Close() error
 }

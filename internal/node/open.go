@@ -10,6 +10,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
@@ -134,7 +135,7 @@ func (n *Node) openDriver() error {
 	if n.Clustered() {
 		driver, err = n.cfg.Cluster.Open(cfg, n.identity)
 	} else {
-		driver, err = engine.Open(cfg)
+		driver, err = single.Open(cfg)
 	}
 	if err != nil {
 		return err

@@ -2,36 +2,6 @@ package shard
 
 import "context"
 
-// Driver orders, stores and applies the entries of a node's shards. The sequencer
-// is the driver of a single node, and Raft that of a cluster member.
-type Driver interface {
-	Router
-
-	// Start creates the shards that this node does not hold yet, durably.
-	Start(ctx context.Context, specs ...Spec) error
-	// Remove durably forgets shards, then deletes their files.
-	Remove(ctx context.Context, ids ...ID) error
-	// Replica returns this node's replica of a shard, or nil.
-	Replica(id ID) Replica
-	// Replicas returns every replica on this node, ordered by ID.
-	Replicas() []Replica
-
-	// Dispatch starts committing what has been proposed, and does not wait for it.
-	Dispatch()
-	// Commit is Dispatch for a caller with nothing else to do. If no commit is under
-	// way it may run one on the calling goroutine, which saves a lone writer two hand-offs.
-	Commit()
-
-	// Checkpoint returns once a checkpoint begun after the call is durable for each shard
-	// named, even one with no new entries. With no IDs it covers all that have new entries.
-	Checkpoint(ctx context.Context, ids ...ID) error
-	// Scrub returns once no journal file holds an entry applied before the call.
-	Scrub(ctx context.Context) error
-
-	// Close fails new proposals, finishes those under way, checkpoints, and closes every shard.
-	Close() error
-}
-
 // Replica is one node's copy of a shard.
 type Replica interface {
 	Spec() Spec

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -36,7 +37,7 @@ func (d *Driver) Alive(id shard.NodeID) bool {
 func (d *Driver) Err() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.trouble()
+	return d.storageErr()
 }
 
 // Transfer starts to hand a shard that this node leads to another voter. Unless that is
@@ -51,11 +52,11 @@ func (d *Driver) Transfer(id shard.ID, to shard.NodeID) error {
 	if err := r.refusal(); err != nil || to == d.cfg.NodeID {
 		return err
 	}
-	heirs := r.heirs([]shard.NodeID{to})
-	if len(heirs) == 0 {
+	transferees := r.transferees([]shard.NodeID{to})
+	if len(transferees) == 0 {
 		return fault.New(fault.NoLeader, "node %d cannot lead %s: it is down, or not a voter", to, r.spec)
 	}
-	r.node.TransferLeader(uint64(heirs[0]))
+	r.node.TransferLeader(uint64(transferees[0]))
 	r.wake()
 	return nil
 }
@@ -90,7 +91,7 @@ func (d *Driver) Handover(ctx context.Context) error {
 
 func (r *replica) handingOver() bool {
 	if r.leader != nil {
-		return len(r.heirs(nil)) > 0
+		return len(r.transferees(nil)) > 0
 	}
 	return r.node != nil && r.d.group(r.spec.ID).Leader == 0 && r.timers.resigned < electionTicks
 }
@@ -105,7 +106,7 @@ func (d *Driver) Rebuild(id shard.ID, cause error) error {
 	d.mu.Lock()
 	defer d.unlock()
 	g := d.group(id)
-	others := len(g.InSync) - int(bit(slices.Contains(g.InSync, d.cfg.NodeID)))
+	others := len(g.InSync) - int(codec.Bit(slices.Contains(g.InSync, d.cfg.NodeID)))
 	if others <= len(g.Voters)/2 {
 		return fault.New(fault.NoLeader, "%s has too few other replicas in sync to rebuild this one from", r.spec)
 	}
@@ -122,15 +123,15 @@ func (d *Driver) Stats() Stats {
 	kept.Entries, kept.Stalls = s.Entries, s.Stalls
 	s.Stats, s.LogBytes = kept, d.logBytes
 	for _, p := range d.peerList {
-		s.PeersAlive += int(bit(p.alive))
+		s.PeersAlive += int(codec.Bit(p.alive))
 	}
 	for _, r := range d.replicas.Load().sorted {
-		s.Stopped += int(bit(r.failure() != nil))
-		s.Asleep += int(bit(r.asleep))
-		s.Leaderless += int(bit(d.group(r.spec.ID).Leader == 0))
+		s.Stopped += int(codec.Bit(r.failure() != nil))
+		s.Asleep += int(codec.Bit(r.asleep))
+		s.Leaderless += int(codec.Bit(d.group(r.spec.ID).Leader == 0))
 		if l := r.leader; l != nil && l.serving {
 			s.Leading++
-			s.UnderReplicated += int(bit(len(l.claim.InSync) < len(l.claim.Voters)))
+			s.UnderReplicated += int(codec.Bit(len(l.announced.InSync) < len(l.announced.Voters)))
 		}
 	}
 	return s

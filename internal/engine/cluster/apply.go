@@ -12,7 +12,7 @@ import (
 // applierState is a replica as of the last entry applied. It is guarded by applyMu.
 type applierState struct {
 	index, term uint64
-	roster      roster
+	config      groupConfig
 	entry       shard.Entry // the last command
 	led         uint64      // the term that the machine has been told it leads, or zero
 	closed      bool
@@ -30,7 +30,7 @@ type task struct {
 
 	replies []any    // one for each proposal
 	changes []change // that took effect
-	roster  roster
+	config  groupConfig
 	err     error
 }
 
@@ -99,8 +99,8 @@ func (t *task) apply() error {
 			if err != nil {
 				return err
 			}
-			if next, ok := a.roster.after(c); ok {
-				a.roster, t.changes = next, append(t.changes, c)
+			if next, ok := a.config.after(c); ok {
+				a.config, t.changes = next, append(t.changes, c)
 			}
 		case len(e.Data) > 0:
 			reply, err := r.applyCommand(e)
@@ -119,7 +119,7 @@ func (t *task) apply() error {
 			return err
 		}
 	}
-	a.entry.Data, t.roster = nil, a.roster
+	a.entry.Data, t.config = nil, a.config
 	r.flushed.Store(a.index)
 	r.clock.Store(int64(a.entry.Clock))
 	return nil
@@ -146,9 +146,9 @@ func (t *task) report() {
 	if r.node == nil || len(t.entries) == 0 {
 		return
 	}
-	defer r.guard()
+	defer r.recoverPanic()
 	d.stats.Entries += uint64(len(t.entries))
-	r.applied, r.roster = t.entries[len(t.entries)-1].GetIndex(), t.roster
+	r.applied, r.config = t.entries[len(t.entries)-1].GetIndex(), t.config
 	for _, c := range t.changes {
 		r.node.ApplyConfChange(c.confChange())
 		if r.wake(); c.Remove && r.leader != nil {

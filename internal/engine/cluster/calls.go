@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -28,7 +29,7 @@ const (
 // waiter is a request that may be held for a long time, until there is something to answer.
 type waiter interface{ Waits() bool }
 
-// CallNode implements shard.NodeCaller.
+// CallNode implements engine.Driver.
 func (d *Driver) CallNode(ctx context.Context, node shard.NodeID, op shard.Op, req any) (any, error) {
 	if node == d.cfg.NodeID {
 		return d.handle(ctx, op, req)
@@ -40,7 +41,7 @@ func (d *Driver) CallNode(ctx context.Context, node shard.NodeID, op shard.Op, r
 	return reply, err
 }
 
-// HandleNode implements shard.NodeCaller.
+// HandleNode implements engine.Driver.
 func (d *Driver) HandleNode(handler shard.NodeHandler) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -85,7 +86,7 @@ func encodeCall(to shard.ID, op shard.Op, req any, rules uint16) ([]byte, error)
 	if err := shard.Require(rules, op.FirstRules(), op.String()); err != nil {
 		return nil, err
 	}
-	frame, err := appendValue(appendNumbers(beginFrame(nil), uint64(to), uint64(rules-1)<<16|uint64(op.Code())), req)
+	frame, err := appendValue(codec.AppendUints(beginFrame(nil), uint64(to), uint64(rules-1)<<16|uint64(op.Code())), req)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", op, err)
 	}
@@ -118,7 +119,7 @@ const (
 
 func decodeAnswer(op shard.Op, answer []byte) (any, error) {
 	if len(answer) == 0 {
-		return nil, errMalformed
+		return nil, codec.ErrMalformed
 	}
 	reply, refusal := op.NewReply(), new(fault.Error)
 	if answer[0] == answerRefusal {
@@ -250,15 +251,15 @@ func (d *Driver) answer(ctx context.Context, from shard.NodeID, request []byte) 
 }
 
 func (d *Driver) serveCall(ctx context.Context, from shard.NodeID, request []byte) (any, error) {
-	in := decoder{data: request}
-	to, word := shard.ID(in.number()), in.number()
+	in := codec.Decoder{Data: request}
+	to, word := shard.ID(in.Uint()), in.Uint()
 	code, rules := shard.Code(word), uint16(word>>16)+1
 	op := shard.Lookup(code)
-	if in.err != nil || op == nil {
+	if in.Err() != nil || op == nil {
 		return nil, fault.New(fault.Unsupported, "node %d does not know message %#x: is it an older release?", d.cfg.NodeID, uint16(code))
 	}
 	req := op.NewRequest()
-	if err := shard.Unmarshal(in.data, req); err != nil {
+	if err := shard.Unmarshal(in.Data, req); err != nil {
 		return nil, fault.New(fault.InvalidRequest, "decode %s: %v", op, err)
 	}
 	if to == toServe {

@@ -47,7 +47,7 @@ func (d *Driver) compareClocks() {
 	}
 	members, clocks := 1+len(d.peerList), map[shard.NodeID]int64{}
 	if metadata != nil {
-		members = max(members, len(metadata.roster.Members))
+		members = max(members, len(metadata.config.Members))
 	}
 	for _, p := range d.peerList {
 		if p.clock != 0 {

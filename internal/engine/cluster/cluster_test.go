@@ -16,6 +16,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
@@ -259,8 +260,8 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 		r.place(2, three)
 		r.wantEverywhere(2, "alone", "first member")
 		must(r.t, r.nodes[1].Close())
-		_, err = engine.Open(r.nodes[1].cfg.Config)
-		wantErr(r.t, err, engine.ErrMember)
+		_, err = single.Open(r.nodes[1].cfg.Config)
+		wantErr(r.t, err, single.ErrMember)
 	})
 }
 

@@ -26,7 +26,7 @@ func (r *replica) converge() bool {
 
 func (r *replica) followPlan() bool {
 	l, plan := r.leader, r.d.plans[r.spec.ID]
-	if plan == nil || plan.Version < r.roster.Version || len(plan.Voters) == 0 {
+	if plan == nil || plan.Version < r.config.Version || len(plan.Voters) == 0 {
 		return false
 	}
 	c, ok := r.nextChange(plan)
@@ -34,13 +34,13 @@ func (r *replica) followPlan() bool {
 	case ok && c.Member.ID == r.id:
 		return r.handOver(plan.Voters)
 	case ok:
-		c.Generation, c.Version = r.roster.Generation, plan.Version
+		c.Generation, c.Version = r.config.Generation, plan.Version
 		if r.node.ProposeConfChange(c.confChange()) == nil {
 			l.configIndex = r.log.last() + 1
 		}
 		return true
 	}
-	return r.wantsPreferred() && (r.filling(plan) || r.handOver(plan.Voters[:1]))
+	return r.wantsPreferred() && (r.awaitsCopy(plan) || r.handOver(plan.Voters[:1]))
 }
 
 // lost reports whether a member can never catch up: it has failed, or its disk is gone.
@@ -50,7 +50,7 @@ func (r *replica) lost(m member) bool {
 }
 
 func (r *replica) nextChange(plan *Plan) (change, bool) {
-	members, l := r.roster.Members, r.leader
+	members, l := r.config.Members, r.leader
 	votes := func(m member) bool { return slices.Contains(plan.Voters, m.ID.node()) }
 	for _, m := range members {
 		unwanted := m.Learner && !votes(m) && !slices.Contains(plan.Learners, m.ID.node())
@@ -66,14 +66,14 @@ func (r *replica) nextChange(plan *Plan) (change, bool) {
 	}
 	for _, nodes := range [][]shard.NodeID{plan.Voters, plan.Learners} {
 		for _, node := range nodes {
-			if _, has := r.roster.on(node); !has && r.d.alive(node) {
-				id := newReplicaID(r.roster.Generation+1, node)
+			if _, has := r.config.on(node); !has && r.d.alive(node) {
+				id := newReplicaID(r.config.Generation+1, node)
 				return change{Member: member{ID: id, Disk: r.d.peers[node].disk, Learner: true}}, true
 			}
 		}
 	}
 	for _, node := range plan.Voters {
-		if m, has := r.roster.on(node); !has || m.Learner {
+		if m, has := r.config.on(node); !has || m.Learner {
 			return change{}, false // No copy goes before its replacement votes.
 		}
 	}
@@ -96,7 +96,7 @@ func (r *replica) nextChange(plan *Plan) (change, bool) {
 // canSpare reports whether the voters that keep up would still be a majority without m.
 func (r *replica) canSpare(m member) bool {
 	voters, current := 0, 0
-	for _, other := range r.roster.Members {
+	for _, other := range r.config.Members {
 		if other.ID != m.ID && !other.Learner {
 			if voters++; r.leader.follower(other.ID).current {
 				current++
@@ -116,29 +116,29 @@ func (r *replica) wantsPreferred() bool {
 	return p != nil && p.alive && !p.leaving && !r.d.full(p.id) && r.d.ticks-p.aliveSince >= r.d.ticksIn(r.d.cfg.BalanceAfter)
 }
 
-// heirs returns the voters that could lead now, among nodes if that is not nil.
-func (r *replica) heirs(nodes []shard.NodeID) (heirs []replicaID) {
-	for _, m := range r.roster.Members {
+// transferees returns the voters that could lead now, among nodes if that is not nil.
+func (r *replica) transferees(nodes []shard.NodeID) (transferees []replicaID) {
+	for _, m := range r.config.Members {
 		p := r.d.peers[m.ID.node()]
 		wanted := nodes == nil || slices.Contains(nodes, m.ID.node())
 		// A full node takes over only from one that is leaving, and only if it has every entry.
 		fit := !r.d.full(m.ID.node()) || r.d.leaving && r.leader.follower(m.ID).current
 		if wanted && fit && !m.Learner && p != nil && p.alive && !p.leaving && !r.lost(m) {
-			heirs = append(heirs, m.ID)
+			transferees = append(transferees, m.ID)
 		}
 	}
-	return heirs
+	return transferees
 }
 
 // handOver starts a transfer to an heir that keeps up, and reports whether there is any heir.
 func (r *replica) handOver(nodes []shard.NodeID) bool {
-	l, heirs := r.leader, r.heirs(nodes)
-	ready := slices.DeleteFunc(slices.Clone(heirs), func(id replicaID) bool { return !l.follower(id).current })
+	l, transferees := r.leader, r.transferees(nodes)
+	ready := slices.DeleteFunc(slices.Clone(transferees), func(id replicaID) bool { return !l.follower(id).current })
 	// Proposals wait during a transfer, so one that has failed is not repeated at once.
 	if len(ready) > 0 && (r.d.leaving || r.d.ticks-l.transferred >= transferTicks) {
 		l.transferred = r.d.ticks
 		r.node.TransferLeader(uint64(ready[int(r.spec.ID>>1&0xffff)%len(ready)]))
 		r.wake()
 	}
-	return len(heirs) > 0
+	return len(transferees) > 0
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// Cut implements engine.Cutter. Each shard is cut at the last entry that this node has applied.
+// Cut implements engine.Driver. Each shard is cut at the last entry that this node has applied.
 func (d *Driver) Cut(ctx context.Context, linkDir string) (*engine.Cut, error) {
 	if err := d.lockMembers(); err != nil {
 		return nil, err

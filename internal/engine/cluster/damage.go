@@ -30,11 +30,11 @@ func (r *replica) checkParts(ctx context.Context, dir string, m manifest) error 
 	return err
 }
 
-// filling reports whether a live node that is meant to vote is still getting its copy.
+// awaitsCopy reports whether a live node that is meant to vote is still getting its copy.
 // The lead stays meanwhile, since the preferred leader may have stepped down for damage.
-func (r *replica) filling(plan *Plan) bool {
+func (r *replica) awaitsCopy(plan *Plan) bool {
 	for _, node := range plan.Voters {
-		if m, has := r.roster.on(node); has && r.d.alive(node) && (m.Learner || r.leader.follower(m.ID).copying) {
+		if m, has := r.config.on(node); has && r.d.alive(node) && (m.Learner || r.leader.follower(m.ID).copying) {
 			return true
 		}
 	}

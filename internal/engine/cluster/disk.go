@@ -10,6 +10,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -66,7 +67,7 @@ func openDiskFile(cfg engine.Config) (*diskFile, error) {
 		grown = true
 		return factory(env)
 	}
-	if err := engine.Settle(cfg); errors.Is(err, engine.ErrMember) {
+	if err := single.CheckpointAll(cfg); errors.Is(err, single.ErrMember) {
 		return nil, &fault.CorruptionError{Path: diskPath(cfg.Dir), Err: errors.New("the file is missing")}
 	} else if err != nil {
 		return nil, err

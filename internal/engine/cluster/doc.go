@@ -19,6 +19,6 @@
 //     deletes its files only when a peer that has applied its removal says so.
 //   - A replica that has failed takes no part in Raft until it is replaced or restarted.
 //
-// Lock order: Driver.membersMu, replica.applyMu, Driver.mu, shard.Held's lock.
+// Lock order: Driver.membersMu, replica.applyMu, Driver.mu, shard.Extent's lock.
 // Completions run with no lock held.
 package cluster

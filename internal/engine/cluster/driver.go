@@ -18,7 +18,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// Driver is the shard.Driver of a cluster's member.
+// Driver is the Raft driver, of a cluster's member.
 type Driver struct {
 	cfg          Config
 	diskID       shard.DiskID
@@ -42,7 +42,7 @@ type Driver struct {
 	mu        sync.Mutex
 	disk      *diskFile // changed under membersMu too
 	plans     map[shard.ID]*Plan
-	claims    map[shard.ID]Group
+	groups    map[shard.ID]Group
 	peers     map[shard.NodeID]*peer
 	peerList  []*peer
 	ticks     int64
@@ -57,23 +57,18 @@ type Driver struct {
 
 	writer      *engine.Writer[struct{}]
 	appliers    *engine.Appliers[task]
-	promises    []promise
+	deferred    []deferredResponses
 	wroteAt     int64 // the tick at which the last write ended
 	writeFailed bool
 
 	logBytes, proposedBytes, unappliedBytes int64
 
-	stalled, unwell, leaving bool
-	closed                   bool // Close has begun
-	room, progress, news     event
-	stats                    Stats
-	handler                  shard.NodeHandler
+	stalled, unhealthy, leaving bool
+	closed                      bool // Close has begun
+	room, progress, news        event
+	stats                       Stats
+	handler                     shard.NodeHandler
 }
-
-var (
-	_ shard.Driver     = (*Driver)(nil)
-	_ shard.NodeCaller = (*Driver)(nil)
-)
 
 // replicaSet is never changed once published.
 type replicaSet struct {
@@ -139,8 +134,8 @@ func (d *Driver) refuse(p proposal, err error) {
 	d.room.signal()
 }
 
-// settle sorts what the stepped groups have produced into the queues.
-func (d *Driver) settle() {
+// processDirty sorts what the stepped groups have produced into the queues.
+func (d *Driver) processDirty() {
 	for i := 0; i < len(d.dirty); i++ {
 		d.dirty[i].process()
 		d.dirty[i].dirty, d.dirty[i] = false, nil
@@ -150,7 +145,7 @@ func (d *Driver) settle() {
 
 // unlock settles, wakes whoever has work, and releases d.mu.
 func (d *Driver) unlock() {
-	d.settle()
+	d.processDirty()
 	if d.logBytes > 3*d.cfg.LogBytesMax+d.unappliedBytes+d.proposedBytes {
 		d.shedLog()
 	}
@@ -169,11 +164,11 @@ func (d *Driver) unlock() {
 	}
 }
 
-// settlingLock is d.mu for the writer and the appliers. Releasing it is Driver.unlock.
-type settlingLock Driver
+// driverLock is d.mu for the writer and the appliers. Releasing it is Driver.unlock.
+type driverLock Driver
 
-func (l *settlingLock) Lock()   { l.mu.Lock() }
-func (l *settlingLock) Unlock() { (*Driver)(l).unlock() }
+func (l *driverLock) Lock()   { l.mu.Lock() }
+func (l *driverLock) Unlock() { (*Driver)(l).unlock() }
 
 // Open recovers a member's replicas, applying what it knows to be committed, and starts to
 // talk to its peers. A single node's directory becomes that of a cluster's only member.
@@ -214,7 +209,7 @@ func load(cfg Config) (*Driver, error) {
 	}
 	d := &Driver{
 		cfg: cfg, throttle: rate.NewLimiter(rate.Limit(cfg.CopyBytesPerSecond), chunkBytes),
-		claims: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
+		groups: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
 	}
 	d.replicas.Store(new(replicaSet))
 	d.inForce.Store(uint32(cfg.RulesInForce))
@@ -224,12 +219,12 @@ func load(cfg Config) (*Driver, error) {
 	if err := d.loadRecovery(); err != nil {
 		return nil, err
 	}
-	if d.checkpointer, err = engine.OpenCheckpointer(cfg.Config, (*keeperHost)(d)); err != nil {
+	if d.checkpointer, err = engine.OpenCheckpointer(cfg.Config, (*checkpointHost)(d)); err != nil {
 		return nil, err
 	}
 	d.diskID, d.journal = d.disk.Disk, d.checkpointer.Journal()
 	d.startWriter()
-	d.appliers = engine.NewAppliers(cfg.Appliers, (*settlingLock)(d), (*task).run, d.report)
+	d.appliers = engine.NewAppliers(cfg.Appliers, (*driverLock)(d), (*task).run, d.report)
 	d.life, d.endLife = context.WithCancel(context.Background())
 	if err := d.replay(); err != nil {
 		d.closed = true
@@ -243,7 +238,7 @@ func load(cfg Config) (*Driver, error) {
 	return d, nil
 }
 
-// Close implements shard.Driver. Call Handover first, to spare clients an election.
+// Close implements engine.Driver. Call Handover first, to spare clients an election.
 func (d *Driver) Close() error {
 	d.mu.Lock()
 	if d.closed {
@@ -257,7 +252,7 @@ func (d *Driver) Close() error {
 	d.news.signal()
 	grace, cancel := context.WithTimeout(d.life, electionTicks*d.cfg.Tick)
 	defer cancel()
-	for d.proposedBytes > 0 && d.trouble() == nil && d.await(grace, &d.room) == nil {
+	for d.proposedBytes > 0 && d.storageErr() == nil && d.await(grace, &d.room) == nil {
 	}
 	d.unlock()
 
@@ -303,7 +298,7 @@ func closeMachines(replicas []*replica) (err error) {
 	return err
 }
 
-// Replica implements shard.Driver. A snapshot replaces the replica and closes its machine.
+// Replica implements engine.Driver. A snapshot replaces the replica and closes its machine.
 func (d *Driver) Replica(id shard.ID) shard.Replica {
 	if r := d.replica(id); r != nil {
 		return r
@@ -311,7 +306,7 @@ func (d *Driver) Replica(id shard.ID) shard.Replica {
 	return nil
 }
 
-// Replicas implements shard.Driver.
+// Replicas implements engine.Driver.
 func (d *Driver) Replicas() []shard.Replica {
 	sorted := d.replicas.Load().sorted
 	replicas := make([]shard.Replica, len(sorted))
@@ -321,7 +316,7 @@ func (d *Driver) Replicas() []shard.Replica {
 	return replicas
 }
 
-// Dispatch implements shard.Driver.
+// Dispatch implements engine.Driver.
 func (d *Driver) Dispatch() {
 	d.mu.Lock()
 	defer d.unlock()
@@ -336,13 +331,13 @@ func (d *Driver) dispatch() {
 	d.proposers = d.proposers[:0]
 }
 
-// Commit implements shard.Driver. A commit takes a round trip, so there is none to run inline.
+// Commit implements engine.Driver. A commit takes a round trip, so there is none to run inline.
 func (d *Driver) Commit() { d.Dispatch() }
 
-// Checkpoint implements shard.Driver, for this node's replicas.
+// Checkpoint implements engine.Driver, for this node's replicas.
 func (d *Driver) Checkpoint(ctx context.Context, ids ...shard.ID) error {
 	return d.checkpointer.Checkpoint(ctx, ids...)
 }
 
-// Scrub implements shard.Driver, for this node's journal.
+// Scrub implements engine.Driver, for this node's journal.
 func (d *Driver) Scrub(ctx context.Context) error { return d.checkpointer.Scrub(ctx) }

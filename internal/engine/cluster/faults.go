@@ -11,9 +11,9 @@ type Faults interface {
 	Paused() bool
 }
 
-// meddle reports whether a simulation has taken over a message's delivery.
-func (d *Driver) meddle(p *peer, m message) bool {
-	if d.cfg.Faults == nil || m.kind == kindPing || m.kind == kindClaim {
+// injectFaults reports whether a simulation has taken over a message's delivery.
+func (d *Driver) injectFaults(p *peer, m message) bool {
+	if d.cfg.Faults == nil || m.kind == kindPing || m.kind == kindAnnounce {
 		return false
 	}
 	onTime := false

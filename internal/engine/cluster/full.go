@@ -7,6 +7,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -74,13 +75,13 @@ func (r *replica) spares(id replicaID) bool {
 		return false
 	}
 	others := 0
-	for _, m := range r.roster.Members {
+	for _, m := range r.config.Members {
 		if m.ID == id && m.Learner {
 			return true
 		}
-		others += int(bit(!m.Learner && (m.ID == r.id || r.d.alive(m.ID.node()) && !r.d.full(m.ID.node()) && !r.lost(m))))
+		others += int(codec.Bit(!m.Learner && (m.ID == r.id || r.d.alive(m.ID.node()) && !r.d.full(m.ID.node()) && !r.lost(m))))
 	}
-	return others > r.roster.voters()/2
+	return others > r.config.voters()/2
 }
 
 // withholds reports whether m carries commands to a member that is spared them.

@@ -12,6 +12,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -59,7 +60,7 @@ func diskOf(t *testing.T, saved, records, memberFile []byte) vfs.FS {
 func FuzzMember(f *testing.F) {
 	self, other := newReplicaID(0, 1), newReplicaID(0, 2)
 	spec, founders := shard.Spec{ID: 7, Dir: "seven"}, []shard.Founder{{Node: 1, Disk: 1}, {Node: 2, Disk: 2}}
-	state := engine.Saved{Spec: spec, Raft: encode(savedRaft{Self: self, Roster: foundingRoster(founders, 1), Term: 4})}
+	state := engine.Saved{Spec: spec, Raft: encode(savedRaft{Self: self, Config: foundingConfig(founders, 1), Term: 4})}
 	saved, memberFile := encode(state), encode(diskFile{Format: diskFormat, Disk: 1, Retired: map[shard.ID]replicaID{8: self}})
 	greeting := func(l lane) hello {
 		return hello{Version: protocolVersion, Lane: l, Cluster: "test", From: 2, To: 1, Disk: 2, Address: "two", Rules: 1}
@@ -79,7 +80,7 @@ func FuzzMember(f *testing.F) {
 	}
 	f.Add(false, encode(greeting(laneRaft)), raft(pb.MsgApp, newEntry(4, 1, false, stamp[:])), raft(pb.MsgHeartbeat), raft(pb.MsgVote))
 	f.Add(false, encode(greeting(laneRaft)), encodeMessages(sampleMessages()), raft(pb.MsgTimeoutNow), raft(pb.MsgVoteResp))
-	call := append(appendNumbers(nil, 7, uint64(inertOp.Code())), encode("line")...)
+	call := append(codec.AppendUints(nil, 7, uint64(inertOp.Code())), encode("line")...)
 	f.Add(false, encode(greeting(laneCalls)), call, call, none)
 	f.Add(false, encode(hello{Version: protocolVersion, Lane: laneCalls}), call, append([]byte{answerReply}, encode(shard.None{})...), none)
 	state.Index, state.Term = 9, 4

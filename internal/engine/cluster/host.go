@@ -67,7 +67,7 @@ func (d *Driver) Host(_ context.Context, plans []Plan) error {
 
 // differs reports whether a leader that has acted on one plan must look at another.
 func (r *replica) differs(old *Plan, plan Plan) bool {
-	return old == nil || old.Version < r.roster.Version || !slices.Equal(old.Voters, plan.Voters) || !slices.Equal(old.Learners, plan.Learners)
+	return old == nil || old.Version < r.config.Version || !slices.Equal(old.Voters, plan.Voters) || !slices.Equal(old.Learners, plan.Learners)
 }
 
 // founds reports whether this disk is one of a shard's founders, and has never held it.
@@ -84,7 +84,7 @@ func (d *Driver) found(plans []Plan) error {
 		if d.replica(plan.Spec.ID) != nil || !d.founds(plan) {
 			continue
 		}
-		s := savedRaft{Self: newReplicaID(0, d.cfg.NodeID), Roster: foundingRoster(plan.Founders, d.diskID)}
+		s := savedRaft{Self: newReplicaID(0, d.cfg.NodeID), Config: foundingConfig(plan.Founders, d.diskID)}
 		if plan.Spec.ID == shard.MetaID {
 			s.Founders = plan.Founders
 		}
@@ -93,17 +93,17 @@ func (d *Driver) found(plans []Plan) error {
 	if len(saved) == 0 {
 		return nil
 	}
-	held, err := d.checkpointer.Create(saved)
+	extents, err := d.checkpointer.Create(saved)
 	if err != nil {
 		return err
 	}
-	return d.activate(held, saved)
+	return d.activate(extents, saved)
 }
 
 // activate restores saved shards and lets them join their groups. The caller holds membersMu.
-func (d *Driver) activate(held []*engine.Held, saved []engine.Saved) (err error) {
+func (d *Driver) activate(extents []*engine.Extent, saved []engine.Saved) (err error) {
 	var started []*replica
-	for i, h := range held {
+	for i, h := range extents {
 		s, failed := decodeSavedRaft(saved[i])
 		var r *replica
 		if failed == nil {
@@ -126,7 +126,7 @@ func (d *Driver) activate(held []*engine.Held, saved []engine.Saved) (err error)
 	return err
 }
 
-// Start implements shard.Driver, by founding shards with this node as their only voter.
+// Start implements engine.Driver, by founding shards with this node as their only voter.
 // A cluster of several uses Host.
 func (d *Driver) Start(_ context.Context, specs ...shard.Spec) error {
 	if err := d.lockMembers(); err != nil {
@@ -140,7 +140,7 @@ func (d *Driver) Start(_ context.Context, specs ...shard.Spec) error {
 	return d.found(plans)
 }
 
-// Remove implements shard.Driver. It is for shards that have been deleted from the cluster.
+// Remove implements engine.Driver. It is for shards that have been deleted from the cluster.
 func (d *Driver) Remove(_ context.Context, ids ...shard.ID) error {
 	if err := d.lockMembers(); err != nil {
 		return err
@@ -189,10 +189,10 @@ func (d *Driver) retire(replicas []*replica) error {
 	if len(replicas) == 0 {
 		return d.checkpointer.Purge()
 	}
-	held := make([]*engine.Held, len(replicas))
+	extents := make([]*engine.Extent, len(replicas))
 	err := d.changeDisk(func(retired map[shard.ID]replicaID) {
 		for i, r := range replicas {
-			retired[r.spec.ID], held[i] = r.id, r.held
+			retired[r.spec.ID], extents[i] = r.id, r.extent
 		}
 	})
 	if err != nil {
@@ -205,7 +205,7 @@ func (d *Driver) retire(replicas []*replica) error {
 	err = d.awaitDurable(d.writer.End(), false)
 	d.unlock()
 	if err == nil {
-		err = d.checkpointer.Forget(held)
+		err = d.checkpointer.Forget(extents)
 	}
 	if err != nil {
 		return err

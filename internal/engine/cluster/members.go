@@ -28,14 +28,14 @@ type member struct {
 	Learner bool         `cbor:"3,keyasint,omitempty"`
 }
 
-// roster is a group's members at one index, at most one on each node. It is never changed in place.
-type roster struct {
+// groupConfig is a group's members at one index, at most one on each node. It is never changed in place.
+type groupConfig struct {
 	Members    []member `cbor:"1,keyasint"`
 	Generation uint32   `cbor:"2,keyasint,omitempty"` // how many changes there have been
 	Version    uint64   `cbor:"3,keyasint,omitempty"` // of the newest plan acted on
 }
 
-func foundingRoster(founders []shard.Founder, own shard.DiskID) (r roster) {
+func foundingConfig(founders []shard.Founder, own shard.DiskID) (r groupConfig) {
 	for _, f := range founders {
 		if f.Disk == 0 {
 			f.Disk = own
@@ -45,7 +45,7 @@ func foundingRoster(founders []shard.Founder, own shard.DiskID) (r roster) {
 	return r
 }
 
-func (r roster) on(node shard.NodeID) (member, bool) {
+func (r groupConfig) on(node shard.NodeID) (member, bool) {
 	for _, m := range r.Members {
 		if m.ID.node() == node {
 			return m, true
@@ -54,17 +54,17 @@ func (r roster) on(node shard.NodeID) (member, bool) {
 	return member{}, false
 }
 
-func (r roster) has(id replicaID) bool {
+func (r groupConfig) has(id replicaID) bool {
 	m, ok := r.on(id.node())
 	return ok && m.ID == id
 }
 
 // removed reports whether id was once a member and never will be again.
-func (r roster) removed(id replicaID) bool {
+func (r groupConfig) removed(id replicaID) bool {
 	return r.Generation > 0 && id.generation() <= r.Generation && !r.has(id)
 }
 
-func (r roster) voters() (n int) {
+func (r groupConfig) voters() (n int) {
 	for _, m := range r.Members {
 		if !m.Learner {
 			n++
@@ -73,7 +73,7 @@ func (r roster) voters() (n int) {
 	return n
 }
 
-func (r roster) confState() *pb.ConfState {
+func (r groupConfig) confState() *pb.ConfState {
 	cs := &pb.ConfState{AutoLeave: new(false)}
 	for _, m := range r.Members {
 		if m.Learner {
@@ -85,7 +85,7 @@ func (r roster) confState() *pb.ConfState {
 	return cs
 }
 
-// change adds, promotes or removes one member of the roster of one generation.
+// change adds, promotes or removes one member of the configuration of one generation.
 type change struct {
 	Member     member `cbor:"1,keyasint"`
 	Remove     bool   `cbor:"2,keyasint,omitempty"`
@@ -114,9 +114,9 @@ func decodeChange(data []byte) (c change, err error) {
 	return c, nil
 }
 
-// after returns the roster that c makes. A change meant for another generation, as
+// after returns the configuration that c makes. A change meant for another generation, as
 // a forced recovery may leave in the log, does nothing.
-func (r roster) after(c change) (_ roster, applied bool) {
+func (r groupConfig) after(c change) (_ groupConfig, applied bool) {
 	if c.Generation != r.Generation {
 		return r, false
 	}
@@ -124,17 +124,17 @@ func (r roster) after(c change) (_ roster, applied bool) {
 	if !c.Remove {
 		members = append(members, c.Member)
 	}
-	return roster{Members: members, Generation: r.Generation + 1, Version: max(r.Version, c.Version)}, true
+	return groupConfig{Members: members, Generation: r.Generation + 1, Version: max(r.Version, c.Version)}, true
 }
 
 // savedRaft is this driver's part of a shard's checkpoint.
 type savedRaft struct {
-	Self   replicaID `cbor:"1,keyasint"`
-	Roster roster    `cbor:"2,keyasint"`
-	Term   uint64    `cbor:"3,keyasint,omitempty"`
-	Vote   uint64    `cbor:"4,keyasint,omitempty"`
-	Commit uint64    `cbor:"5,keyasint,omitempty"`
-	Rules  uint16    `cbor:"6,keyasint,omitempty"`
+	Self   replicaID   `cbor:"1,keyasint"`
+	Config groupConfig `cbor:"2,keyasint"`
+	Term   uint64      `cbor:"3,keyasint,omitempty"`
+	Vote   uint64      `cbor:"4,keyasint,omitempty"`
+	Commit uint64      `cbor:"5,keyasint,omitempty"`
+	Rules  uint16      `cbor:"6,keyasint,omitempty"`
 	// Staged names a scratch directory whose files must replace the shard's before it is restored.
 	Staged string `cbor:"7,keyasint,omitempty"`
 	// Founders is kept for the metadata shard, to answer founders that start late.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -18,8 +19,8 @@ const (
 	queueBytesMax = 64 << 20
 	// frameBytes is the size at which a sender starts another frame.
 	frameBytes = 512 << 10
-	// strangerTicks is how long a silent node that SetPeers does not list is remembered.
-	strangerTicks = 10 * electionTicks
+	// unlistedTicks is how long a silent node that SetPeers does not list is remembered.
+	unlistedTicks = 10 * electionTicks
 )
 
 // peer is another node. Messages to it go on a connection that we dial, and those from it
@@ -40,7 +41,7 @@ type peer struct {
 
 	in         net.Conn
 	heard      int64 // the tick of its last message
-	unwell     bool
+	unhealthy  bool
 	leaving    bool
 	alive      bool
 	aliveSince int64
@@ -105,7 +106,7 @@ func (d *Driver) alive(id shard.NodeID) bool {
 // send queues a message, or drops it and returns false. The caller holds d.mu.
 func (d *Driver) send(to shard.NodeID, m message) bool {
 	p := d.peers[to]
-	if p == nil || p.out == nil || d.unwell && m.kind != kindPing && m.kind != kindClaim {
+	if p == nil || p.out == nil || d.unhealthy && m.kind != kindPing && m.kind != kindAnnounce {
 		return false
 	}
 	if p.queueBytes > queueBytesMax && len(m.raft.GetEntries()) > 0 {
@@ -120,7 +121,7 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 }
 
 func (p *peer) ping() {
-	flags := flagHears*bit(p.in != nil) | flagUnwell*bit(p.d.unwell) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full(p.d.cfg.NodeID))
+	flags := flagHears*bit(p.in != nil) | flagUnhealthy*bit(p.d.unhealthy) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full(p.d.cfg.NodeID))
 	p.d.send(p.id, message{kind: kindPing, shard: p.d.clockReading(), flags: uint8(flags)})
 }
 
@@ -132,7 +133,7 @@ func (p *peer) pinged(flags uint8) {
 		p.leaving = leaving
 		p.d.epoch++
 	}
-	p.unwell = flags&flagUnwell != 0
+	p.unhealthy = flags&flagUnhealthy != 0
 	p.d.noteFull(p.id, p.alive && flags&flagFull != 0)
 }
 
@@ -145,8 +146,8 @@ func (p *peer) tick() {
 		p.hangUp()
 	}
 	p.ping()
-	p.reckon()
-	if !p.listed && p.in == nil && d.ticks-p.heard > strangerTicks && d.plans != nil {
+	p.updateAlive()
+	if !p.listed && p.in == nil && d.ticks-p.heard > unlistedTicks && d.plans != nil {
 		p.end()
 		delete(d.peers, p.id)
 		d.listPeers()
@@ -163,10 +164,10 @@ func (p *peer) hangUp() {
 	nudge(p.wake)
 }
 
-// reckon decides whether the peer is alive.
-func (p *peer) reckon() {
+// updateAlive decides whether the peer is alive.
+func (p *peer) updateAlive() {
 	d := p.d
-	alive := p.in != nil && !p.unwell && d.ticks-p.heard <= electionTicks
+	alive := p.in != nil && !p.unhealthy && d.ticks-p.heard <= electionTicks
 	if alive == p.alive {
 		return
 	}
@@ -243,10 +244,10 @@ func (p *peer) writeRaft(conn net.Conn) {
 func (d *Driver) greet(p *peer) {
 	d.epoch++
 	for _, r := range d.replicas.Load().sorted {
-		m, member := r.roster.on(p.id)
+		m, member := r.config.on(p.id)
 		switch {
 		case r.leader != nil && r.leader.serving:
-			d.send(p.id, message{kind: kindClaim, shard: r.spec.ID, claim: new(r.leader.claim)})
+			d.send(p.id, message{kind: kindAnnounce, shard: r.spec.ID, group: new(r.leader.announced)})
 		case r.node == nil || r.lead != 0 || !member:
 		case r.preferred():
 			r.campaign()
@@ -285,9 +286,9 @@ func (d *Driver) readRaft(conn net.Conn, h hello) {
 	p := d.peer(h.From, h.Address)
 	if p.in != nil {
 		closeSoon(p.in)
-		p.lose()
+		p.disconnect()
 	}
-	p.in, p.heard, p.disk, p.rules, p.unwell, p.leaving = conn, d.ticks, h.Disk, h.Rules, false, false
+	p.in, p.heard, p.disk, p.rules, p.unhealthy, p.leaving = conn, d.ticks, h.Disk, h.Rules, false, false
 	if h.Address != "" && (p.out == nil || !p.listed) {
 		p.address = h.Address
 	}
@@ -308,27 +309,27 @@ func (d *Driver) readRaft(conn net.Conn, h hello) {
 			return
 		}
 		if err != nil {
-			if errors.Is(err, errChecksum) || errors.Is(err, errMalformed) {
+			if errors.Is(err, errChecksum) || errors.Is(err, codec.ErrMalformed) {
 				d.cfg.Log.Error("hanging up on a peer", "node", p.id, "error", err)
 			}
-			p.lose()
+			p.disconnect()
 			return
 		}
 		p.heard = d.ticks
 		for _, m := range messages {
-			p.reckon()
-			if !d.meddle(p, m) {
+			p.updateAlive()
+			if !d.injectFaults(p, m) {
 				d.receive(p, m)
 			}
 		}
-		p.reckon()
+		p.updateAlive()
 		clear(messages)
 	}
 }
 
-// lose ends what was learnt on the peer's connection. It repeats its claims on the next.
-func (p *peer) lose() {
+// disconnect ends what was learnt on the peer's connection. It repeats its claims on the next.
+func (p *peer) disconnect() {
 	p.in = nil
-	p.reckon()
-	maps.DeleteFunc(p.d.claims, func(_ shard.ID, g Group) bool { return g.Leader == p.id })
+	p.updateAlive()
+	maps.DeleteFunc(p.d.groups, func(_ shard.ID, g Group) bool { return g.Leader == p.id })
 }

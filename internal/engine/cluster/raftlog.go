@@ -135,7 +135,7 @@ type storage struct {
 
 func (s storage) InitialState() (*pb.HardState, *pb.ConfState, error) {
 	h := s.r.hard
-	return &pb.HardState{Term: &h.term, Vote: &h.vote, Commit: &h.commit}, s.r.roster.confState(), nil
+	return &pb.HardState{Term: &h.term, Vote: &h.vote, Commit: &h.commit}, s.r.config.confState(), nil
 }
 
 // Snapshot only has to make the library ask for one. What is sent is captured later.

@@ -29,7 +29,7 @@ func (r *replica) wake() {
 
 func (r *replica) step(m *pb.Message) {
 	if r.node != nil {
-		defer r.guard()
+		defer r.recoverPanic()
 		_ = r.node.Step(m) // It refuses only answers from replicas that have left.
 		r.touch()
 	}
@@ -37,7 +37,7 @@ func (r *replica) step(m *pb.Message) {
 
 func (r *replica) campaign() {
 	if r.node != nil && !r.frozen && !r.d.leaving && r.state != raft.StateCandidate {
-		defer r.guard()
+		defer r.recoverPanic()
 		_ = r.node.Campaign() // It returns no error for this message.
 		r.wake()
 	}
@@ -45,7 +45,7 @@ func (r *replica) campaign() {
 
 // process does everything that the replica's Raft node asks for.
 func (r *replica) process() {
-	defer r.guard()
+	defer r.recoverPanic()
 	for r.node != nil {
 		if r.node.HasReady() {
 			r.handle(r.node.Ready())
@@ -67,7 +67,7 @@ func (r *replica) handle(rd raft.Ready) {
 		r.resign()
 	}
 	if r.hard.term != before.term {
-		r.publish(func(s *standing) { s.term = r.hard.term })
+		r.publish(func(s *published) { s.term = r.hard.term })
 	}
 	if r.state == raft.StateLeader && r.leader == nil {
 		r.leader = &leaderState{followers: map[replicaID]*follower{}, transferred: r.d.ticks - transferTicks}
@@ -113,7 +113,7 @@ func (r *replica) store(entries []*pb.Entry) {
 	binary.LittleEndian.PutUint64(vote[:], r.hard.vote)
 	d.writer.Filling().Add(journal.Record{Kind: journal.KindRaftState, Shard: uint64(r.spec.ID), Term: r.hard.term, Index: r.hard.commit}, vote[:])
 	r.written = d.writer.End()
-	r.held.Touch(from, r.written)
+	r.extent.Touch(from, r.written)
 }
 
 func (r *replica) respondWhenDurable(responses []*pb.Message) {
@@ -121,7 +121,7 @@ func (r *replica) respondWhenDurable(responses []*pb.Message) {
 		return
 	}
 	if r.written > r.d.writer.Durable() {
-		r.d.promises = append(r.d.promises, promise{r.d.writer.End(), r, responses})
+		r.d.deferred = append(r.d.deferred, deferredResponses{r.d.writer.End(), r, responses})
 	} else {
 		r.respond(responses)
 	}
@@ -237,7 +237,7 @@ func (r *replica) serve(l *leaderState, last shard.Entry) bool {
 	}
 	l.serving = true
 	origin := engine.ClockOrigin(r.d.cfg.Timekeeper, last.Clock, last.Wall)
-	r.publish(func(s *standing) { s.leading, s.origin = true, origin })
+	r.publish(func(s *published) { s.leading, s.origin = true, origin })
 	r.announce()
 	return true
 }
@@ -254,8 +254,8 @@ func (r *replica) resign() {
 		w.done <- r.errNotLeader()
 	}
 	if l.serving {
-		r.publish(func(s *standing) { s.leading = false })
-		r.d.announce(r.spec.ID, Group{Term: l.claim.Term})
+		r.publish(func(s *published) { s.leading = false })
+		r.d.announce(r.spec.ID, Group{Term: l.announced.Term})
 		r.d.schedule(task{replica: r, resign: true})
 	}
 }

@@ -14,18 +14,18 @@ func (d *Driver) receive(p *peer, m message) {
 		p.pinged(m.flags)
 		p.noteClock(m.shard)
 		return
-	case kindClaim:
-		d.noteClaim(p.id, m.shard, *m.claim)
+	case kindAnnounce:
+		d.noteAnnouncement(p.id, m.shard, *m.group)
 		return
 	}
-	if d.unwell || m.from.node() != p.id || m.to.node() != d.cfg.NodeID {
+	if d.unhealthy || m.from.node() != p.id || m.to.node() != d.cfg.NodeID {
 		return
 	}
 	r := d.replica(m.shard)
 	answer := func(kind kind) { d.send(p.id, message{kind: kind, shard: m.shard, from: m.to, to: m.from}) }
 	asks := m.kind == kindRaft || m.kind == kindProbe || m.kind == kindSleep
 	switch {
-	case asks && r != nil && r.roster.removed(m.from):
+	case asks && r != nil && r.config.removed(m.from):
 		answer(kindRemoved)
 	case r == nil || r.id != m.to:
 		if asks && d.disk.retired(m.shard, m.to) {
@@ -45,7 +45,7 @@ func (d *Driver) receive(p *peer, m message) {
 }
 
 func (r *replica) receive(m message) {
-	defer r.guard()
+	defer r.recoverPanic()
 	switch m.kind {
 	case kindRaft:
 		r.receiveRaft(m)
@@ -59,11 +59,11 @@ func (r *replica) receive(m message) {
 		}
 	case kindAbsent:
 		// A founder is about to create its own replica, but one that was added starts from a snapshot.
-		if r.leader != nil && r.roster.has(m.from) && m.from.generation() > 0 {
+		if r.leader != nil && r.config.has(m.from) && m.from.generation() > 0 {
 			r.copyTo(m.from)
 		}
 	case kindBroken:
-		if r.leader != nil && r.roster.has(m.from) {
+		if r.leader != nil && r.config.has(m.from) {
 			r.leader.follower(m.from).broken = true
 			r.wake()
 		}
@@ -96,7 +96,7 @@ func (r *replica) receiveRaft(m message) {
 
 // congested reports whether the node must take no more entries for now.
 func (d *Driver) congested(r *replica) bool {
-	return d.checkpointer.Full() || r.held.Lagging() || int64(d.writer.End()-d.writer.Durable()) > d.cfg.LogBytesMax || d.unappliedBytes > d.cfg.LogBytesMax
+	return d.checkpointer.Full() || r.extent.Lagging() || int64(d.writer.End()-d.writer.Durable()) > d.cfg.LogBytesMax || d.unappliedBytes > d.cfg.LogBytesMax
 }
 
 // sleep obeys a leader that knows this replica to have all its entries.
@@ -113,18 +113,18 @@ func (r *replica) sleep(m message) {
 
 // announce tells every node that this one leads a shard or, if g has no Leader, no longer does.
 func (d *Driver) announce(id shard.ID, g Group) {
-	d.noteClaim(d.cfg.NodeID, id, g)
+	d.noteAnnouncement(d.cfg.NodeID, id, g)
 	for _, p := range d.peerList {
-		d.send(p.id, message{kind: kindClaim, shard: id, claim: &g})
+		d.send(p.id, message{kind: kindAnnounce, shard: id, group: &g})
 	}
 }
 
-func (d *Driver) noteClaim(from shard.NodeID, id shard.ID, g Group) {
-	switch old := d.claims[id]; {
+func (d *Driver) noteAnnouncement(from shard.NodeID, id shard.ID, g Group) {
+	switch old := d.groups[id]; {
 	case g.Leader == from && g.Term >= old.Term:
-		d.claims[id] = g
+		d.groups[id] = g
 	case g.Leader == 0 && old.Leader == from:
-		delete(d.claims, id)
+		delete(d.groups, id)
 	}
 	d.news.signal()
 }

@@ -116,7 +116,7 @@ func (d *Driver) addMetaMembers(inv *Inventory) {
 	if r == nil {
 		return
 	}
-	newest := r.roster
+	newest := r.config
 	if r.failure() == nil {
 		for _, e := range r.log.between(r.applied, r.log.last()) {
 			if !isConfig(e) {
@@ -140,7 +140,7 @@ func (d *Driver) findLostDisks(inv *Inventory) (unknown []shard.NodeID) {
 			inv.LostDisks = append(inv.LostDisks, n.Disk)
 		}
 		for _, r := range d.replicas.Load().sorted {
-			if m, ok := r.roster.on(id); ok {
+			if m, ok := r.config.on(id); ok {
 				inv.LostDisks = append(inv.LostDisks, m.Disk)
 			}
 		}
@@ -154,8 +154,8 @@ func (d *Driver) findLostDisks(inv *Inventory) (unknown []shard.NodeID) {
 
 // describe is for a replica that has not joined its group.
 func (r *replica) describe() Copy {
-	c := Copy{Spec: r.spec, Last: r.log.last(), Term: r.hard.term, Generation: r.roster.Generation}
-	for _, m := range r.roster.Members {
+	c := Copy{Spec: r.spec, Last: r.log.last(), Term: r.hard.term, Generation: r.config.Generation}
+	for _, m := range r.config.Members {
 		if !m.Learner {
 			c.Voters = append(c.Voters, m.ID.node())
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -57,7 +58,7 @@ func keepsMajority(copies []candidate) bool {
 		if c.Changing || c.Generation > best.Generation {
 			return false
 		}
-		sound += int(bit(c.Damage == "" && c.Generation == best.Generation && slices.Contains(best.Voters, c.node)))
+		sound += int(codec.Bit(c.Damage == "" && c.Generation == best.Generation && slices.Contains(best.Voters, c.node)))
 	}
 	return sound > len(best.Voters)/2
 }

@@ -78,13 +78,13 @@ func (d *Driver) force(own *Inventory, all survivors) error {
 }
 
 // force applies the whole log, and makes the replica the only member of its group. It takes a
-// new ID, which no older roster can take for a removed one. Its index leaps too, since
+// new ID, which no older configuration can take for a removed one. Its index leaps too, since
 // transactions, locks and versions of settings are numbered by the index.
 func (r *replica) force(c choice, outcome Outcome) error {
 	d, a := r.d, &r.applier
 	r.applyMu.Lock()
 	defer r.applyMu.Unlock()
-	if err := r.failure(); err != nil || r.roster.Generation >= c.generation+forcedStep {
+	if err := r.failure(); err != nil || r.config.Generation >= c.generation+forcedStep {
 		return err
 	}
 	d.mu.Lock()
@@ -103,16 +103,16 @@ func (r *replica) force(c choice, outcome Outcome) error {
 	defer d.mu.Unlock()
 	generation, term, index := c.generation+forcedStep, c.term+forcedStep, c.index+shard.Leap
 	r.id = newReplicaID(generation, d.cfg.NodeID)
-	r.roster = roster{Members: []member{{ID: r.id, Disk: d.diskID}}, Generation: generation, Version: a.roster.Version}
+	r.config = groupConfig{Members: []member{{ID: r.id, Disk: d.diskID}}, Generation: generation, Version: a.config.Version}
 	r.log.trim(r.log.last())
 	r.log.base, r.log.baseTerm, r.applied, r.hard = index, term, index, hardState{term: term, commit: index}
-	a.index, a.term, a.roster = index, term, r.roster
+	a.index, a.term, a.config = index, term, r.config
 	r.flushed.Store(index)
 	return nil
 }
 
-// heldBack reports whether a recovery keeps the replica out of its group. The caller holds d.mu.
-func (r *replica) heldBack() bool {
+// excluded reports whether a recovery keeps the replica out of its group. The caller holds d.mu.
+func (r *replica) excluded() bool {
 	s := &r.d.recovery
 	if s.waiting != nil || s.expelled != nil {
 		return true

@@ -17,11 +17,11 @@ import (
 func (d *Driver) replay() error {
 	replicas, touched := map[shard.ID]*replica{}, map[*replica]bool{}
 	err := d.checkpointer.Recover(engine.Recovery{
-		Restore: func(h *engine.Held, saved engine.Saved) (err error) {
+		Restore: func(h *engine.Extent, saved engine.Saved) (err error) {
 			// A shard without Raft state is a single node's, which becomes its only voter.
 			s := savedRaft{Self: newReplicaID(0, d.cfg.NodeID), Term: saved.Term}
 			if len(saved.Raft) == 0 {
-				s.Roster = foundingRoster([]shard.Founder{{Node: d.cfg.NodeID}}, d.diskID)
+				s.Config = foundingConfig([]shard.Founder{{Node: d.cfg.NodeID}}, d.diskID)
 			} else if s, err = decodeSavedRaft(saved); err != nil {
 				return err
 			}
@@ -84,7 +84,7 @@ func (r *replica) applyCommitted() {
 		r.fail(err)
 		return
 	}
-	if r.applied, r.roster = through, t.roster; r.d.logBytes > r.d.cfg.LogBytesMax {
+	if r.applied, r.config = through, t.config; r.d.logBytes > r.d.cfg.LogBytesMax {
 		r.log.trim(through)
 	}
 }

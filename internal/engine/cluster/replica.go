@@ -31,13 +31,13 @@ type replica struct {
 	d        *Driver
 	spec     shard.Spec
 	id       replicaID
-	held     *engine.Held
+	extent   *engine.Extent
 	machine  shard.Machine
 	founders []shard.Founder
 
-	standing atomic.Pointer[standing]
-	flushed  atomic.Uint64
-	clock    atomic.Int64 // of the last entry applied
+	published atomic.Pointer[published]
+	flushed   atomic.Uint64
+	clock     atomic.Int64 // of the last entry applied
 
 	applyMu vfs.Mutex // held through every call to the machine but Serve
 	applier applierState
@@ -46,7 +46,7 @@ type replica struct {
 	node    *raft.RawNode // nil once it has stopped
 	log     raftLog
 	hard    hardState
-	roster  roster
+	config  groupConfig
 	applied uint64
 	floor   uint64      // every member has the entries up to here
 	written journal.Pos // where its last record ends
@@ -64,8 +64,8 @@ type replica struct {
 
 type hardState struct{ term, vote, commit uint64 }
 
-// standing is what may be read without a lock.
-type standing struct {
+// published is what may be read without a lock.
+type published struct {
 	leading bool
 	term    uint64
 	origin  shard.Time // the shard's clock less the elapsed time, while leading
@@ -83,7 +83,7 @@ type leaderState struct {
 	serving   bool   // it has applied an entry of its own term
 	offered   uint16 // rules to stamp entries with before they are in force
 	followers map[replicaID]*follower
-	claim     Group
+	announced Group
 
 	reads       []*read
 	readsAsked  uint64 // the number of the last ReadIndex request
@@ -122,17 +122,17 @@ type read struct {
 }
 
 // restore makes a replica from its checkpoint. A machine that cannot load its state leaves it stopped.
-func (d *Driver) restore(h *engine.Held, saved engine.Saved, s savedRaft) (r *replica, err error) {
+func (d *Driver) restore(h *engine.Extent, saved engine.Saved, s savedRaft) (r *replica, err error) {
 	r = &replica{
-		d: d, spec: h.Spec, id: s.Self, held: h, founders: s.Founders,
+		d: d, spec: h.Spec, id: s.Self, extent: h, founders: s.Founders,
 		log:  raftLog{base: saved.Index, baseTerm: saved.Term, total: &d.logBytes},
-		hard: hardState{s.Term, s.Vote, max(s.Commit, saved.Index)}, roster: s.Roster, applied: saved.Index,
+		hard: hardState{s.Term, s.Vote, max(s.Commit, saved.Index)}, config: s.Config, applied: saved.Index,
 	}
 	r.applier = applierState{
-		index: saved.Index, term: saved.Term, roster: s.Roster,
+		index: saved.Index, term: saved.Term, config: s.Config,
 		entry: shard.Entry{Clock: saved.Clock, Wall: saved.Wall, Rules: max(s.Rules, 1)},
 	}
-	r.standing.Store(&standing{term: s.Term})
+	r.published.Store(&published{term: s.Term})
 	r.flushed.Store(saved.Index)
 	r.clock.Store(int64(saved.Clock))
 	if r.machine, err = d.cfg.Factory(d.cfg.NewEnv(h.Spec, r, d)); err != nil {
@@ -152,10 +152,10 @@ func (d *Driver) restore(h *engine.Held, saved engine.Saved, s savedRaft) (r *re
 
 // join gives a restored replica its Raft node. The caller holds d.mu.
 func (r *replica) join() {
-	if r.failure() != nil || r.heldBack() {
+	if r.failure() != nil || r.excluded() {
 		return
 	}
-	defer r.guard()
+	defer r.recoverPanic()
 	node, err := raft.NewRawNode(&raft.Config{
 		ID: uint64(r.id), Storage: storage{&r.log, r}, Applied: r.applied, Logger: quietLogger{},
 		ElectionTick: electionTicks, HeartbeatTick: 1,
@@ -169,29 +169,29 @@ func (r *replica) join() {
 		return
 	}
 	r.node = node
-	r.publish(func(s *standing) { s.term = r.hard.term })
+	r.publish(func(s *published) { s.term = r.hard.term })
 	if r.preferred() {
 		r.campaign()
 	}
 	r.probe()
 }
 
-// guard, when deferred, turns a panic of the Raft library into the end of one replica.
+// recoverPanic, when deferred, turns a panic of the Raft library into the end of one replica.
 // It means that the replica's log contradicts its peers', as after a disk has lied.
-func (r *replica) guard() {
+func (r *replica) recoverPanic() {
 	if cause := recover(); cause != nil {
 		r.stop(fault.New(fault.Damaged, "its Raft log cannot be trusted: %v", cause))
 	}
 }
 
-// publish changes the standing. The caller holds d.mu.
-func (r *replica) publish(change func(*standing)) {
-	s := *r.standing.Load()
+// publish changes the published. The caller holds d.mu.
+func (r *replica) publish(change func(*published)) {
+	s := *r.published.Load()
 	change(&s)
-	r.standing.Store(&s)
+	r.published.Store(&s)
 }
 
-func (r *replica) failure() error { return r.standing.Load().err }
+func (r *replica) failure() error { return r.published.Load().err }
 
 // fail is stop for a caller that does not hold d.mu.
 func (r *replica) fail(cause error) {
@@ -209,7 +209,7 @@ func (r *replica) stop(cause error) {
 
 // end takes the replica out of its group for good, and answers all who wait on it.
 func (r *replica) end(why error) {
-	r.publish(func(s *standing) { s.err = why })
+	r.publish(func(s *published) { s.err = why })
 	r.resign()
 	r.abandon(0)
 	r.node, r.lead = nil, 0
@@ -245,13 +245,13 @@ func (r *replica) Spec() shard.Spec       { return r.spec }
 func (r *replica) Machine() shard.Machine { return r.machine }
 
 func (r *replica) Status() shard.Status {
-	s := r.standing.Load()
+	s := r.published.Load()
 	return shard.Status{Leading: s.leading, Term: s.term, Applied: r.flushed.Load(), Err: s.err}
 }
 
 // Now stands still between entries on a follower, which cannot know the next leader's clock.
 func (r *replica) Now() shard.Time {
-	if s := r.standing.Load(); s.leading {
+	if s := r.published.Load(); s.leading {
 		_, elapsed := r.d.cfg.Timekeeper.Read()
 		return s.origin.Add(elapsed)
 	}
@@ -277,10 +277,10 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 		if err := r.refusal(); err != nil {
 			return err
 		}
-		if err := d.trouble(); err != nil {
+		if err := d.storageErr(); err != nil {
 			return err
 		}
-		if r.held.Lagging() {
+		if r.extent.Lagging() {
 			return fault.New(fault.Busy, "the checkpoint of %s is stuck: check the disk of node %d", r.spec, d.cfg.NodeID)
 		}
 		if d.proposedBytes < d.cfg.LogBytesMax/4 && !d.checkpointer.Full() {
@@ -296,7 +296,7 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 	}
 	wall, elapsed := d.cfg.Timekeeper.Read()
 	engine.PutStamp((*[engine.StampBytes]byte)(p.data), &shard.Entry{
-		Clock: r.standing.Load().origin.Add(elapsed), Wall: wall, Rules: max(d.Rules(), r.leader.offered), Op: op,
+		Clock: r.published.Load().origin.Add(elapsed), Wall: wall, Rules: max(d.Rules(), r.leader.offered), Op: op,
 	})
 	if len(r.queued) == 0 {
 		d.proposers = append(d.proposers, r)

@@ -28,7 +28,7 @@ func (d *Driver) Group(id shard.ID) Group {
 }
 
 func (d *Driver) group(id shard.ID) Group {
-	if g := d.claims[id]; g.Leader != 0 && d.alive(g.Leader) {
+	if g := d.groups[id]; g.Leader != 0 && d.alive(g.Leader) {
 		return g
 	}
 	return Group{}
@@ -40,9 +40,9 @@ func (d *Driver) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (a
 	if err := shard.RequireOp(d.Rules(), op.Code()); err != nil {
 		return nil, err
 	}
-	var patience <-chan time.Time
+	var deadline <-chan time.Time
 	for {
-		if r := d.replica(to); r != nil && r.standing.Load().leading {
+		if r := d.replica(to); r != nil && r.published.Load().leading {
 			if reply, err := shard.Deliver(ctx, r, op, req, d.Dispatch); !errors.Is(err, fault.NotLeader) {
 				return reply, err
 			}
@@ -61,13 +61,13 @@ func (d *Driver) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (a
 				return reply, err
 			}
 		}
-		if patience == nil {
-			patience = time.After(leaderWaitTicks * d.cfg.Tick)
+		if deadline == nil {
+			deadline = time.After(leaderWaitTicks * d.cfg.Tick)
 		}
 		select {
 		case <-news:
 		case <-time.After(d.cfg.Tick):
-		case <-patience:
+		case <-deadline:
 			return nil, d.errNoLeader(to)
 		case <-ctx.Done():
 			return nil, fmt.Errorf("wait for a leader of shard %d: %w", to, ctx.Err())

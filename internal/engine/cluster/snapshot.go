@@ -112,7 +112,7 @@ func (d *Driver) syncTree(dir string) error {
 
 // unstage replaces a shard's files with the staged ones. They are linked and not moved,
 // so that it can start over after a crash, until the checkpoint no longer names them.
-func (d *Driver) unstage(h *engine.Held, saved engine.Saved, s savedRaft) error {
+func (d *Driver) unstage(h *engine.Extent, saved engine.Saved, s savedRaft) error {
 	from, to := filepath.Join(d.scratchRoot(), filepath.FromSlash(s.Staged)), h.Spec.Path(d.cfg.Dir)
 	var files []shard.File
 	err := vfs.Walk(d.cfg.FS, from, func(path string, _ int64) error {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"path/filepath"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
@@ -33,7 +34,7 @@ func (d *Driver) admitSnapshot(from shard.NodeID, o offer) (context.Context, err
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch id := o.Spec.ID; {
-	case !d.alive(from) || d.receiving[id] || d.trouble() != nil:
+	case !d.alive(from) || d.receiving[id] || d.storageErr() != nil:
 		return nil, fault.New(fault.Busy, "node %d cannot take a snapshot now", d.cfg.NodeID)
 	case id != shard.MetaID && d.plans[id] == nil:
 		return nil, fault.New(fault.Busy, "node %d has not heard of %s yet", d.cfg.NodeID, o.Spec)
@@ -89,7 +90,7 @@ func (d *Driver) takeSnapshot(ctx context.Context, conn net.Conn, o offer) (err 
 		return err
 	}
 	if m.Saved.Spec != o.Spec || m.Delta && merger == nil {
-		return errMalformed
+		return codec.ErrMalformed
 	}
 	if err := d.receiveParts(conn, partsDir, m.Parts); err != nil {
 		return err
@@ -137,7 +138,7 @@ func (d *Driver) receiveParts(conn net.Conn, dir string, parts []shard.Part) err
 	for _, part := range parts {
 		name := filepath.FromSlash(part.Name)
 		if !filepath.IsLocal(name) {
-			return errMalformed
+			return codec.ErrMalformed
 		}
 		path := filepath.Join(dir, name)
 		if err := d.cfg.FS.MkdirAll(filepath.Dir(path)); err != nil {
@@ -176,13 +177,13 @@ func (d *Driver) install(ctx context.Context, o offer, m manifest, staged string
 	if err != nil {
 		return false, err
 	}
-	if !theirs.Roster.has(o.To.ID) {
+	if !theirs.Config.has(o.To.ID) {
 		return false, fault.New(fault.NotLeader, "the snapshot of %s does not list this replica", o.Spec)
 	}
 	if err := d.adoptRules(theirs.Rules); err != nil {
 		return false, err
 	}
-	s := savedRaft{Self: o.To.ID, Roster: theirs.Roster, Term: o.Term, Commit: m.Saved.Index, Rules: theirs.Rules, Founders: theirs.Founders}
+	s := savedRaft{Self: o.To.ID, Config: theirs.Config, Term: o.Term, Commit: m.Saved.Index, Rules: theirs.Rules, Founders: theirs.Founders}
 	if staged != "" {
 		s.Staged = filepath.Base(filepath.Dir(staged)) + "/" + filepath.Base(staged)
 	}
@@ -196,11 +197,11 @@ func (d *Driver) install(ctx context.Context, o offer, m manifest, staged string
 		return false, err
 	}
 	m.Saved.Raft = encode(s)
-	held, err := d.record(ctx, old, m.Saved, s)
+	extents, err := d.record(ctx, old, m.Saved, s)
 	if err != nil {
 		return d.journal.Err() != nil, err
 	}
-	err = d.activate([]*engine.Held{held}, []engine.Saved{m.Saved})
+	err = d.activate([]*engine.Extent{extents}, []engine.Saved{m.Saved})
 	if err == nil {
 		err = d.replica(o.Spec.ID).failure()
 	}
@@ -236,9 +237,9 @@ func (d *Driver) freeze(o offer, saved engine.Saved, s *savedRaft) (old *replica
 }
 
 // record makes the snapshot the shard's checkpoint, and closes the old replica.
-func (d *Driver) record(ctx context.Context, old *replica, saved engine.Saved, s savedRaft) (*engine.Held, error) {
+func (d *Driver) record(ctx context.Context, old *replica, saved engine.Saved, s savedRaft) (*engine.Extent, error) {
 	if old != nil && old.id == s.Self {
-		err := d.checkpointer.Overwrite(ctx, old.held, saved)
+		err := d.checkpointer.Overwrite(ctx, old.extent, saved)
 		d.mu.Lock()
 		if old.frozen = err == nil; old.frozen {
 			old.end(old.errNotLeader())
@@ -250,16 +251,16 @@ func (d *Driver) record(ctx context.Context, old *replica, saved engine.Saved, s
 		if err := closeMachines([]*replica{old}); err != nil {
 			d.cfg.Log.Warn("a replaced replica did not close cleanly", "error", err)
 		}
-		return old.held, nil
+		return old.extent, nil
 	}
 	if old != nil {
 		if err := d.retire([]*replica{old}); err != nil {
 			return nil, err
 		}
 	}
-	held, err := d.checkpointer.Create([]engine.Saved{saved})
+	extents, err := d.checkpointer.Create([]engine.Saved{saved})
 	if err != nil {
 		return nil, err
 	}
-	return held[0], nil
+	return extents[0], nil
 }

@@ -29,7 +29,7 @@ func (r *replica) copyTo(id replicaID) {
 		return
 	}
 	f := r.leader.follower(id)
-	m, _ := r.roster.on(id.node())
+	m, _ := r.config.on(id.node())
 	if m.ID != id || p == nil || !p.alive || d.closed || d.ticks < f.copyAt {
 		r.node.ReportSnapshot(uint64(id), raft.SnapshotFailure)
 		return
@@ -71,7 +71,7 @@ func (job copyJob) finish(sent manifest, err error) {
 	if r.leader != job.leader {
 		return
 	}
-	defer r.guard()
+	defer r.recoverPanic()
 	f := r.leader.follower(to)
 	f.copying, f.copyAt = false, d.ticks+2
 	if r.wake(); err != nil {

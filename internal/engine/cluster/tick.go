@@ -76,8 +76,8 @@ func (d *Driver) watchDisk() {
 		d.room.signal()
 	}
 	d.stalled = stalled
-	if unwell := d.trouble() != nil; unwell != d.unwell {
-		d.unwell = unwell
+	if unhealthy := d.storageErr() != nil; unhealthy != d.unhealthy {
+		d.unhealthy = unhealthy
 		d.epoch++
 	}
 }
@@ -98,14 +98,14 @@ func (d *Driver) shedLog() {
 }
 
 func (r *replica) copying() bool {
-	return r.leader != nil && slices.ContainsFunc(r.roster.Members, func(m member) bool { return r.leader.follower(m.ID).copying })
+	return r.leader != nil && slices.ContainsFunc(r.config.Members, func(m member) bool { return r.leader.follower(m.ID).copying })
 }
 
 func (r *replica) tick() {
 	if r.asleep && r.maySleepOn() {
 		return
 	}
-	defer r.guard()
+	defer r.recoverPanic()
 	if r.asleep {
 		r.wake()
 	}
@@ -121,8 +121,8 @@ func (r *replica) maySleepOn() bool {
 		// Time alone can make a preferred leader ready, so look again now and then.
 		return r.leader.epoch == r.d.epoch && ((r.d.ticks+int64(r.spec.ID))%electionTicks != 0 || !r.wantsPreferred())
 	}
-	claim := r.d.claims[r.spec.ID]
-	return claim.Leader == r.lead.node() && claim.Term == r.hard.term && r.d.alive(claim.Leader)
+	group := r.d.groups[r.spec.ID]
+	return group.Leader == r.lead.node() && group.Term == r.hard.term && r.d.alive(group.Leader)
 }
 
 func (r *replica) tickFollower() {
@@ -130,7 +130,7 @@ func (r *replica) tickFollower() {
 	if t.resigned++; len(r.pending) > 0 && t.resigned > outcomeTicks {
 		r.abandon(0)
 	}
-	if r.d.unwell {
+	if r.d.unhealthy {
 		return
 	}
 	if t.silent++; t.silent%electionTicks == 0 {
@@ -161,7 +161,7 @@ func (r *replica) checkLeader() {
 // rank is how many live voters should stand before this one. It varies by shard, to spread the leaders.
 func (r *replica) rank() int {
 	var live []replicaID
-	for _, m := range r.roster.Members {
+	for _, m := range r.config.Members {
 		if !m.Learner && r.d.alive(m.ID.node()) {
 			live = append(live, m.ID)
 		}
@@ -172,7 +172,7 @@ func (r *replica) rank() int {
 
 // preferred reports whether this replica should stand at once when its group has no leader.
 func (r *replica) preferred() bool {
-	if self, ok := r.roster.on(r.id.node()); ok && !self.Learner && r.roster.voters() == 1 {
+	if self, ok := r.config.on(r.id.node()); ok && !self.Learner && r.config.voters() == 1 {
 		return true
 	}
 	if r.d.full(r.id.node()) {
@@ -181,20 +181,20 @@ func (r *replica) preferred() bool {
 	if plan := r.d.plans[r.spec.ID]; plan != nil && len(plan.Voters) > 0 {
 		return plan.Voters[0] == r.id.node()
 	}
-	return r.roster.Members[0].ID == r.id
+	return r.config.Members[0].ID == r.id
 }
 
 // probe tells the other members that this one has no leader. The leader wakes, or
 // whoever knows that this one has been removed says so.
 func (r *replica) probe() {
-	for _, m := range r.roster.Members {
+	for _, m := range r.config.Members {
 		if m.ID != r.id {
 			r.tell(m.ID, kindProbe)
 		}
 	}
 	if plan := r.d.plans[r.spec.ID]; plan != nil {
 		for _, node := range plan.Voters {
-			if _, told := r.roster.on(node); !told {
+			if _, told := r.config.on(node); !told {
 				r.tell(newReplicaID(0, node), kindProbe)
 			}
 		}
@@ -227,7 +227,7 @@ func (r *replica) tickLeader() {
 	})
 	l.mark = r.hard.commit
 	r.trimLog()
-	busy := !l.serving || r.d.unwell
+	busy := !l.serving || r.d.unhealthy
 	if !busy {
 		r.announce()
 		busy = r.converge()
@@ -236,12 +236,12 @@ func (r *replica) tickLeader() {
 		l.readsQueued = true // The library may drop a request.
 	}
 	busy = busy || len(l.reads) > 0 || len(r.queued) > 0 || r.applied < r.log.last()
-	if l.idle++; l.idle <= sleepTicks || busy || !level || quorum <= r.roster.voters()/2 {
+	if l.idle++; l.idle <= sleepTicks || busy || !level || quorum <= r.config.voters()/2 {
 		r.node.Tick()
 		return
 	}
 	r.asleep, l.epoch = true, r.d.epoch
-	for _, m := range r.roster.Members {
+	for _, m := range r.config.Members {
 		if m.ID != r.id && r.d.alive(m.ID.node()) {
 			r.d.send(m.ID.node(), message{kind: kindSleep, shard: r.spec.ID, from: r.id, to: m.ID, term: r.hard.term, index: r.applied, floor: r.floor})
 		}
@@ -256,29 +256,29 @@ func (r *replica) announce() {
 	}
 	var lists [4][8]shard.NodeID // so that the usual case, no change, allocates nothing
 	voters, learners, inSync, following := lists[0][:0], lists[1][:0], lists[2][:0], lists[3][:0]
-	for _, m := range r.roster.Members {
+	for _, m := range r.config.Members {
 		node, f := m.ID.node(), l.follower(m.ID)
 		keepsUp := f.lag < lagTicks && r.d.alive(node) && !r.lost(m)
 		if !m.Learner {
 			if voters = append(voters, node); keepsUp {
 				inSync = append(inSync, node)
 			}
-		} else if learners = append(learners, node); keepsUp && (f.current || slices.Contains(l.claim.Following, node)) {
+		} else if learners = append(learners, node); keepsUp && (f.current || slices.Contains(l.announced.Following, node)) {
 			following = append(following, node)
 		}
 	}
-	same := l.claim.Leader != 0
+	same := l.announced.Leader != 0
 	update := func(old *[]shard.NodeID, now []shard.NodeID) {
 		if slices.Sort(now); !slices.Equal(*old, now) {
 			*old, same = append([]shard.NodeID(nil), now...), false
 		}
 	}
-	update(&l.claim.Voters, voters)
-	update(&l.claim.Learners, learners)
-	update(&l.claim.InSync, inSync)
-	update(&l.claim.Following, following)
+	update(&l.announced.Voters, voters)
+	update(&l.announced.Learners, learners)
+	update(&l.announced.InSync, inSync)
+	update(&l.announced.Following, following)
 	if !same {
-		l.claim.Leader, l.claim.Term = r.id.node(), r.hard.term
-		r.d.announce(r.spec.ID, l.claim)
+		l.announced.Leader, l.announced.Term = r.id.node(), r.hard.term
+		r.d.announce(r.spec.ID, l.announced)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -23,9 +24,8 @@ const (
 )
 
 var (
-	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
-	errChecksum  = errors.New("the checksum does not match")
-	errMalformed = errors.New("a peer's message is malformed")
+	castagnoli  = crc32.MakeTable(crc32.Castagnoli)
+	errChecksum = errors.New("the checksum does not match")
 )
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
@@ -81,22 +81,22 @@ func readValue(r io.Reader, v any, limit int) error {
 type kind uint8
 
 const (
-	kindPing    kind = 1
-	kindClaim   kind = 2 // the sender leads a shard, or no longer does
-	kindRaft    kind = 3
-	kindSleep   kind = 4 // the group is idle, and the receiver has every entry
-	kindProbe   kind = 5 // the sender has no leader
-	kindAbsent  kind = 6 // the sender's node does not have that replica yet
-	kindBroken  kind = 7 // the sender has failed for good
-	kindRemoved kind = 8 // the receiver is no longer a member
+	kindPing     kind = 1
+	kindAnnounce kind = 2 // the sender leads a shard, or no longer does
+	kindRaft     kind = 3
+	kindSleep    kind = 4 // the group is idle, and the receiver has every entry
+	kindProbe    kind = 5 // the sender has no leader
+	kindAbsent   kind = 6 // the sender's node does not have that replica yet
+	kindBroken   kind = 7 // the sender has failed for good
+	kindRemoved  kind = 8 // the receiver is no longer a member
 )
 
 // The flags of a ping.
 const (
-	flagHears   = 1 << iota // the sender hears the receiver
-	flagUnwell              // it cannot store entries
-	flagLeaving             // it is shutting down
-	flagFull                // it has no room for appends
+	flagHears     = 1 << iota // the sender hears the receiver
+	flagUnhealthy             // it cannot store entries
+	flagLeaving               // it is shutting down
+	flagFull                  // it has no room for appends
 )
 
 type message struct {
@@ -106,7 +106,7 @@ type message struct {
 	from, to           replicaID
 	term, index, floor uint64
 	raft               *pb.Message
-	claim              *Group
+	group              *Group
 }
 
 // peerMessageTypes are those that may come from the network.
@@ -117,98 +117,72 @@ var peerMessageTypes = []pb.MessageType{
 
 func (m message) bytes() int64 { return entryOverheadBytes + entryBytes(m.raft.GetEntries()...) }
 
-func appendNumbers(dst []byte, numbers ...uint64) []byte {
-	for _, n := range numbers {
-		dst = binary.AppendUvarint(dst, n)
-	}
-	return dst
-}
-
+// appendBytes adds data after its length, which in the peer protocol is unsigned.
 func appendBytes(dst, data []byte) []byte {
-	return append(appendNumbers(dst, uint64(len(data))), data...)
+	return append(codec.AppendUints(dst, uint64(len(data))), data...)
 }
 
-func bit(b bool) uint64 {
-	if b {
-		return 1
-	}
-	return 0
-}
+func bit(b bool) uint64 { return uint64(codec.Bit(b)) }
 
 func (m message) appendTo(dst []byte) []byte {
-	dst = appendNumbers(dst, uint64(m.kind), uint64(m.shard), uint64(m.from), uint64(m.to))
+	dst = codec.AppendUints(dst, uint64(m.kind), uint64(m.shard), uint64(m.from), uint64(m.to))
 	switch m.kind {
 	case kindPing:
-		return appendNumbers(dst, uint64(m.flags))
-	case kindClaim:
-		return appendBytes(dst, encode(m.claim))
+		return codec.AppendUints(dst, uint64(m.flags))
+	case kindAnnounce:
+		return appendBytes(dst, encode(m.group))
 	case kindSleep:
-		return appendNumbers(dst, m.term, m.index, m.floor)
+		return codec.AppendUints(dst, m.term, m.index, m.floor)
 	case kindRaft:
 		r := m.raft
-		dst = appendNumbers(dst, uint64(r.GetType()), r.GetTerm(), r.GetLogTerm(), r.GetIndex(), r.GetCommit(), bit(r.GetReject()), r.GetRejectHint(), m.floor)
-		dst = appendNumbers(appendBytes(dst, r.Context), uint64(len(r.Entries)))
+		dst = codec.AppendUints(dst, uint64(r.GetType()), r.GetTerm(), r.GetLogTerm(), r.GetIndex(), r.GetCommit(), bit(r.GetReject()), r.GetRejectHint(), m.floor)
+		dst = codec.AppendUints(appendBytes(dst, r.Context), uint64(len(r.Entries)))
 		for _, e := range r.Entries {
-			dst = appendBytes(appendNumbers(dst, e.GetTerm(), bit(isConfig(e))), e.Data)
+			dst = appendBytes(codec.AppendUints(dst, e.GetTerm(), bit(isConfig(e))), e.Data)
 		}
 	}
 	return dst
 }
 
-// decoder reads numbers and byte strings. After an error it returns zeros.
-type decoder struct {
-	data []byte
-	err  error
-}
+// decoder reads the messages of a frame.
+type decoder struct{ codec.Decoder }
 
-func (d *decoder) fail() { d.data, d.err = nil, errMalformed }
-
-func (d *decoder) number() uint64 {
-	v, n := binary.Uvarint(d.data)
-	if n <= 0 {
-		d.fail()
-		return 0
-	}
-	d.data = d.data[n:]
-	return v
-}
-
-// bytes returns a copy, since the frame's buffer is reused.
+// bytes reads what appendBytes wrote. It returns a copy, since the frame's buffer is reused.
 func (d *decoder) bytes() []byte {
-	n := d.number()
-	if n > uint64(len(d.data)) {
-		d.fail()
+	n := d.Uint()
+	if n > uint64(len(d.Data)) {
+		d.Fail()
 	}
-	if n == 0 || d.err != nil {
+	if n == 0 || d.Err() != nil {
 		return nil
 	}
-	b := bytes.Clone(d.data[:n])
-	d.data = d.data[n:]
+	b := bytes.Clone(d.Data[:n])
+	d.Data = d.Data[n:]
 	return b
 }
 
 func decodeMessages(dst []message, frame []byte) ([]message, error) {
-	d := decoder{data: frame}
-	for len(d.data) > 0 {
-		m := message{kind: kind(d.number()), shard: shard.ID(d.number()), from: replicaID(d.number()), to: replicaID(d.number())}
+	d := decoder{codec.Decoder{Data: frame}}
+	for len(d.Data) > 0 {
+		m := message{kind: kind(d.Uint()), shard: shard.ID(d.Uint()), from: replicaID(d.Uint()), to: replicaID(d.Uint())}
 		switch m.kind {
 		case kindPing:
-			m.flags = uint8(d.number())
-		case kindClaim:
-			if m.claim = new(Group); shard.Unmarshal(d.bytes(), m.claim) != nil {
-				d.fail()
+			m.flags = uint8(d.Uint())
+		case kindAnnounce:
+			if m.group = new(Group); shard.Unmarshal(d.bytes(), m.group) != nil {
+				d.Fail()
 			}
 		case kindSleep:
-			m.term, m.index, m.floor = d.number(), d.number(), d.number()
+			m.term, m.index, m.floor = d.Uint(), d.Uint(), d.Uint()
 		case kindRaft:
 			d.raft(&m)
 		case kindProbe, kindAbsent, kindBroken, kindRemoved:
 		default:
-			d.fail()
+			d.Fail()
 		}
 		dst = append(dst, m)
 	}
-	return dst, d.err
+	return dst, d.Err()
 }
 
 // boxedMessage lets a message and the numbers that it points to share one allocation.
@@ -220,23 +194,23 @@ type boxedMessage struct {
 }
 
 func (d *decoder) raft(m *message) {
-	b := &boxedMessage{from: uint64(m.from), to: uint64(m.to), kind: pb.MessageType(d.number())}
-	b.term, b.logTerm, b.index, b.commit = d.number(), d.number(), d.number(), d.number()
-	b.reject, b.hint, m.floor = d.number() != 0, d.number(), d.number()
+	b := &boxedMessage{from: uint64(m.from), to: uint64(m.to), kind: pb.MessageType(d.Uint())}
+	b.term, b.logTerm, b.index, b.commit = d.Uint(), d.Uint(), d.Uint(), d.Uint()
+	b.reject, b.hint, m.floor = d.Uint() != 0, d.Uint(), d.Uint()
 	r := &b.message
 	r.Type, r.From, r.To, r.Term, r.LogTerm = &b.kind, &b.from, &b.to, &b.term, &b.logTerm
 	r.Index, r.Commit, r.Reject, r.RejectHint, r.Context = &b.index, &b.commit, &b.reject, &b.hint, d.bytes()
 	m.raft = r
-	count := d.number()
+	count := d.Uint()
 	// The library takes a message without a term for one of its own.
-	if count > uint64(len(d.data))/3 || count > appendBytesMax || b.term == 0 || !slices.Contains(peerMessageTypes, b.kind) {
-		d.fail()
+	if count > uint64(len(d.Data))/3 || count > appendBytesMax || b.term == 0 || !slices.Contains(peerMessageTypes, b.kind) {
+		d.Fail()
 		return
 	}
 	if count > 0 {
 		r.Entries = make([]*pb.Entry, count)
 	}
 	for i := range r.Entries {
-		r.Entries[i] = newEntry(d.number(), b.index+1+uint64(i), d.number() != 0, d.bytes())
+		r.Entries[i] = newEntry(d.Uint(), b.index+1+uint64(i), d.Uint() != 0, d.bytes())
 	}
 }

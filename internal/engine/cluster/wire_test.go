@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/oncelog/oncelog/internal/base/codec"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
@@ -20,7 +21,7 @@ func sampleMessages() []message {
 	from, to := newReplicaID(0, 1), newReplicaID(2, 3)
 	return []message{
 		{kind: kindPing, flags: flagHears},
-		{kind: kindClaim, shard: 7, claim: &Group{Leader: 1, Term: 4, Voters: []shard.NodeID{1, 3}}},
+		{kind: kindAnnounce, shard: 7, group: &Group{Leader: 1, Term: 4, Voters: []shard.NodeID{1, 3}}},
 		{kind: kindSleep, shard: 7, from: from, to: to, term: 4, index: 9, floor: 8},
 		{kind: kindProbe, shard: 7, from: from, to: to},
 		{kind: kindRaft, shard: 7, from: from, to: to, floor: 8, raft: &pb.Message{
@@ -77,7 +78,7 @@ func FuzzPeerInput(f *testing.F) {
 	f.Add(framed.Bytes())
 	f.Add(encodeMessages(sampleMessages()))
 	f.Add(encode(savedRaft{Self: 1}))
-	f.Add(append(appendNumbers(nil, 7, 0xff01), encode("line")...))
+	f.Add(append(codec.AppendUints(nil, 7, 0xff01), encode("line")...))
 	d := new(Driver)
 	d.replicas.Store(new(replicaSet))
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -11,8 +11,8 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// promise is Raft's answers that may be given once the journal is durable up to a position.
-type promise struct {
+// deferredResponses is Raft's answers that may be given once the journal is durable up to a position.
+type deferredResponses struct {
 	after     journal.Pos
 	replica   *replica
 	responses []*pb.Message
@@ -20,7 +20,7 @@ type promise struct {
 
 func (d *Driver) startWriter() {
 	d.writer = engine.NewWriter(engine.WriterConfig[struct{}]{
-		Journal: d.journal, Log: d.cfg.Log, Lock: (*settlingLock)(d), RetryEvery: d.cfg.Tick, KeepBytes: int(d.cfg.LogBytesMax),
+		Journal: d.journal, Log: d.cfg.Log, Lock: (*driverLock)(d), RetryEvery: d.cfg.Tick, KeepBytes: int(d.cfg.LogBytesMax),
 		Written: d.written,
 		Blocked: func() {
 			d.checkpointer.Grew()
@@ -33,7 +33,7 @@ func (d *Driver) startWriter() {
 // written sends the responses that waited for a batch. The caller holds d.mu.
 func (d *Driver) written(b *engine.Batch[struct{}]) {
 	if b.Err == nil {
-		d.keepPromises(b.End())
+		d.releaseResponses(b.End())
 	} else if !d.writeFailed {
 		d.writeFailed = true
 		d.cfg.Log.Error("this node has left its groups", "error", b.Err)
@@ -41,7 +41,7 @@ func (d *Driver) written(b *engine.Batch[struct{}]) {
 	d.wroteAt = d.ticks
 	d.checkpointer.Grew()
 	d.progress.signal()
-	d.settle()
+	d.processDirty()
 }
 
 // shrinkBatches gives back the memory of a burst that has ended.
@@ -51,14 +51,14 @@ func (d *Driver) shrinkBatches() {
 	}
 }
 
-func (d *Driver) keepPromises(durable journal.Pos) {
+func (d *Driver) releaseResponses(durable journal.Pos) {
 	n := 0
-	for ; n < len(d.promises) && d.promises[n].after <= durable; n++ {
-		d.promises[n].replica.respond(d.promises[n].responses)
+	for ; n < len(d.deferred) && d.deferred[n].after <= durable; n++ {
+		d.deferred[n].replica.respond(d.deferred[n].responses)
 	}
-	rest := copy(d.promises, d.promises[n:])
-	clear(d.promises[rest:])
-	d.promises = d.promises[:rest]
+	rest := copy(d.deferred, d.deferred[n:])
+	clear(d.deferred[rest:])
+	d.deferred = d.deferred[:rest]
 }
 
 // awaitDurable returns once the journal is synced up to pos. Unless it is patient, it
@@ -76,8 +76,8 @@ func (d *Driver) awaitDurable(pos journal.Pos, patient bool) error {
 	return nil
 }
 
-// trouble says why this node cannot store entries now. The caller holds d.mu.
-func (d *Driver) trouble() error {
+// storageErr says why this node cannot store entries now. The caller holds d.mu.
+func (d *Driver) storageErr() error {
 	if err := d.journal.Err(); err != nil {
 		return err
 	}
@@ -87,34 +87,34 @@ func (d *Driver) trouble() error {
 	return d.writer.Blocked()
 }
 
-// keeperHost keeps engine.Host's methods out of the Driver's API.
-type keeperHost Driver
+// checkpointHost keeps engine.Host's methods out of the Driver's API.
+type checkpointHost Driver
 
-func (h *keeperHost) Settled() journal.Pos {
+func (h *checkpointHost) Touched() journal.Pos {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.writer.End()
 }
 
-func (h *keeperHost) Freed() {
+func (h *checkpointHost) Freed() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.room.signal()
 }
 
-func (h *keeperHost) Stop(id shard.ID, err error) {
+func (h *checkpointHost) Stop(id shard.ID, err error) {
 	if r := (*Driver)(h).replica(id); r != nil {
 		r.fail(err)
 	}
 }
 
-func (h *keeperHost) Capture(captures []*engine.Capture) {
+func (h *checkpointHost) Capture(captures []*engine.Capture) {
 	d := (*Driver)(h)
 	for _, c := range captures {
-		if r := d.replica(c.Held.Spec.ID); r != nil && r.held == c.Held {
+		if r := d.replica(c.Extent.Spec.ID); r != nil && r.extent == c.Extent {
 			r.capture(c)
 		} else {
-			c.Err = engine.UnknownShard(c.Held.Spec.ID)
+			c.Err = engine.UnknownShard(c.Extent.Spec.ID)
 		}
 	}
 	d.mu.Lock()
@@ -149,7 +149,7 @@ func (r *replica) capture(c *engine.Capture) {
 		c.Tail = journal.AppendRecord(c.Tail, entryRecord(r.spec.ID, e))
 	}
 	c.Saved = engine.Saved{Spec: r.spec, Index: a.index, Term: a.term, Clock: a.entry.Clock, Wall: a.entry.Wall, Raft: encode(savedRaft{
-		Self: r.id, Roster: a.roster, Term: hard.term, Vote: hard.vote, Commit: hard.commit, Rules: a.entry.Rules, Founders: r.founders,
+		Self: r.id, Config: a.config, Term: hard.term, Vote: hard.vote, Commit: hard.commit, Rules: a.entry.Rules, Founders: r.founders,
 	})}
 	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !engine.IsDiskFull(c.Err) {
 		r.fail(c.Err)

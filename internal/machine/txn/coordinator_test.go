@@ -89,7 +89,7 @@ func withRig(t *testing.T, test func(r *rig)) {
 
 func call[Req, Reply any](r *rig, m *shard.Message[Req, Reply], req Req, want error) (reply Reply) {
 	r.t.Helper()
-	got, err := m.Call(r.t.Context(), r.Sequencer, self, &req)
+	got, err := m.Call(r.t.Context(), r.Driver, self, &req)
 	if !errors.Is(err, want) {
 		r.t.Fatalf("%s: got %v, want %v", m, err, want)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
@@ -52,10 +53,10 @@ func (c *Clock) Step(d time.Duration) {
 	c.wall = c.wall.Add(d)
 }
 
-// Harness is a Sequencer that can be restarted. Restart, Crash and Reopen replace
-// the Sequencer, and must not run beside other calls.
+// Harness is a single-node driver that can be restarted. Restart, Crash and Reopen replace
+// the Driver, and must not run beside other calls.
 type Harness struct {
-	*engine.Sequencer
+	*single.Driver
 	FS     *memfs.FS
 	Clock  *Clock
 	Config engine.Config // used again at each restart
@@ -116,18 +117,18 @@ func (h *Harness) Crash(loss memfs.Loss, seed uint64) {
 // Reopen abandons the running store and opens the one in fsys, such as an Image taken earlier.
 func (h *Harness) Reopen(fsys *memfs.FS) {
 	h.t.Helper()
-	if h.Sequencer != nil {
+	if h.Driver != nil {
 		if fsys != h.FS {
 			h.FS.Halt()
 		}
 		_ = h.Close() // It fails if the power is off.
 	}
 	h.FS, h.Config.FS = fsys, fsys
-	s, err := engine.Open(h.Config)
+	s, err := single.Open(h.Config)
 	if err != nil {
 		h.t.Fatalf("open the store: %v", err)
 	}
-	h.Sequencer = s
+	h.Driver = s
 }
 
 // Machine returns a running shard's machine. A restart makes a new one.

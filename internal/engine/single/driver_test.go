@@ -1,4 +1,4 @@
-package engine_test
+package single_test
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package engine_test
+package single_test
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
@@ -23,8 +24,8 @@ type signal chan error
 
 func (s signal) Complete(_ any, err error) { s <- err }
 
-func openSink(t testing.TB, dir string) (*engine.Sequencer, shard.Replica) {
-	s, err := engine.Open(engine.Config{Dir: dir, Factory: func(shard.Env) (shard.Machine, error) { return new(sink), nil }})
+func openSink(t testing.TB, dir string) (*single.Driver, shard.Replica) {
+	s, err := single.Open(engine.Config{Dir: dir, Factory: func(shard.Env) (shard.Machine, error) { return new(sink), nil }})
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	must(t, s.Start(ctx, shard.Spec{ID: 2}))

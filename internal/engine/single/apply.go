@@ -1,6 +1,7 @@
-package engine
+package single
 
 import (
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
@@ -16,16 +17,16 @@ type proposal struct {
 }
 
 // finish applies a batch that has been written, and releases its replies.
-func (s *Sequencer) finish(b *Batch[proposal]) {
+func (d *Driver) finish(b *engine.Batch[proposal]) {
 	if b.Err != nil {
-		s.cfg.Log.Error("a write was not acknowledged", "error", b.Err)
+		d.cfg.Log.Error("a write was not acknowledged", "error", b.Err)
 		for i := range b.Items {
 			b.Items[i].done.Complete(nil, b.Err)
 		}
 		return
 	}
-	s.applyBatch(b)
-	s.checkpointer.Grew()
+	d.applyBatch(b)
+	d.checkpointer.Grew()
 	for i := range b.Items {
 		shard.Complete(b.Items[i].done, b.Items[i].reply)
 	}
@@ -33,27 +34,27 @@ func (s *Sequencer) finish(b *Batch[proposal]) {
 
 // applyBatch applies the batch's shards side by side. It holds applyMu until all are flushed,
 // so a checkpoint finds every shard at one position of the journal.
-func (s *Sequencer) applyBatch(b *Batch[proposal]) {
-	s.applyMu.Lock()
-	defer s.applyMu.Unlock()
-	s.appliersMu.Lock()
-	defer s.appliersMu.Unlock()
+func (d *Driver) applyBatch(b *engine.Batch[proposal]) {
+	d.applyMu.Lock()
+	defer d.applyMu.Unlock()
+	d.appliersMu.Lock()
+	defer d.appliersMu.Unlock()
 	records := b.Records()
 	for i := range b.Items {
 		p := &b.Items[i]
 		p.record, records, _ = journal.NextRecord(records) // They were encoded here, one for each proposal.
 		r := p.replica
 		if r.last == nil {
-			r.held.Touch(b.Start, b.End())
-			s.appliers.Add(r.spec.ID, task{first: p})
+			r.extent.Touch(b.Start, b.End())
+			d.appliers.Add(r.spec.ID, task{first: p})
 		} else {
 			r.last.next = p
 		}
 		r.last = p
 	}
-	s.appliers.RunAll()
-	s.applied.Store(uint64(b.End()))
-	s.entries.Add(uint64(len(b.Items)))
+	d.appliers.RunAll()
+	d.applied.Store(uint64(b.End()))
+	d.entries.Add(uint64(len(b.Items)))
 }
 
 // task is one shard's proposals in one batch.

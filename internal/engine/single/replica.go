@@ -1,4 +1,4 @@
-package engine
+package single
 
 import (
 	"context"
@@ -6,15 +6,16 @@ import (
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// replica is a shard under a Sequencer.
+// replica is a shard under a Driver.
 type replica struct {
-	s       *Sequencer
+	d       *Driver
 	spec    shard.Spec
-	held    *Held
+	extent  *engine.Extent
 	machine shard.Machine
 	term    uint64
 	origin  shard.Time // the shard's clock less the elapsed time
@@ -23,26 +24,21 @@ type replica struct {
 	err     atomic.Pointer[error]
 	flushed atomic.Uint64
 
-	proposed uint64 // guarded by s.mu
+	proposed uint64 // guarded by d.mu
 
-	// Guarded by s.applyMu.
+	// Guarded by d.applyMu.
 	entry     shard.Entry // the last one applied
 	last      *proposal   // its last in the batch that is being applied
 	unflushed bool        // during recovery
 	told      bool        // that it leads
 }
 
-// NewEnv returns the environment of a shard's machine.
-func (c Config) NewEnv(spec shard.Spec, self shard.Replica, router shard.Router) shard.Env {
-	return shard.Env{Spec: spec, FS: c.FS, Dir: spec.Path(c.Dir), Self: self, Router: router, Log: c.Log.With("shard", uint64(spec.ID))}
-}
-
-func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
-	r = &replica{s: s, spec: h.Spec, held: h, term: saved.Term}
+func (d *Driver) newReplica(extent *engine.Extent, saved engine.Saved) (r *replica, err error) {
+	r = &replica{d: d, spec: extent.Spec, extent: extent, term: saved.Term}
 	r.entry = shard.Entry{Index: saved.Index, Clock: saved.Clock, Wall: saved.Wall}
 	r.flushed.Store(saved.Index)
-	if r.machine, err = s.cfg.Factory(s.cfg.NewEnv(h.Spec, r, s)); err != nil {
-		return nil, fmt.Errorf("start %s: %w", h.Spec, err)
+	if r.machine, err = d.cfg.Factory(d.cfg.NewEnv(extent.Spec, r, d)); err != nil {
+		return nil, fmt.Errorf("start %s: %w", extent.Spec, err)
 	}
 	if err := r.machine.Restore(saved.State); err != nil {
 		r.stop(err)
@@ -51,13 +47,13 @@ func (s *Sequencer) newReplica(h *Held, saved Saved) (r *replica, err error) {
 }
 
 // resume starts the node's clock, and then those of the shards that it has recovered.
-func (s *Sequencer) resume() {
-	replicas := s.sorted()
+func (d *Driver) resume() {
+	replicas := d.sorted()
 	var stored []int64
 	for _, r := range replicas {
 		stored = append(stored, r.entry.Wall)
 	}
-	s.cfg.Timekeeper.Recover(stored)
+	d.cfg.Timekeeper.Recover(stored)
 	for _, r := range replicas {
 		r.resume()
 	}
@@ -66,7 +62,7 @@ func (s *Sequencer) resume() {
 // resume carries on the numbering and the clock from the last entry.
 func (r *replica) resume() {
 	r.proposed = r.entry.Index
-	r.origin = ClockOrigin(r.s.cfg.Timekeeper, r.entry.Clock, r.entry.Wall)
+	r.origin = engine.ClockOrigin(r.d.cfg.Timekeeper, r.entry.Clock, r.entry.Wall)
 }
 
 func (r *replica) failure() error {
@@ -77,11 +73,11 @@ func (r *replica) failure() error {
 }
 
 func (r *replica) stop(cause error) {
-	err := Stopped(r.spec, cause)
+	err := engine.Stopped(r.spec, cause)
 	if !r.err.CompareAndSwap(nil, &err) {
 		return
 	}
-	r.s.cfg.Log.Error("a shard has stopped", "error", err)
+	r.d.cfg.Log.Error("a shard has stopped", "error", err)
 	if r.leading.Store(false); r.told {
 		r.machine.Lead(r.term, false)
 	}
@@ -93,13 +89,13 @@ func (r *replica) apply(rec journal.Record) (reply any) {
 		return nil
 	}
 	last := r.entry.Index
-	err := DecodeEntry(&r.entry, rec.Term, rec.Index, rec.Data)
+	err := engine.DecodeEntry(&r.entry, rec.Term, rec.Index, rec.Data)
 	switch {
 	case err != nil:
 	case rec.Index != last+1:
 		err = fault.New(fault.Damaged, "the journal goes from entry %d to entry %d", last, rec.Index)
-	case r.entry.Rules > r.s.cfg.Rules:
-		err = shard.NewerRules(r.entry.Rules, r.s.cfg.Rules)
+	case r.entry.Rules > r.d.cfg.Rules:
+		err = shard.NewerRules(r.entry.Rules, r.d.cfg.Rules)
 	default:
 		reply, err = r.machine.Apply(&r.entry)
 	}
@@ -120,17 +116,17 @@ func (r *replica) flush() {
 	r.unflushed, r.entry.Data = false, nil
 }
 
-func (r *replica) capture(c *Capture, from journal.Pos) {
+func (r *replica) capture(c *engine.Capture, from journal.Pos) {
 	if c.Err = r.failure(); c.Err != nil {
 		return
 	}
 	c.From = from
-	c.Saved = Saved{Spec: r.spec, Index: r.entry.Index, Term: r.term, Clock: r.entry.Clock, Wall: r.entry.Wall}
-	if r.told { // The clock of one that is only being settled stands still.
-		wall, elapsed := r.s.cfg.Timekeeper.Read()
+	c.Saved = engine.Saved{Spec: r.spec, Index: r.entry.Index, Term: r.term, Clock: r.entry.Clock, Wall: r.entry.Wall}
+	if r.told { // The clock of one that is only being checkpointed stands still.
+		wall, elapsed := r.d.cfg.Timekeeper.Read()
 		c.Saved.Clock, c.Saved.Wall = r.origin.Add(elapsed), wall
 	}
-	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !IsDiskFull(c.Err) {
+	if c.Checkpoint, c.Err = r.machine.Checkpoint(); c.Err != nil && !engine.IsDiskFull(c.Err) {
 		r.stop(c.Err)
 	}
 }
@@ -143,7 +139,7 @@ func (r *replica) Status() shard.Status {
 }
 
 func (r *replica) Now() shard.Time {
-	_, elapsed := r.s.cfg.Timekeeper.Read()
+	_, elapsed := r.d.cfg.Timekeeper.Read()
 	return r.origin.Add(elapsed)
 }
 
@@ -155,10 +151,10 @@ func (r *replica) Barrier(context.Context) error {
 	if err := r.failure(); err != nil {
 		return err
 	}
-	r.s.mu.Lock()
-	defer r.s.mu.Unlock()
-	if r.s.closed {
-		return ErrClosed
+	r.d.mu.Lock()
+	defer r.d.mu.Unlock()
+	if r.d.closed {
+		return engine.ErrClosed
 	}
 	return r.errStarting()
 }
@@ -168,7 +164,7 @@ func (r *replica) errStarting() error {
 }
 
 func (r *replica) Propose(ctx context.Context, op shard.Code, head, body []byte, done shard.Completion) {
-	if err := r.s.enqueue(ctx, r, op, head, body, done); err != nil {
+	if err := r.d.enqueue(ctx, r, op, head, body, done); err != nil {
 		done.Complete(nil, err)
 	}
 }

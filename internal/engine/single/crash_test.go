@@ -1,4 +1,4 @@
-package engine_test
+package single_test
 
 import (
 	"bytes"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
@@ -36,7 +37,7 @@ type model struct {
 }
 
 // check compares a recovered store with m, and returns the model that holds from then on.
-func (m model) check(s *engine.Sequencer, fsys *memfs.FS) (model, error) {
+func (m model) check(s *single.Driver, fsys *memfs.FS) (model, error) {
 	next := model{exists: map[shard.ID]bool{}}
 	got := map[shard.ID][]string{}
 	for _, r := range s.Replicas() {
@@ -127,7 +128,7 @@ func (tr *trial) recover(image *memfs.FS, m model, again bool) error {
 	cfg := tr.cfg
 	cfg.FS = image
 	image.RecordSyncSites()
-	s, err := engine.Open(cfg)
+	s, err := single.Open(cfg)
 	if err != nil {
 		return err
 	}
@@ -175,7 +176,7 @@ func runTrial(t *testing.T, syncNever bool, seed uint64, skipSite string) *trial
 		}
 		return nil
 	})
-	s, err := engine.Open(tr.cfg)
+	s, err := single.Open(tr.cfg)
 	must(t, err)
 
 	allDurable := func() { tr.change(func(m *model) { m.durable = len(m.writes) }) }
@@ -272,7 +273,7 @@ func TestAFailedStepIsNeverAcknowledged(t *testing.T) {
 		tr := &trial{sites: map[string]bool{}}
 		tr.cfg = engine.Config{FS: fsys, Dir: shardtest.Dir, Factory: shardtest.NewList, JournalBytesMax: smallJournal}
 		m := model{exists: map[shard.ID]bool{}}
-		if s, err := engine.Open(tr.cfg); err == nil {
+		if s, err := single.Open(tr.cfg); err == nil {
 			if s.Start(ctx, shardtest.ListSpec(2)) == nil {
 				m.exists[2] = true
 			}

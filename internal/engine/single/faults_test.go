@@ -1,4 +1,4 @@
-package engine_test
+package single_test
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/engine/single"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
@@ -147,7 +148,7 @@ func TestDamageToTheLastWriteIsReportedOnceTheJournalHasIdled(t *testing.T) {
 		must(t, vfs.WriteFile(cfg.FS, filepath.Join(dir, names[0]), data))
 		_, inspected := engine.Inspect(cfg.FS, cfg.Dir)
 		wantErr(t, inspected, fault.Damaged)
-		_, err = engine.Open(cfg)
+		_, err = single.Open(cfg)
 		if wantErr(t, err, fault.Damaged); !strings.Contains(err.Error(), names[0]+" is damaged at byte 0") {
 			t.Fatal(err)
 		}
