@@ -47,6 +47,7 @@ func newRig(t *testing.T, seed uint64, partitions, homes int) *rig {
 	r := &rig{t: t, rng: rand.New(rand.NewPCG(seed, 0))}
 	r.opts = &partition.Options{
 		Segments: segment.NewPool(segment.PoolOptions{}),
+		Commit:   func() { r.Commit() },
 	}
 	t.Cleanup(func() { r.opts.Segments.Close() })
 	r.newClaimer()
