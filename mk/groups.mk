@@ -10,5 +10,5 @@ console-shots: ## Photograph every page of the console into dist/console, and re
 	CONSOLE_SHOTS=$(CURDIR)/dist/console $(MAKE) console-test
 	cp dist/console/readme.png docs/console.png
 
-console-types: ## Check the console's JSDoc types; needs Node.js
-	npx --yes --package typescript@5.9 tsc -p internal/serve/console/jsconfig.json
+console-types: ## Check the console's JSDoc types and run ESLint; needs Node.js
+	.ci/lint-js

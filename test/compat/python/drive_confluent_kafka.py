@@ -1,6 +1,7 @@
 """Drives confluent-kafka, which wraps librdkafka."""
 
 import sys
+from typing import cast
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -27,7 +28,7 @@ def produce() -> None:
         producer.begin_transaction()
     for item in protocol.inputs():
         if not isinstance(item, str):
-            producer.produce(job["topic"], item.value, item.key, headers=item.headers, on_delivery=check_delivery)
+            producer.produce(job["topic"], item.value, item.key, headers=[*item.headers], on_delivery=check_delivery)
             continue
         producer.flush()
         if item != "flush":
@@ -64,7 +65,10 @@ def consume() -> None:
         if m.error():
             print(m.error(), file=sys.stderr)  # The client recovers from what it can.
             continue
-        protocol.print_record(m.partition(), m.offset(), m.timestamp()[1], m.key(), m.headers(), m.value())
+        partition, offset, value = m.partition(), m.offset(), m.value()
+        assert partition is not None and offset is not None and value is not None
+        headers = cast("list[tuple[str, bytes]] | None", m.headers())  # The other forms are for producing.
+        protocol.print_record(partition, offset, m.timestamp()[1], m.key(), headers, value)
         sys.stdout.flush()
         if member:
             consumer.store_offsets(m)

@@ -15,7 +15,7 @@ const [previewMax, textMax, dumpMax, indentMax] = [240, 100_000, 4096, 32];
 const hex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
 
 /** Control characters, which mark valid UTF-8 as binary all the same. */
-const control = /[\0-\x08\x0b\x0c\x0e-\x1f]/;
+const control = /[\0-\x08\x0b\x0c\x0e-\x1f]/; // eslint-disable-line no-control-regex -- finding them is its purpose
 
 /** @param {string | null | undefined} text @param {string | undefined} base64 @returns {string | Uint8Array | null} */
 function content(text, base64) {
