@@ -1,9 +1,3 @@
-// Command bench measures oncelog beside its peers and prints a Markdown table
-// of medians, ratios and targets. It starts each peer itself, warms it up, and
-// interleaves the runs. It needs Linux.
-//
-// To add a row, call register from an init function in a new file: see Row, and
-// produce.go for examples.
 package main
 
 import (

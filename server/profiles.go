@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
@@ -45,8 +46,5 @@ func profileCPU(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer pprof.StopCPUProfile()
-	select {
-	case <-time.After(time.Duration(min(seconds, profileSecondsMax) * float64(time.Second))):
-	case <-r.Context().Done():
-	}
+	_ = retry.Sleep(r.Context(), time.Duration(min(seconds, profileSecondsMax)*float64(time.Second))) // A client that leaves ends it early.
 }

@@ -12,6 +12,7 @@ import (
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -106,9 +107,7 @@ func (a *app) awaitShards(ctx context.Context, c oncelogv1connect.ClusterService
 			noted = time.Now()
 			a.notef("waiting for %s to move%s", plural(len(left), "shard"), downTargets(res.Nodes, left))
 		}
-		select {
-		case <-time.After(movePoll):
-		case <-ctx.Done():
+		if retry.Sleep(ctx, movePoll) != nil {
 			return fmt.Errorf("stopped waiting, and the moves go on: %w", ctx.Err())
 		}
 	}
@@ -124,7 +123,7 @@ func downTargets(nodes []*oncelogv1.ClusterNode, moving []*oncelogv1.ClusterShar
 	return note
 }
 
-// metadataReplicasEnough is what other shards get. The metadata takes more only because they are there.
+// metadataReplicasEnough is how many replicas the metadata needs. It has more only where the cluster has nodes to spare.
 const metadataReplicasEnough = 3
 
 // drainNode starts a drain, says what it means for the cluster, and waits for it if asked to.

@@ -112,14 +112,14 @@ func newRoot(a *app) *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	walk(root, func(cmd *cobra.Command) {
 		if cmd.RunE == nil {
-			cmd.Args, cmd.RunE, cmd.SuggestionsMinimumDistance = cobra.ArbitraryArgs, runGroup, 2
+			cmd.Args, cmd.RunE, cmd.SuggestionsMinimumDistance = cobra.ArbitraryArgs, runParent, 2
 		}
 	})
 	return root
 }
 
-// runGroup answers a command that is only a name for its subcommands.
-func runGroup(cmd *cobra.Command, args []string) error {
+// runParent answers a command that is only a name for its subcommands.
+func runParent(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return cmd.Help()
 	}

@@ -9,7 +9,7 @@ import (
 
 const (
 	// A goroutine that waits for the disk keeps its processor for a while, and connections go
-	// unread meanwhile. The journal's writer and a segment's each get one to keep.
+	// unread meanwhile. So two are added: one for the journal's writer, and one for a segment's.
 	diskProcessors = 2
 	// Most of the heap is buffers, which cost the collector nothing to scan, so it need not double.
 	heapGrowthPercent = 40
@@ -20,7 +20,7 @@ const (
 
 var heapFloor []byte //nolint:unused // It only has to stay reachable.
 
-// tuneRuntime suits the Go runtime to a server, except where the environment has its own say.
+// tuneRuntime suits the Go runtime to a server, except for what environment variables set.
 var tuneRuntime = sync.OnceFunc(func() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + diskProcessors)

@@ -1,7 +1,3 @@
-// Package demo runs a small imaginary shop on a store, so that the console has something to show.
-//
-// Orders arrive in waves, and some are sent twice. Billing keeps up. Shipping works in shifts,
-// so it falls behind and holds data back. Every name starts with "demo", and retention bounds the disk.
 package demo
 
 import (
@@ -15,6 +11,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/internal/base/retry"
 )
 
 const (
@@ -69,12 +66,7 @@ func (s *Shop) Run(ctx context.Context, report func(error)) {
 	began := time.Now()
 	every := func(step func() error) {
 		workers.Go(func() {
-			for last := ""; ; {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(tick):
-				}
+			for last := ""; retry.Sleep(ctx, tick) == nil; {
 				if err := step(); err != nil && ctx.Err() == nil && err.Error() != last {
 					last = err.Error()
 					report(err)

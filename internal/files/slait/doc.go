@@ -6,8 +6,3 @@
 // little-endian int64 of Unix nanoseconds, a little-endian int32 length, and a payload.
 // A partition's files are read in order of name. Times may repeat or fall.
 package slait
-
-// HeaderBytes is the size of a record without its payload.
-const HeaderBytes = 12
-
-const extension = ".log"

@@ -18,6 +18,11 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
+// HeaderBytes is the size of a record without its payload.
+const HeaderBytes = 12
+
+const extension = ".log"
+
 // Topic is a topic's directory.
 type Topic struct {
 	Name       string

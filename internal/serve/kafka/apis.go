@@ -61,7 +61,7 @@ var apis = byKey(
 )
 
 // Caps on a request's size. kmsg allocates up to 90 times what it decodes, so each API
-// takes the smallest that its honest requests fit.
+// has the smallest cap that real clients' requests fit in.
 const (
 	frameSmall  = 64 << 10 // a few names and numbers
 	frameMedium = 1 << 20  // lists of topics, partitions or settings
@@ -76,7 +76,7 @@ type api struct {
 	min, max      int16 // the versions served
 	frameBytesMax int   // a larger request closes the connection
 	// waits marks a request that may be parked for long. Shutdown ends its context at
-	// once, where it lets other requests finish.
+	// once, and lets other kinds of request finish.
 	waits bool
 	// beforeLogin lets a connection make the request before it has authenticated.
 	beforeLogin bool
@@ -119,7 +119,7 @@ func serveDecoded[Req kmsg.Request, Resp kmsg.Response](c *conn, h header, body 
 	}
 	if h.api.waits {
 		// It may wait for other members' requests, so it must not hold memory that they need.
-		// What it brought now counts against its group's limits.
+		// From here on, its payload counts against its consumer group's limits.
 		c.in.finish()
 	}
 	answer := func() kmsg.Response {
