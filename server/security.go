@@ -126,8 +126,8 @@ func (s *Server) importOnce() error {
 }
 
 func securityMetrics(s *Server, sc *scrape) {
-	if gate := s.broker.Gate(); gate != nil {
-		sc.counter("logins_refused_total", "Logins refused, on every port.", float64(gate.Failures()))
+	if authenticator := s.broker.Authenticator(); authenticator != nil {
+		sc.counter("logins_refused_total", "Logins refused, on every port.", float64(authenticator.Failures()))
 	}
 	if s.certs != nil {
 		sc.gauge("tls_certificate_expiry_timestamp_seconds", "When the certificate in use expires.", float64(s.certs.Expires().Unix()))

@@ -70,12 +70,12 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 	return p, v.ACLs, nil
 }
 
-// Gate returns what checks this node's logins, or nil if it needs none.
-func (b *Broker) Gate() *auth.Gate { return b.gate }
+// Authenticator returns what checks this node's logins, or nil if it needs none.
+func (b *Broker) Authenticator() *auth.Authenticator { return b.authenticator }
 
-func (b *Broker) newGate() *auth.Gate {
+func (b *Broker) newAuthenticator() *auth.Authenticator {
 	if !b.cfg.Auth {
 		return nil
 	}
-	return auth.NewGate(func(name string) *auth.User { return b.View().Users[name] }, b.Log())
+	return auth.NewAuthenticator(func(name string) *auth.User { return b.View().Users[name] }, b.Log())
 }

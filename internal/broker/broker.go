@@ -21,9 +21,9 @@ type Broker struct {
 	driver engine.Driver
 	// router repeats a message while its shard has no leader, so it is only for
 	// messages that are safe to send twice. Others go through driver.
-	router shard.Router
-	life   context.Context
-	gate   *auth.Gate
+	router        shard.Router
+	life          context.Context
+	authenticator *auth.Authenticator
 
 	catchUp       catchUp
 	accessWatches accessWatches
@@ -40,7 +40,7 @@ func Open(cfg Config) (*Broker, error) {
 	}
 	b := &Broker{Node: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}
 	b.startCatchUp()
-	if b.gate = b.newGate(); cfg.Auth {
+	if b.authenticator = b.newAuthenticator(); cfg.Auth {
 		n.Go(b.followAccess)
 	}
 	return b, nil

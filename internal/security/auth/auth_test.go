@@ -30,11 +30,11 @@ func quickUser(t testing.TB, name, password string, m Mechanism) *User {
 	return &User{Name: name, Credentials: map[Mechanism]Credential{m: c}}
 }
 
-func gateOf(users map[string]*User) *Gate {
-	return NewGate(func(name string) *User { return users[name] }, slog.New(slog.DiscardHandler))
+func authenticatorOf(users map[string]*User) *Authenticator {
+	return NewAuthenticator(func(name string) *User { return users[name] }, slog.New(slog.DiscardHandler))
 }
 
-func userOf(g *Gate, token string) *User {
+func userOf(g *Authenticator, token string) *User {
 	u, _ := g.Session(token)
 	return u
 }
@@ -52,7 +52,7 @@ func TestKeysMatchRFC7677(t *testing.T) {
 func TestOnlyTheCurrentPasswordWorks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		users := map[string]*User{"ann": quickUser(t, "ann", "one", SHA512)}
-		g := gateOf(users)
+		g := authenticatorOf(users)
 		try := func(name, password string, want error) {
 			t.Helper()
 			began := time.Now()
@@ -81,7 +81,7 @@ func TestOnlyTheCurrentPasswordWorks(t *testing.T) {
 
 func TestFailuresAreLimitedByAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := gateOf(nil)
+		g := authenticatorOf(nil)
 		checked := func(n int, origin func(i int) (host, name string)) int64 {
 			var wg sync.WaitGroup
 			var wrong atomic.Int64
@@ -116,7 +116,7 @@ func TestFailuresAreLimitedByAddress(t *testing.T) {
 func TestSessionsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ann := quickUser(t, "ann", "one", SHA256)
-		g := gateOf(map[string]*User{"ann": ann})
+		g := authenticatorOf(map[string]*User{"ann": ann})
 		var tokens []string
 		for range userSessionsMax + 1 {
 			tokens = append(tokens, g.OpenSession(ann))
@@ -137,7 +137,7 @@ func TestADecoyLooksLikeAUser(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := gateOf(map[string]*User{"ann": ann})
+	g := authenticatorOf(map[string]*User{"ann": ann})
 	real, decoy := g.credential("ann", SHA512), g.credential("bob", SHA512)
 	if len(decoy.Salt) != len(real.Salt) || decoy.Iterations != real.Iterations ||
 		!bytes.Equal(decoy.Salt, g.credential("bob", SHA512).Salt) || bytes.Equal(decoy.Salt, g.credential("cat", SHA512).Salt) {

@@ -29,7 +29,7 @@ type Scram struct {
 	// Challenge answers the client's first token.
 	Challenge string
 
-	gate                *Gate
+	authenticator       *Authenticator
 	mechanism           Mechanism
 	credential          Credential
 	header, firstBare   string
@@ -37,7 +37,7 @@ type Scram struct {
 }
 
 // BeginScram takes a client's first token.
-func (g *Gate) BeginScram(m Mechanism, token string) (*Scram, error) {
+func (a *Authenticator) BeginScram(m Mechanism, token string) (*Scram, error) {
 	fields := strings.SplitN(token, ",", 5) // Any fifth holds extensions, which may be ignored.
 	if len(fields) < 4 || fields[0] != "n" && fields[0] != "y" {
 		return nil, ErrToken
@@ -51,11 +51,11 @@ func (g *Gate) BeginScram(m Mechanism, token string) (*Scram, error) {
 	case fields[1] != "" && fields[1] != "a="+user:
 		return nil, ErrActingUser
 	}
-	s := &Scram{User: user, gate: g, mechanism: m, clientNonce: nonce, nonces: nonce + rand.Text()}
-	if u := g.find(user); u != nil { // First, so that an old password is never paired with a new stamp.
+	s := &Scram{User: user, authenticator: a, mechanism: m, clientNonce: nonce, nonces: nonce + rand.Text()}
+	if u := a.find(user); u != nil { // First, so that an old password is never paired with a new stamp.
 		s.Stamp = u.Stamp()
 	}
-	s.credential = g.credential(user, m)
+	s.credential = a.credential(user, m)
 	s.header = fields[0] + "," + fields[1] + ","
 	s.firstBare = token[len(s.header):]
 	s.Challenge = fmt.Sprintf("r=%s,s=%s,i=%d", s.nonces, base64Of(s.credential.Salt), s.credential.Iterations)
@@ -63,7 +63,7 @@ func (g *Gate) BeginScram(m Mechanism, token string) (*Scram, error) {
 }
 
 // Finish takes the client's last token, and says whether it proves the current password. The answer
-// must not be sent before Gate.Attempt has accepted the login.
+// must not be sent before Authenticator.Attempt has accepted the login.
 func (s *Scram) Finish(token string) (answer string, right bool) {
 	signed, encoded, _ := strings.Cut(token, ",p=")
 	proof, err := base64.StdEncoding.DecodeString(encoded)
@@ -79,7 +79,7 @@ func (s *Scram) Finish(token string) (answer string, right bool) {
 	subtle.XORBytes(proof, proof, s.mechanism.mac(s.credential.StoredKey, transcript))
 	stored := s.mechanism.Hash()
 	stored.Write(proof)
-	if !hmac.Equal(stored.Sum(nil), s.credential.StoredKey) || !s.gate.find(s.User).HasStamp(s.Stamp) {
+	if !hmac.Equal(stored.Sum(nil), s.credential.StoredKey) || !s.authenticator.find(s.User).HasStamp(s.Stamp) {
 		return "", false
 	}
 	return "v=" + base64Of(s.mechanism.mac(s.credential.ServerKey, transcript)), true

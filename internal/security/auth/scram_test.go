@@ -11,7 +11,7 @@ import (
 
 func TestScramAgainstAnotherImplementation(t *testing.T) {
 	for _, m := range Mechanisms {
-		g := gateOf(map[string]*User{"ann": quickUser(t, "ann", "right", m)})
+		g := authenticatorOf(map[string]*User{"ann": quickUser(t, "ann", "right", m)})
 		for _, c := range []struct {
 			user, password, acting string
 			want                   bool
@@ -43,7 +43,7 @@ func TestScramTakesOnlyItsOwnNonceAndHeader(t *testing.T) {
 		"c=biws,r=NONCES": true, "c=biws,r=abcNONCES": true, "c=biws,r=NONCES,x=y": true,
 		"c=biws,r=abc": false, "c=biws,r=xNONCES": false, "c=eSws,r=NONCES": false, "r=NONCES": false,
 	} {
-		s, _ := gateOf(map[string]*User{"ann": ann}).BeginScram(SHA256, "n,,n=ann,r=abc")
+		s, _ := authenticatorOf(map[string]*User{"ann": ann}).BeginScram(SHA256, "n,,n=ann,r=abc")
 		token, proof := strings.Replace(signed, "NONCES", s.nonces, 1), SHA256.mac(salted, "Client Key")
 		subtle.XORBytes(proof, proof, SHA256.mac(ann.Credentials[SHA256].StoredKey, "n=ann,r=abc,"+s.Challenge+","+token))
 		if _, right := s.Finish(token + ",p=" + base64Of(proof)); right != want {
@@ -51,14 +51,14 @@ func TestScramTakesOnlyItsOwnNonceAndHeader(t *testing.T) {
 		}
 	}
 	for _, first := range []string{"", "p=tls-unique,,n=ann,r=abc", "n,a=root,n=ann,r=abc", "n,,m=x,n=ann,r=abc", "n,,n=ann,r="} {
-		if _, err := gateOf(nil).BeginScram(SHA256, first); err == nil {
+		if _, err := authenticatorOf(nil).BeginScram(SHA256, first); err == nil {
 			t.Errorf("%q is taken", first)
 		}
 	}
 }
 
 func FuzzScram(f *testing.F) {
-	g := gateOf(map[string]*User{"ann": quickUser(f, "ann", "right", SHA256)})
+	g := authenticatorOf(map[string]*User{"ann": quickUser(f, "ann", "right", SHA256)})
 	f.Add("n,,n=ann,r=abc", "c=biws,r=NONCES,p="+base64Of(make([]byte, 32)))
 	f.Fuzz(func(t *testing.T, first, last string) {
 		if s, err := g.BeginScram(SHA256, first); err == nil {

@@ -26,52 +26,52 @@ type session struct {
 
 // OpenSession returns a token that stands for a user who has just logged in. It is known only
 // to this process, and ends early if the user is deleted or given a new password.
-func (g *Gate) OpenSession(u *User) string {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+func (a *Authenticator) OpenSession(u *User) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	now, held := time.Now(), 0
 	var oldest sessionKey
-	for key, s := range g.sessions {
+	for key, s := range a.sessions {
 		if s.expires.Before(now) {
-			g.endSession(key)
+			a.endSession(key)
 		} else if s.user == u.Name {
-			if held++; held == 1 || s.expires.Before(g.sessions[oldest].expires) {
+			if held++; held == 1 || s.expires.Before(a.sessions[oldest].expires) {
 				oldest = key
 			}
 		}
 	}
 	if held >= userSessionsMax {
-		g.endSession(oldest)
+		a.endSession(oldest)
 	}
 	token := rand.Text()
 	s := session{user: u.Name, stamp: u.Stamp(), expires: now.Add(SessionLife)}
 	s.life, s.end = context.WithDeadline(context.Background(), s.expires)
-	g.sessions[sha256.Sum256([]byte(token))] = s
+	a.sessions[sha256.Sum256([]byte(token))] = s
 	return token
 }
 
 // Session returns the user that a token stands for, or nil, and a
 // context that ends when the session is closed or expires.
-func (g *Gate) Session(token string) (*User, context.Context) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s := g.sessions[sha256.Sum256([]byte(token))]
-	if u := g.find(s.user); u.HasStamp(s.stamp) && time.Now().Before(s.expires) {
+func (a *Authenticator) Session(token string) (*User, context.Context) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := a.sessions[sha256.Sum256([]byte(token))]
+	if u := a.find(s.user); u.HasStamp(s.stamp) && time.Now().Before(s.expires) {
 		return u, s.life
 	}
 	return nil, nil
 }
 
 // CloseSession ends a session, if there is one.
-func (g *Gate) CloseSession(token string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.endSession(sha256.Sum256([]byte(token)))
+func (a *Authenticator) CloseSession(token string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.endSession(sha256.Sum256([]byte(token)))
 }
 
-func (g *Gate) endSession(key sessionKey) {
-	if s, ok := g.sessions[key]; ok {
+func (a *Authenticator) endSession(key sessionKey) {
+	if s, ok := a.sessions[key]; ok {
 		s.end()
-		delete(g.sessions, key)
+		delete(a.sessions, key)
 	}
 }

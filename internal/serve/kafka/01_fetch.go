@@ -183,7 +183,7 @@ func (f *fetch) poll() {
 func (f *fetch) whileAllowed() (context.Context, context.CancelFunc) {
 	b := f.conn.server.broker
 	var topics []acl.Resource
-	if b.Gate() != nil {
+	if b.Authenticator() != nil {
 		for i, p := range f.partitions {
 			if i == 0 || p.topic != f.partitions[i-1].topic {
 				topics = append(topics, acl.Topic(p.topic.Name))

@@ -12,7 +12,7 @@ import (
 
 func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHandshakeResponse) {
 	conn := c.conn
-	if conn.loggedIn || conn.exchange != nil || c.broker.Gate() == nil {
+	if conn.loggedIn || conn.exchange != nil || c.broker.Authenticator() == nil {
 		resp.ErrorCode = fault.IllegalLoginState.Kafka()
 		return
 	}

@@ -15,7 +15,7 @@ import (
 // refused, as by a Kafka with no authorizer: a reply has no other way to say that they do nothing.
 
 func createACLs(c *call, req *kmsg.CreateACLsRequest, resp *kmsg.CreateACLsResponse) {
-	if c.broker.Gate() == nil {
+	if c.broker.Authenticator() == nil {
 		for range req.Creations {
 			resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(
 				"ACLs are not enforced, since the server runs without --auth; to store them for later, use `oncelog acl add`")})

@@ -38,7 +38,7 @@ func (c *conn) plainExchange(token []byte) ([]byte, error) {
 	if fields[0] != "" && fields[0] != fields[1] {
 		return nil, auth.ErrActingUser
 	}
-	u, err := c.server.broker.Gate().Password(c.ctx, c.clientHost(), fields[1], fields[2])
+	u, err := c.server.broker.Authenticator().Password(c.ctx, c.clientHost(), fields[1], fields[2])
 	if err == nil {
 		c.logInAs(u.Name, u.Stamp())
 	}
@@ -47,17 +47,17 @@ func (c *conn) plainExchange(token []byte) ([]byte, error) {
 
 // scramExchange returns the function that takes RFC 5802's two tokens in turn.
 func (c *conn) scramExchange(m auth.Mechanism) func([]byte) ([]byte, error) {
-	gate := c.server.broker.Gate()
+	authenticator := c.server.broker.Authenticator()
 	var talk *auth.Scram
 	return func(token []byte) (_ []byte, err error) {
 		if talk == nil {
-			if talk, err = gate.BeginScram(m, string(token)); err != nil {
+			if talk, err = authenticator.BeginScram(m, string(token)); err != nil {
 				return nil, err
 			}
 			return []byte(talk.Challenge), nil
 		}
 		answer, right := talk.Finish(string(token))
-		if err := gate.Attempt(c.ctx, c.clientHost(), talk.User, right); err != nil {
+		if err := authenticator.Attempt(c.ctx, c.clientHost(), talk.User, right); err != nil {
 			return nil, err
 		}
 		c.logInAs(talk.User, talk.Stamp)

@@ -50,7 +50,7 @@ func FuzzLogin(f *testing.F) {
 	if _, _, err := s.broker.PutUser(context.Background(), "ann", "right", nil); err != nil {
 		f.Fatal(err)
 	}
-	need(s.broker.Gate().Password(context.Background(), "", "ann", "right")) // The gate need not hash it again.
+	need(s.broker.Authenticator().Password(context.Background(), "", "ann", "right")) // The authenticator need not hash it again.
 	stranger := netip.MustParseAddr("10.0.0.0")
 	fresh := stranger
 	run := func(input []byte) *conn {

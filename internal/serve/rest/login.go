@@ -32,11 +32,11 @@ func Identify(b *broker.Broker, r *http.Request) (*acl.Principal, error) {
 	var u *auth.User
 	if name, password, ok := r.BasicAuth(); ok {
 		var err error
-		if u, err = b.Gate().Password(r.Context(), caller.Host, name, password); err != nil {
+		if u, err = b.Authenticator().Password(r.Context(), caller.Host, name, password); err != nil {
 			return caller, err
 		}
 	} else if cookie, err := r.Cookie(cookieName(b)); err == nil && (r.Method == http.MethodGet || r.Header.Get(ConsoleHeader) != "") {
-		u, caller.Session = b.Gate().Session(cookie.Value)
+		u, caller.Session = b.Authenticator().Session(cookie.Value)
 	}
 	if u == nil {
 		return caller, broker.ErrNoLogin
@@ -52,7 +52,7 @@ type loginState struct {
 }
 
 func showLogin(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
-	state := loginState{Auth: b.Gate() != nil}
+	state := loginState{Auth: b.Authenticator() != nil}
 	if caller := acl.PrincipalOf(r.Context()); caller != nil {
 		state.User = caller.User
 	}
@@ -69,30 +69,30 @@ func logIn(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 	if readJSON(w, r, loginBytesMax, &body, "") != nil {
 		return fault.New(fault.InvalidRequest, `this route takes {"user": "...", "password": "..."}, in at most %d bytes`, loginBytesMax)
 	}
-	if b.Gate() == nil {
+	if b.Authenticator() == nil {
 		return writeJSON(w, loginState{})
 	}
-	u, err := b.Gate().Password(r.Context(), clientHost(r), body.User, body.Password)
+	u, err := b.Authenticator().Password(r.Context(), clientHost(r), body.User, body.Password)
 	if err != nil {
 		return err
 	}
 	closeSession(b, r) // The browser is about to lose the cookie by which it could.
-	setSession(b, w, r, b.Gate().OpenSession(u), int(auth.SessionLife.Seconds()))
+	setSession(b, w, r, b.Authenticator().OpenSession(u), int(auth.SessionLife.Seconds()))
 	return writeJSON(w, loginState{Auth: true, User: u.Name})
 }
 
 func logOut(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
-	if b.Gate() != nil && closeSession(b, r) {
+	if b.Authenticator() != nil && closeSession(b, r) {
 		setSession(b, w, r, "", -1)
 	}
-	return writeJSON(w, loginState{Auth: b.Gate() != nil})
+	return writeJSON(w, loginState{Auth: b.Authenticator() != nil})
 }
 
 // closeSession ends the session that a request names, and reports whether it names one.
 func closeSession(b *broker.Broker, r *http.Request) bool {
 	cookie, err := r.Cookie(cookieName(b))
 	if err == nil {
-		b.Gate().CloseSession(cookie.Value)
+		b.Authenticator().CloseSession(cookie.Value)
 	}
 	return err == nil
 }

@@ -82,7 +82,7 @@ func (s accessService) AddACLs(ctx context.Context, req *oncelogv1.AddACLsReques
 	if err != nil {
 		return nil, err
 	}
-	return &oncelogv1.AddACLsResponse{NotEnforced: s.b.Gate() == nil}, s.b.AddACLs(ctx, rules)
+	return &oncelogv1.AddACLsResponse{NotEnforced: s.b.Authenticator() == nil}, s.b.AddACLs(ctx, rules)
 }
 
 func (s accessService) ListACLs(ctx context.Context, req *oncelogv1.ListACLsRequest) (*oncelogv1.ListACLsResponse, error) {

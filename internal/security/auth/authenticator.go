@@ -43,8 +43,8 @@ type proof struct {
 	mac   []byte
 }
 
-// Gate checks one node's logins. Its methods may run concurrently.
-type Gate struct {
+// Authenticator checks one node's logins. Its methods may run concurrently.
+type Authenticator struct {
 	find     func(name string) *User
 	log      *slog.Logger
 	warnings *rate.Limiter
@@ -59,9 +59,9 @@ type Gate struct {
 	sessions map[sessionKey]session
 }
 
-// NewGate returns a gate that finds users, or nil, by name.
-func NewGate(find func(name string) *User, log *slog.Logger) *Gate {
-	return &Gate{
+// NewAuthenticator returns an authenticator that finds users, or nil, by name.
+func NewAuthenticator(find func(name string) *User, log *slog.Logger) *Authenticator {
+	return &Authenticator{
 		find: find, log: log, warnings: rate.NewLimiter(1, 10), secret: []byte(rand.Text()),
 		hashing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2-1, 1)), // A server has two more processors than cores.
 		debts:   map[origin]time.Time{}, proofs: map[string]proof{}, sessions: map[sessionKey]session{},
@@ -69,112 +69,112 @@ func NewGate(find func(name string) *User, log *slog.Logger) *Gate {
 }
 
 // Failures returns how many logins have been refused.
-func (g *Gate) Failures() int64 { return g.failures.Load() }
+func (a *Authenticator) Failures() int64 { return a.failures.Load() }
 
 // credential returns what a SCRAM exchange runs against. For an unknown user it is
 // a decoy that no password matches, with a salt that is the same each time.
-func (g *Gate) credential(name string, m Mechanism) Credential {
-	if u := g.find(name); u != nil {
+func (a *Authenticator) credential(name string, m Mechanism) Credential {
+	if u := a.find(name); u != nil {
 		if c, ok := u.Credentials[m]; ok {
 			return c
 		}
 	}
-	key := m.mac(g.secret, "key "+name)
-	return Credential{Salt: m.mac(g.secret, "salt "+name)[:saltBytes], Iterations: iterations, StoredKey: key, ServerKey: key}
+	key := m.mac(a.secret, "key "+name)
+	return Credential{Salt: m.mac(a.secret, "salt "+name)[:saltBytes], Iterations: iterations, StoredKey: key, ServerKey: key}
 }
 
 // Attempt gives the verdict on a login from host whose proof the caller has found right or
 // wrong. After too many failures even a right one is refused. A refusal takes FailureDelay.
-func (g *Gate) Attempt(ctx context.Context, host, name string, right bool) error {
-	return g.finish(ctx, time.Now(), host, name, g.judge(host, name, right))
+func (a *Authenticator) Attempt(ctx context.Context, host, name string, right bool) error {
+	return a.finish(ctx, time.Now(), host, name, a.judge(host, name, right))
 }
 
 // judge counts a failure before the next attempt can be let through.
-func (g *Gate) judge(host, name string, right bool) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.barred(host, name) {
+func (a *Authenticator) judge(host, name string, right bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.barred(host, name) {
 		return errTooMany
 	}
 	if right {
 		return nil
 	}
-	g.charge(host, name)
+	a.charge(host, name)
 	return errWrong
 }
 
 // Password checks a password that was sent as it is, and returns its user.
-func (g *Gate) Password(ctx context.Context, host, name, password string) (*User, error) {
-	began, u := time.Now(), g.find(name)
-	if err := g.checkPassword(ctx, host, name, password, u); err != nil {
-		return nil, g.finish(ctx, began, host, name, err)
+func (a *Authenticator) Password(ctx context.Context, host, name, password string) (*User, error) {
+	began, u := time.Now(), a.find(name)
+	if err := a.checkPassword(ctx, host, name, password, u); err != nil {
+		return nil, a.finish(ctx, began, host, name, err)
 	}
 	return u, nil
 }
 
-func (g *Gate) checkPassword(ctx context.Context, host, name, password string, u *User) error {
+func (a *Authenticator) checkPassword(ctx context.Context, host, name, password string, u *User) error {
 	// HMAC pads its key with zeros, so such a password would pass for a shorter one.
 	if len(password) > PasswordBytesMax || strings.ContainsRune(password, 0) {
-		return g.judge(host, name, false)
+		return a.judge(host, name, false)
 	}
-	mac := SHA256.mac(g.secret, password)
-	if decided, err := g.checkProof(host, name, mac, u); decided {
+	mac := SHA256.mac(a.secret, password)
+	if decided, err := a.checkProof(host, name, mac, u); decided {
 		return err
 	}
 	select {
-	case g.hashing <- struct{}{}:
-		defer func() { <-g.hashing }()
+	case a.hashing <- struct{}{}:
+		defer func() { <-a.hashing }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 	// Whoever went before may have proved the password, or used up the address's attempts.
-	if decided, err := g.checkProof(host, name, mac, u); decided {
+	if decided, err := a.checkProof(host, name, mac, u); decided {
 		return err
 	}
-	m, want := SHA256, g.credential(name, SHA256)
+	m, want := SHA256, a.credential(name, SHA256)
 	if u != nil {
 		m, want = u.plain()
 	}
 	got, err := m.derive(password, want.Salt, want.Iterations)
-	if err := g.judge(host, name, err == nil && u != nil && hmac.Equal(got.StoredKey, want.StoredKey)); err != nil {
+	if err := a.judge(host, name, err == nil && u != nil && hmac.Equal(got.StoredKey, want.StoredKey)); err != nil {
 		return err
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.proofs) >= trackedMax {
-		clear(g.proofs)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.proofs) >= trackedMax {
+		clear(a.proofs)
 	}
-	g.proofs[name] = proof{u.Stamp(), mac}
+	a.proofs[name] = proof{u.Stamp(), mac}
 	return nil
 }
 
 // checkProof decides without hashing if the address is barred or the right password is known.
-func (g *Gate) checkProof(host, name string, mac []byte, u *User) (decided bool, err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	switch known, ok := g.proofs[name]; {
-	case g.barred(host, name):
+func (a *Authenticator) checkProof(host, name string, mac []byte, u *User) (decided bool, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch known, ok := a.proofs[name]; {
+	case a.barred(host, name):
 		return true, errTooMany
 	case !ok || !u.HasStamp(known.stamp):
 		return false, nil
 	case hmac.Equal(known.mac, mac):
 		return true, nil
 	}
-	g.charge(host, name)
+	a.charge(host, name)
 	return true, errWrong
 }
 
-func (g *Gate) finish(ctx context.Context, began time.Time, host, name string, err error) error {
+func (a *Authenticator) finish(ctx context.Context, began time.Time, host, name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	g.failures.Add(1)
-	if g.warnings.Allow() {
+	a.failures.Add(1)
+	if a.warnings.Allow() {
 		// A name that is nobody's may be a password typed in the wrong place.
-		if g.find(name) == nil {
+		if a.find(name) == nil {
 			name = "(unknown)"
 		}
-		g.log.Warn("refused a login", "user", name, "client", host)
+		a.log.Warn("refused a login", "user", name, "client", host)
 	}
 	select {
 	case <-time.After(FailureDelay - time.Since(began)):
@@ -191,25 +191,25 @@ func origins(host, name string) (user, address origin) {
 	return origin{host, ":" + name[:min(len(name), NameBytesMax+1)]}, origin{address: host}
 }
 
-func (g *Gate) barred(host, name string) bool {
-	if len(g.debts) == 0 {
+func (a *Authenticator) barred(host, name string) bool {
+	if len(a.debts) == 0 {
 		return false
 	}
 	user, address := origins(host, name)
-	return time.Until(g.debts[user]) > (userBurst-1)*userInterval || time.Until(g.debts[address]) > (addressBurst-1)*addressInterval
+	return time.Until(a.debts[user]) > (userBurst-1)*userInterval || time.Until(a.debts[address]) > (addressBurst-1)*addressInterval
 }
 
-func (g *Gate) charge(host, name string) {
+func (a *Authenticator) charge(host, name string) {
 	now := time.Now()
-	if now.Sub(g.swept) > userInterval {
-		g.swept = now
-		maps.DeleteFunc(g.debts, func(_ origin, until time.Time) bool { return until.Before(now) })
+	if now.Sub(a.swept) > userInterval {
+		a.swept = now
+		maps.DeleteFunc(a.debts, func(_ origin, until time.Time) bool { return until.Before(now) })
 	}
 	user, address := origins(host, name)
 	for o, interval := range map[origin]time.Duration{user: userInterval, address: addressInterval} {
-		until, tracked := g.debts[o]
-		if tracked || len(g.debts) < trackedMax {
-			g.debts[o] = now.Add(max(until.Sub(now), 0) + interval)
+		until, tracked := a.debts[o]
+		if tracked || len(a.debts) < trackedMax {
+			a.debts[o] = now.Add(max(until.Sub(now), 0) + interval)
 		}
 	}
 }
