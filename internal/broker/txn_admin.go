@@ -34,7 +34,7 @@ func (b *Broker) txnInfo(ctx context.Context, t *txn.Info) TxnInfo {
 	}
 	shards := b.View().Shards
 	for _, id := range t.Participants.Partitions {
-		if p := shards[id]; p != nil && b.Authorize(ctx, acl.Describe, acl.Topic(p.Spec.Name)) == nil {
+		if p := shards.Get(id); p != nil && b.Authorize(ctx, acl.Describe, acl.Topic(p.Spec.Name)) == nil {
 			info.Partitions = append(info.Partitions, Partition{Topic: p.Spec.Name, Index: p.Spec.Index, Shard: id})
 		}
 	}

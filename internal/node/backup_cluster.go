@@ -46,7 +46,7 @@ func (n *Node) cutMember(ctx context.Context, linkDir string) (cut *engine.Cut, 
 		return nil, err
 	}
 	// Both shorten the pause.
-	if _, err := n.catchUp(ctx, slices.Sorted(maps.Keys(v.Shards))); err != nil {
+	if _, err := n.catchUp(ctx, v.Shards.Keys()); err != nil {
 		return nil, err
 	}
 	if err := n.driver.Checkpoint(ctx); err != nil {
@@ -77,7 +77,7 @@ func (n *Node) cutPaused(ctx context.Context, linkDir string) (*engine.Cut, erro
 	steps := n.claimSteps()
 	groups, err := n.driver.States(ctx, v.Groups)
 	if err == nil {
-		_, err = n.catchUp(ctx, slices.Sorted(maps.Keys(n.View().Shards)))
+		_, err = n.catchUp(ctx, n.View().Shards.Keys())
 	}
 	if err != nil {
 		return nil, err
@@ -129,7 +129,7 @@ func (n *Node) catchUp(ctx context.Context, ids []shard.ID) (map[shard.ID]uint64
 	byLeader := map[shard.NodeID][]shard.ID{}
 	for _, id := range ids {
 		leader := n.driver.Leader(id).Node
-		if p := n.View().Shards[id]; p == nil {
+		if p := n.View().Shards.Get(id); p == nil {
 			continue
 		} else if !slices.Contains(p.Replicas, n.NodeID()) && n.driver.Replica(id) == nil {
 			return nil, n.errNotHeld(p.Spec)

@@ -120,15 +120,15 @@ func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partitio
 	return positions, nil
 }
 
-// DropPositions forgets the positions in a deleted topic. Nothing depends on it:
+// DropPositions forgets the positions in deleted topics' partitions. Nothing depends on it:
 // no one is shown them meanwhile, and each coordinator's expiry drops any that are left.
-func (n *Node) DropPositions(ctx context.Context, t *meta.Topic) {
+func (n *Node) DropPositions(ctx context.Context, partitions []shard.ID) {
 	err := fanout.Each(ctx, n.View().Groups, func(ctx context.Context, _ int, id shard.ID) error {
-		_, err := group.DropPartitions.Call(ctx, n.router, id, &group.DropRequest{Partitions: t.Partitions})
+		_, err := group.DropPartitions.Call(ctx, n.router, id, &group.DropRequest{Partitions: partitions})
 		return err
 	})
 	if err != nil {
-		n.log.Warn("the offsets of a deleted topic will be dropped later", "topic", t.Name, "error", err)
+		n.log.Warn("the offsets of deleted topics will be dropped later", "partitions", len(partitions), "error", err)
 	}
 }
 

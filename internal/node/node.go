@@ -34,6 +34,7 @@ type Node struct {
 	opened chan struct{} // closed once driver is set
 
 	reconciling sync.Mutex
+	reconciled  *meta.View // what the shards are known to match, or nil; guarded by reconciling
 	producerIDs producerIDs
 	advertised  atomic.Pointer[map[string]string]
 

@@ -1,10 +1,8 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,54 +13,82 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// reconcileEvery is how soon a failed pass is repeated, and in a cluster how soon a
-// partition's new leader gets settings that its last one missed.
+// reconcileEvery is how soon a failed pass is repeated. In a cluster it is also how often every
+// shard is looked at, so that a partition's new leader gets settings that its last one missed.
 const reconcileEvery = 500 * time.Millisecond
 
 // followMetadata reconciles after each change, until the node closes.
 func (n *Node) followMetadata() {
 	report := n.reporter("matching the node to the metadata")
+	var again <-chan time.Time
 	for {
 		v := n.View()
 		err := n.reconcile(n.life)
 		report(err)
-		var again <-chan time.Time
-		if err != nil || n.Clustered() {
+		if again == nil && (err != nil || n.Clustered()) {
 			again = time.After(reconcileEvery)
 		}
 		select {
 		case <-v.Superseded():
 		case <-again:
+			n.reconciling.Lock()
+			again, n.reconciled = nil, nil
+			n.reconciling.Unlock()
 		case <-n.life.Done():
 			return
 		}
 	}
 }
 
-// reconcile makes this node's shards, and the settings of the partitions that it leads,
-// match the newest View. It may be cut short and repeated at any point.
+// reconcile makes this node's shards, and the settings of the partitions that it leads, match the
+// newest View. It looks only at what has changed since the last pass that succeeded, and may be
+// cut short and repeated at any point.
 func (n *Node) reconcile(ctx context.Context) error {
 	upgradeErr := n.upgradeMetadata(ctx)
 	n.reconciling.Lock()
 	defer n.reconciling.Unlock()
 	v := n.View()
-	if !v.Ready() {
-		return nil
+	if !v.Ready() || v == n.reconciled {
+		return upgradeErr
 	}
-	if err := n.host(ctx, v); err != nil {
+	ids, ok := v.ChangedSince(n.reconciled)
+	if !ok {
+		ids = n.everyShard(v)
+	}
+	if err := n.host(ctx, v, ids); err != nil {
 		return err
 	}
-	return cmp.Or(n.configureLed(ctx, v), upgradeErr)
+	if err := n.configureLed(ctx, v, ids); err != nil {
+		return err
+	}
+	n.reconciled = v
+	return upgradeErr
 }
 
-func (n *Node) host(ctx context.Context, v *meta.View) error {
-	// Removal comes first, since a topic made again takes the old one's directories.
-	var removed []shard.ID
+// everyShard returns the View's shards, and the removed ones that this node still holds.
+func (n *Node) everyShard(v *meta.View) []shard.ID {
+	ids := v.Shards.Keys()
 	for _, r := range n.driver.Replicas() {
 		if id := r.Spec().ID; v.Removed(id) {
-			removed = append(removed, id)
+			ids = append(ids, id)
 		}
 	}
+	return ids
+}
+
+// host starts or removes this node's replicas of some shards.
+func (n *Node) host(ctx context.Context, v *meta.View, ids []shard.ID) error {
+	var removed []shard.ID
+	var missing []shard.Spec
+	for _, id := range ids {
+		switch held := n.driver.Replica(id) != nil; {
+		case held && v.Removed(id):
+			removed = append(removed, id)
+		case !held && !v.Removed(id):
+			missing = append(missing, v.Shards.Get(id).Spec)
+		}
+	}
+	// Removal comes first, since a topic made again takes the old one's directories.
 	if len(removed) > 0 {
 		if err := n.driver.Remove(ctx, removed...); err != nil {
 			return err
@@ -71,38 +97,33 @@ func (n *Node) host(ctx context.Context, v *meta.View) error {
 	if n.Clustered() {
 		return n.cfg.Cluster.Host(ctx, v)
 	}
-	var missing []shard.Spec
-	for id, p := range v.Shards.All() {
-		if n.driver.Replica(id) == nil {
-			missing = append(missing, p.Spec)
-		}
-	}
 	if len(missing) == 0 {
 		return nil
 	}
-	slices.SortFunc(missing, func(a, n shard.Spec) int { return int(a.ID) - int(n.ID) })
 	return n.driver.Start(ctx, missing...)
 }
 
 // PartitionConfig is what each of a topic's partitions should have.
 func PartitionConfig(v *meta.View, t *meta.Topic) *partition.Config {
 	return &partition.Config{
-		Version: max(t.Version, v.KeysVersion), Settings: t.Settings, Partitions: int32(len(t.Partitions)), Keys: v.Keys, Homes: t.Homes,
+		Version: configVersion(v, t), Settings: t.Settings, Partitions: int32(len(t.Partitions)), Keys: v.Keys, Homes: t.Homes,
 	}
 }
 
-// configured reports whether a replica has a configuration at least as new as want.
-func configured(r shard.Replica, want *partition.Config) bool {
+func configVersion(v *meta.View, t *meta.Topic) uint64 { return max(t.Version, v.KeysVersion) }
+
+// configured reports whether a replica has a configuration of at least a version.
+func configured(r shard.Replica, version uint64) bool {
 	p, _ := r.Machine().(*partition.Partition)
 	if p == nil {
 		return false
 	}
 	have := p.Config()
-	return have != nil && have.Version >= want.Version
+	return have != nil && have.Version >= version
 }
 
-// configureLed proposes to every stale partition that this node leads, all in one commit.
-func (n *Node) configureLed(ctx context.Context, v *meta.View) error {
+// configureLed proposes to those of the shards that are stale partitions led by this node, all in one commit.
+func (n *Node) configureLed(ctx context.Context, v *meta.View, ids []shard.ID) error {
 	var (
 		pending sync.WaitGroup
 		mu      sync.Mutex
@@ -116,29 +137,33 @@ func (n *Node) configureLed(ctx context.Context, v *meta.View) error {
 			failure = err
 		}
 	})
-	for _, t := range v.SortedTopics() {
-		want := PartitionConfig(v, t)
-		encoded := sync.OnceValues(func() ([]byte, error) { return shard.Marshal(want) })
-		for _, id := range t.Partitions {
-			r := n.driver.Replica(id)
-			if r == nil || configured(r, want) {
-				continue
-			}
-			if status := r.Status(); !status.Leading || status.Err != nil {
-				continue
-			}
-			entry, err := encoded()
+	entries := map[*meta.Topic][]byte{}
+	for _, id := range ids {
+		r, at := n.driver.Replica(id), v.Shards.Get(id)
+		if r == nil || at == nil || at.Spec.Kind != shard.KindPartition {
+			continue
+		}
+		t := v.Topics.Get(at.Spec.Name)
+		if configured(r, configVersion(v, t)) {
+			continue
+		}
+		if status := r.Status(); !status.Leading || status.Err != nil {
+			continue
+		}
+		if entries[t] == nil {
+			entry, err := shard.Marshal(PartitionConfig(v, t))
 			if err != nil {
 				return err
 			}
-			pending.Add(1)
-			r.Propose(ctx, partition.Configure.Code(), entry, nil, done)
+			entries[t] = entry
 		}
+		pending.Add(1)
+		r.Propose(ctx, partition.Configure.Code(), entries[t], nil, done)
 	}
 	n.driver.Dispatch()
 	if n.Clustered() {
 		// Waiting for one partition's majority would hold up every other. Whoever needs
-		// the answer calls AwaitConfigured, and the next pass repeats what failed.
+		// the answer calls AwaitConfigured, and the next look at every shard repeats what failed.
 		return nil
 	}
 	pending.Wait()
@@ -156,7 +181,7 @@ func (n *Node) AwaitConfigured(ctx context.Context, v *meta.View, topics ...*met
 	for _, t := range topics {
 		want := PartitionConfig(v, t)
 		for _, id := range t.Partitions {
-			if r := n.driver.Replica(id); r == nil || !configured(r, want) {
+			if r := n.driver.Replica(id); r == nil || !configured(r, want.Version) {
 				all = append(all, stale{id, want})
 			}
 		}

@@ -1,7 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -77,6 +79,41 @@ func Change[Req any](ctx context.Context, n *Node, c meta.Command[Req], req *Req
 		return nil, err
 	}
 	return n.View(), n.reconcile(ctx)
+}
+
+// ChangeEach is Change for a list, and returns each item's own error. The list is one change, made
+// with all, unless that command is newer than the rules in force. Then each item is sent with one.
+func ChangeEach[Item any](ctx context.Context, n *Node, all meta.Command[[]Item], one meta.Command[Item], items []Item, dryRun bool) (*meta.View, []error) {
+	errs := make([]error, len(items))
+	switch v := n.View(); {
+	case dryRun || len(items) == 0:
+		for i := range items {
+			var next *meta.View
+			if next, errs[i] = one.Try(v, &items[i]); errs[i] == nil {
+				v = next
+			}
+		}
+		return v, errs
+	case shard.RequireOp(n.driver.Rules(), all.Code()) != nil:
+		for i := range items {
+			errs[i] = Command(ctx, n, one, &items[i])
+		}
+	default:
+		done, err := command(ctx, n, all, &items)
+		for i := range errs {
+			if errs[i] = err; err == nil && done.Refusals[i] != nil {
+				errs[i] = done.Refusals[i]
+			}
+		}
+	}
+	v := n.View()
+	if slices.Contains(errs, nil) {
+		err := n.reconcile(ctx)
+		for i := range errs {
+			errs[i] = cmp.Or(errs[i], err)
+		}
+	}
+	return v, errs
 }
 
 // FreshView returns a View that shows every change acknowledged before the call, on any

@@ -21,7 +21,7 @@ func newTopic(b *broker.Broker, t *meta.Topic) *topic { return &topic{b: b, name
 
 // current returns the topic's latest metadata.
 func (t *topic) current() (*meta.Topic, error) {
-	if now := t.b.View().Topics[t.name]; now != nil && now.ID == t.id {
+	if now := t.b.View().Topics.Get(t.name); now != nil && now.ID == t.id {
 		return now, nil
 	}
 	return nil, fault.New(fault.UnknownTopic, "topic %q has been deleted", t.name)

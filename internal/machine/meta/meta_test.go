@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fxamacker/cbor/v2"
 	"pgregory.net/rapid"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -197,4 +198,18 @@ func TestPlacementEvensOut(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestATableIsStoredAsAPlainMap(t *testing.T) {
+	state, err := os.ReadFile("testdata/v1.state")
+	must(err)
+	var stored, written struct {
+		Shards cbor.RawMessage `cbor:"5,keyasint"`
+	}
+	r, err := emptyRig(state)
+	must(errors.Join(err, cbor.Unmarshal(state[1:], &stored)))
+	must(cbor.Unmarshal(r.state()[1:], &written))
+	if len(stored.Shards) == 0 || !bytes.Equal(stored.Shards, written.Shards) {
+		t.Errorf("the shards were stored as %x, and are written as %x", stored.Shards, written.Shards)
+	}
 }

@@ -4,46 +4,61 @@ import (
 	"cmp"
 	"iter"
 	"maps"
-	"slices"
+
+	"github.com/tidwall/btree"
+
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// Table maps keys to values, in order of key.
-type Table[K cmp.Ordered, V any] map[K]V
+// Table maps keys to values, in order of key. It is a copy-on-write B-tree, so a clone shares
+// all that it does not change. It is stored as a plain map. The zero Table is empty.
+type Table[K cmp.Ordered, V any] struct{ tree btree.Map[K, V] }
 
 // Get returns a key's value, or the zero value.
-func (t Table[K, V]) Get(key K) V { return t[key] }
-
-// Len returns the number of keys.
-func (t Table[K, V]) Len() int { return len(t) }
-
-// All yields the keys and values, in order of key.
-func (t Table[K, V]) All() iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		for _, key := range t.Keys() {
-			if !yield(key, t[key]) {
-				return
-			}
-		}
-	}
-}
-
-// Keys returns the keys in order.
-func (t Table[K, V]) Keys() []K { return slices.Sorted(maps.Keys(t)) }
-
-func (t Table[K, V]) values() []V { return sorted(t) }
-
-// first returns the value of the lowest key that is at least from, or the zero value.
-func (t Table[K, V]) first(from K) (value V) {
-	for key, v := range t.All() {
-		if key >= from {
-			return v
-		}
-	}
+func (t *Table[K, V]) Get(key K) V {
+	value, _ := t.tree.Get(key)
 	return value
 }
 
-func (t Table[K, V]) clone() Table[K, V] { return cloneMap(t) }
+// Len returns the number of keys.
+func (t *Table[K, V]) Len() int { return t.tree.Len() }
 
-func (t Table[K, V]) set(key K, value V) { t[key] = value }
+// All yields the keys and values, in order of key.
+func (t *Table[K, V]) All() iter.Seq2[K, V] { return t.tree.Scan }
 
-func (t Table[K, V]) delete(key K) { delete(t, key) }
+// Keys returns the keys in order.
+func (t *Table[K, V]) Keys() []K { return t.tree.Keys() }
+
+func (t *Table[K, V]) values() []V { return t.tree.Values() }
+
+// first returns the value of the lowest key that is at least from, or the zero value.
+func (t *Table[K, V]) first(from K) (value V) {
+	t.tree.Ascend(from, func(_ K, v V) bool {
+		value = v
+		return false
+	})
+	return value
+}
+
+// clone returns a Table that may be changed. t must never change again.
+func (t *Table[K, V]) clone() Table[K, V] {
+	tree := t.tree // Copy writes to its receiver, and others may be reading t.
+	return Table[K, V]{*tree.Copy()}
+}
+
+func (t *Table[K, V]) set(key K, value V) { t.tree.Set(key, value) }
+
+func (t *Table[K, V]) delete(key K) { t.tree.Delete(key) }
+
+// MarshalCBOR implements cbor.Marshaler.
+func (t *Table[K, V]) MarshalCBOR() ([]byte, error) { return shard.Marshal(maps.Collect(t.All())) }
+
+// UnmarshalCBOR implements cbor.Unmarshaler.
+func (t *Table[K, V]) UnmarshalCBOR(data []byte) error {
+	var all map[K]V
+	err := shard.Unmarshal(data, &all)
+	for key, value := range all {
+		t.set(key, value)
+	}
+	return err
+}

@@ -22,6 +22,8 @@ const (
 	// settleTime is how long the members must stay the same before replicas move, so that
 	// nodes started together are planned for together.
 	settleTime = time.Second
+	// planEvery spaces the searches for moves while only topics change.
+	planEvery = 2 * time.Second
 	// warnEvery spaces the warnings of a node that is out of step.
 	warnEvery = 30 * time.Second
 	// movesMax is how many shards are moved at once.
@@ -33,13 +35,14 @@ type controller struct {
 	*Member
 	local *node.Node
 
-	lastLed  time.Time // when the metadata last had a leader
-	lastAsk  time.Time
-	byFlags  bool // the last knock dialled the founders where the flags put them
-	alive    []shard.NodeID
-	aliveAt  time.Time  // when alive last changed
-	planned  *meta.View // needs no move while alive stays the same
-	defaults uint64     // the term in which this node's defaults were published
+	lastLed   time.Time // when the metadata last had a leader
+	lastAsk   time.Time
+	byFlags   bool // the last knock dialled the founders where the flags put them
+	alive     []shard.NodeID
+	aliveAt   time.Time  // when alive last changed
+	planned   *meta.View // needs no move while alive stays the same
+	plannedAt time.Time
+	defaults  uint64 // the term in which this node's defaults were published
 	// published is set once that has been done with every node on shard.Rules2.
 	published bool
 }
@@ -185,30 +188,29 @@ func (c *controller) place(ctx context.Context, v *meta.View) error {
 	if !slices.Equal(alive, c.alive) {
 		c.alive, c.aliveAt, c.planned = alive, time.Now(), nil
 	}
-	if v == c.planned {
-		return nil
-	}
 	var ended []meta.Move
-	moving := false
-	for id, p := range v.Shards.All() {
-		if p.Target == nil {
-			continue
-		}
-		if moving = true; p.Arrived(c.raft.Group(id).Voters, c.local.Alive) {
-			ended = append(ended, meta.Move{Shard: id, To: p.Target})
+	for _, p := range v.Moving() {
+		if p.Arrived(c.raft.Group(p.Spec.ID).Voters, c.local.Alive) {
+			ended = append(ended, meta.Move{Shard: p.Spec.ID, To: p.Target})
 		}
 	}
 	if len(ended) > 0 {
+		c.planned = nil
 		return node.Command(ctx, c.local, meta.FinishMoves, &meta.Moves{Moves: ended})
 	}
-	if time.Since(c.aliveAt) < settleTime {
+	if time.Since(c.aliveAt) < settleTime || !c.planIsDue(v) {
 		return nil
 	}
 	if moves := v.Plan(c.local.Alive, movesMax); len(moves) > 0 {
+		c.planned = nil
 		return node.Command(ctx, c.local, meta.Rebalance, &meta.Moves{Moves: moves})
 	}
-	if !moving {
-		c.planned = v
-	}
+	c.planned, c.plannedAt = v, time.Now()
 	return nil
+}
+
+// planIsDue reports whether to look for moves. That visits every shard, so a run of changes to
+// topics is looked at only every planEvery.
+func (c *controller) planIsDue(v *meta.View) bool {
+	return c.planned == nil || !maps.Equal(v.Nodes, c.planned.Nodes) || v != c.planned && time.Since(c.plannedAt) >= planEvery
 }

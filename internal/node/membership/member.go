@@ -113,7 +113,7 @@ func (m *Member) Host(ctx context.Context, v *meta.View) error {
 			readOnly = append(readOnly, n.ID)
 		}
 	}
-	plans := make([]cluster.Plan, 0, len(v.Shards))
+	plans := make([]cluster.Plan, 0, v.Shards.Len())
 	for _, p := range v.SortedShards() {
 		plan := cluster.Plan{Spec: p.Spec, Version: v.Index, Founders: p.Founders, Voters: p.Goal()}
 		switch p.Spec.Kind {

@@ -6,60 +6,72 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// CreateTopics v2-7. A topic can take writes when the reply arrives, whatever the timeout.
+// CreateTopics v2-7. A request's topics are one change, and each has its own result.
+// A topic can take writes when the reply arrives, whatever the timeout.
 
 func createTopics(c *call, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	repeated := repeats(req.Topics, name)
-	for _, t := range distinct(req.Topics, name) {
-		out := kmsg.CreateTopicsResponseTopic{Topic: t.Topic, NumPartitions: -1, ReplicationFactor: -1}
-		err := namedTwice(t.Topic)
-		if !repeated[t.Topic] {
-			err = createTopic(c, t, req.ValidateOnly, &out)
+	asked := distinct(req.Topics, name)
+	resp.Topics = make([]kmsg.CreateTopicsResponseTopic, len(asked))
+	var topics []broker.NewTopic
+	var outs []*kmsg.CreateTopicsResponseTopic
+	for i, t := range asked {
+		out := &resp.Topics[i]
+		*out = kmsg.CreateTopicsResponseTopic{Topic: t.Topic, NumPartitions: -1, ReplicationFactor: -1}
+		n, err := newTopic(t)
+		if repeated[t.Topic] {
+			err = namedTwice(t.Topic)
 		}
-		out.ErrorCode, out.ErrorMessage = adminCode(err), errorMessage(err)
-		resp.Topics = append(resp.Topics, out)
+		if out.ErrorCode, out.ErrorMessage = adminCode(err), errorMessage(err); err == nil {
+			topics, outs = append(topics, n), append(outs, out)
+		}
+	}
+	created, view, errs := c.broker.CreateTopics(c.ctx, topics, req.ValidateOnly)
+	for i, out := range outs {
+		if out.ErrorCode, out.ErrorMessage = adminCode(errs[i]), errorMessage(errs[i]); errs[i] == nil {
+			describeCreated(c, view, created[i], out)
+		}
 	}
 }
 
-func createTopic(c *call, t kmsg.CreateTopicsRequestTopic, dryRun bool, out *kmsg.CreateTopicsResponseTopic) error {
-	n := broker.NewTopic{Name: t.Topic, Partitions: t.NumPartitions, Replicas: int(t.ReplicationFactor), Settings: settings.Values{}, DryRun: dryRun}
+func newTopic(t kmsg.CreateTopicsRequestTopic) (broker.NewTopic, error) {
+	n := broker.NewTopic{Name: t.Topic, Partitions: t.NumPartitions, Replicas: int(t.ReplicationFactor), Settings: settings.Values{}}
 	for _, setting := range t.Configs {
 		if setting.Value == nil {
-			return fault.New(fault.InvalidSetting, "%.100s has a null value", setting.Name)
+			return n, fault.New(fault.InvalidSetting, "%.100s has a null value", setting.Name)
 		}
 		n.Settings[setting.Name] = *setting.Value
 	}
 	if len(t.ReplicaAssignment) > 0 {
 		if t.NumPartitions != -1 || t.ReplicationFactor != -1 {
-			return fault.New(fault.InvalidRequest, "with an assignment of replicas, the numbers of partitions and replicas must be -1")
+			return n, fault.New(fault.InvalidRequest, "with an assignment of replicas, the numbers of partitions and replicas must be -1")
 		}
 		n.Assignment = make([][]shard.NodeID, len(t.ReplicaAssignment))
 		for _, a := range t.ReplicaAssignment {
 			if a.Partition < 0 || int(a.Partition) >= len(n.Assignment) || n.Assignment[a.Partition] != nil || len(a.Replicas) == 0 {
-				return fault.New(fault.InvalidAssignment, "an assignment must list replicas once for each partition from 0 to %d", len(n.Assignment)-1)
+				return n, fault.New(fault.InvalidAssignment, "an assignment must list replicas once for each partition from 0 to %d", len(n.Assignment)-1)
 			}
 			n.Assignment[a.Partition] = convertIDs[shard.NodeID](a.Replicas)
 		}
 	}
+	return n, nil
+}
 
-	created, view, err := c.broker.CreateTopic(c.ctx, n)
-	if err != nil {
-		return err
-	}
+func describeCreated(c *call, view *meta.View, created *meta.Topic, out *kmsg.CreateTopicsResponseTopic) {
 	out.TopicID = created.ID
-	if err := c.broker.Authorize(c.ctx, acl.DescribeConfigs, acl.Topic(t.Topic)); err != nil {
+	if err := c.broker.Authorize(c.ctx, acl.DescribeConfigs, acl.Topic(created.Name)); err != nil {
 		out.ConfigErrorCode = errorCode(err)
-		return nil
+		return
 	}
 	out.NumPartitions = int32(len(created.Partitions))
 	out.ReplicationFactor = int16(len(view.Shards.Get(created.Partitions[0]).Replicas))
 	for _, s := range view.Describe(created.Overrides) {
 		out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: s.Name, Value: &s.Value, Source: int8(s.Source)})
 	}
-	return nil
 }

@@ -4,9 +4,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 )
 
-// DeleteTopics v1-6. v6 names a topic by name or by ID.
+// DeleteTopics v1-6. v6 names a topic by name or by ID. A request's topics are one change.
 
 func deleteTopics(c *call, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) {
 	for i := range req.TopicNames {
@@ -14,8 +15,14 @@ func deleteTopics(c *call, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopic
 	}
 	key := func(t kmsg.DeleteTopicsRequestTopic) topicRef { return refOf(t.Topic, t.TopicID) }
 	repeated := repeats(req.Topics, key)
-	for _, t := range distinct(req.Topics, key) {
-		out := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+	asked := distinct(req.Topics, key)
+	resp.Topics = make([]kmsg.DeleteTopicsResponseTopic, len(asked))
+	var topics []*meta.Topic
+	var outs []*kmsg.DeleteTopicsResponseTopic
+	for i, t := range asked {
+		out := &resp.Topics[i]
+		*out = kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+		var found *meta.Topic
 		var err error
 		switch ref := key(t); {
 		case ref.byID() == (t.Topic != nil):
@@ -23,18 +30,15 @@ func deleteTopics(c *call, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopic
 		case repeated[ref]:
 			err = namedTwice("this topic")
 		default:
-			err = deleteTopic(c, ref, &out)
+			found, err = ref.find(c.ctx, c.broker, false)
+			err = asUnknownTopic(err)
 		}
-		out.ErrorCode, out.ErrorMessage = adminCode(err), errorMessage(err)
-		resp.Topics = append(resp.Topics, out)
+		if out.ErrorCode, out.ErrorMessage = adminCode(err), errorMessage(err); err == nil {
+			out.Topic, out.TopicID = &found.Name, found.ID
+			topics, outs = append(topics, found), append(outs, out)
+		}
 	}
-}
-
-func deleteTopic(c *call, ref topicRef, out *kmsg.DeleteTopicsResponseTopic) error {
-	t, err := ref.find(c.ctx, c.broker, false)
-	if err != nil {
-		return asUnknownTopic(err)
+	for i, err := range c.broker.DeleteTopics(c.ctx, topics) {
+		outs[i].ErrorCode, outs[i].ErrorMessage = adminCode(err), errorMessage(err)
 	}
-	out.Topic, out.TopicID = &t.Name, t.ID
-	return c.broker.DeleteTopic(c.ctx, t)
 }
