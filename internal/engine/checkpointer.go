@@ -3,27 +3,15 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
-	"math"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
-
-// unpinned is the pin of a shard that needs nothing in the journal.
-const unpinned = journal.Pos(math.MaxUint64)
-
-// ErrClosed is the error of a call to a driver that has been closed.
-var ErrClosed = fault.New(fault.Closed, "the store is closed")
 
 // Host is the driver, as its Checkpointer sees it.
 type Host interface {
@@ -35,52 +23,6 @@ type Host interface {
 	Touched() journal.Pos
 	// Freed says that the journal has more room.
 	Freed()
-}
-
-// Extent is a shard's claim on the journal.
-type Extent struct {
-	Spec shard.Spec
-
-	slot    chan struct{} // held from Machine.Checkpoint to Done, and for good after removal
-	lagging atomic.Bool
-
-	mu      sync.Mutex
-	from    journal.Pos // its checkpoint covers the records before this
-	pin     journal.Pos // at or before its first record after that
-	last    journal.Pos // the end of its last record
-	tail    bool        // its checkpoint has a tail
-	removed bool
-}
-
-// Touch says that the shard has records in [from, to).
-func (e *Extent) Touch(from, to journal.Pos) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.pin, e.last = min(e.pin, from), to
-}
-
-// Lagging reports whether the shard's entries were moved aside because its checkpoint
-// hangs. It should take no more until that clears.
-func (e *Extent) Lagging() bool { return e.lagging.Load() }
-
-func (e *Extent) cover(from journal.Pos, tail bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.from, e.tail, e.pin = from, tail, max(e.pin, from)
-	if e.last <= from {
-		e.pin = unpinned
-	}
-}
-
-type extentState struct {
-	from, pin     journal.Pos
-	tail, removed bool
-}
-
-func (e *Extent) state() extentState {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return extentState{e.from, e.pin, e.tail, e.removed}
 }
 
 // Checkpointer owns a node's journal on behalf of its driver. It records which shards exist,
@@ -135,7 +77,7 @@ type Recovery struct {
 
 // Recover finishes interrupted removals, restores every shard, and replays the journal.
 func (k *Checkpointer) Recover(r Recovery) error {
-	// Doomed directories go first: no machine should meet another's files.
+	// Removed shards' directories are deleted first, so that no machine meets another's files.
 	var saved []Saved
 	var checkpoints []journal.Checkpoint
 	for _, id := range k.journal.Shards() {
@@ -197,119 +139,6 @@ func (k *Checkpointer) all(match func(extentState) bool) []*Extent {
 	return extents
 }
 
-// Create durably records new shards, with one sync. The driver runs one of Create,
-// Forget and Purge at a time, and has written any records of an earlier shard with the same ID.
-func (k *Checkpointer) Create(shards []Saved) ([]*Extent, error) {
-	if err := k.checkNew(shards); err != nil {
-		return nil, err
-	}
-	from := k.journal.End()
-	changes := make([]journal.Change, len(shards))
-	for i := range shards {
-		changes[i] = shards[i].change(from, nil)
-	}
-	if err := k.journal.Save(changes...); err != nil {
-		return nil, err
-	}
-	extents := make([]*Extent, len(shards))
-	for i, s := range shards {
-		extents[i] = k.track(s.Spec, from, false)
-	}
-	return extents, nil
-}
-
-func (k *Checkpointer) checkNew(shards []Saved) error {
-	purgeErr := k.Purge()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	dirs := map[string]shard.ID{}
-	for _, s := range shards {
-		if err := s.Spec.Check(); err != nil {
-			return fault.New(fault.InvalidRequest, "%v", err)
-		}
-		if _, unpurged := k.unpurged[s.Spec.ID]; unpurged {
-			return fmt.Errorf("the files of an earlier %s remain: %w", s.Spec, purgeErr)
-		}
-		if other := cmp.Or(k.dirs[s.Spec.Dir], dirs[s.Spec.Dir]); s.Spec.Dir != "" && other != 0 {
-			return errors.Join(fault.New(fault.Busy, "%s needs the directory %s, which shard %d still has", s.Spec, s.Spec.Dir, other), purgeErr)
-		}
-		dirs[s.Spec.Dir] = s.Spec.ID
-	}
-	return nil
-}
-
-// Forget durably removes shards, and waits until none has a checkpoint under way.
-// The driver then closes their machines and calls Purge.
-func (k *Checkpointer) Forget(extents []*Extent) error {
-	changes := make([]journal.Change, len(extents))
-	for i, e := range extents {
-		changes[i] = (&Saved{Spec: e.Spec, Removed: true}).change(0, nil)
-	}
-	k.saveMu.Lock()
-	err := k.journal.Save(changes...)
-	if err == nil {
-		k.mu.Lock()
-		for _, e := range extents {
-			delete(k.extents, e.Spec.ID)
-			k.unpurged[e.Spec.ID] = e.Spec
-			e.mu.Lock()
-			e.removed = true
-			e.mu.Unlock()
-		}
-		k.mu.Unlock()
-	}
-	k.saveMu.Unlock()
-	if err != nil {
-		return err
-	}
-	for _, e := range extents {
-		e.slot <- struct{}{}
-	}
-	return nil
-}
-
-// Purge deletes the files of removed shards.
-func (k *Checkpointer) Purge() error {
-	k.mu.Lock()
-	unpurged := maps.Clone(k.unpurged)
-	k.mu.Unlock()
-	var changes []journal.Change
-	var failed error
-	parents := map[string]bool{}
-	for _, id := range slices.Sorted(maps.Keys(unpurged)) {
-		if dir := unpurged[id].Path(k.cfg.Dir); dir != "" {
-			if err := k.cfg.FS.RemoveAll(dir); err != nil {
-				k.mu.Lock()
-				k.dirs[unpurged[id].Dir], failed = id, err
-				k.mu.Unlock()
-				continue
-			}
-			parents[filepath.Dir(dir)] = true
-		}
-		changes = append(changes, journal.Change{Action: journal.Delete, Checkpoint: journal.Checkpoint{Shard: uint64(id)}})
-	}
-	var err error
-	for _, dir := range slices.Sorted(maps.Keys(parents)) {
-		if synced := k.cfg.FS.SyncDir(dir); !errors.Is(synced, fs.ErrNotExist) {
-			err = errors.Join(err, synced)
-		}
-	}
-	if err == nil {
-		err = k.journal.Save(changes...)
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, c := range changes {
-		if id := shard.ID(c.Shard); err != nil {
-			k.dirs[unpurged[id].Dir] = id
-		} else {
-			delete(k.dirs, unpurged[id].Dir)
-			delete(k.unpurged, id)
-		}
-	}
-	return errors.Join(failed, err)
-}
-
 // request is work for the loop: a job, or else a checkpoint that others may share.
 type request struct {
 	job     func() error
@@ -351,7 +180,7 @@ func (k *Checkpointer) kick() {
 	}
 }
 
-// Checkpoint implements Driver.Checkpoint.
+// Checkpoint does the work of Driver.Checkpoint.
 func (k *Checkpointer) Checkpoint(ctx context.Context, ids ...shard.ID) error {
 	if len(ids) == 0 {
 		return k.submit(ctx, &request{extents: k.all(extentState.dirty)})
@@ -362,8 +191,6 @@ func (k *Checkpointer) Checkpoint(ctx context.Context, ids ...shard.ID) error {
 	}
 	return k.submit(ctx, &request{extents: extents})
 }
-
-func (c extentState) dirty() bool { return c.pin != unpinned || c.tail }
 
 func (k *Checkpointer) lookup(ids []shard.ID) ([]*Extent, error) {
 	k.mu.Lock()
@@ -377,12 +204,7 @@ func (k *Checkpointer) lookup(ids []shard.ID) ([]*Extent, error) {
 	return extents, nil
 }
 
-// UnknownShard returns the error for a shard that is not here.
-func UnknownShard(id shard.ID) error {
-	return fault.New(fault.UnknownShard, "shard %d has been removed, or is not created yet", id)
-}
-
-// Scrub implements Driver.Scrub.
+// Scrub does the work of Driver.Scrub.
 func (k *Checkpointer) Scrub(ctx context.Context) error { return k.submit(ctx, &request{job: k.scrub}) }
 
 // Visit checkpoints shards with one call to Host.Capture, and calls visit for each
@@ -395,7 +217,7 @@ func (k *Checkpointer) Visit(ctx context.Context, ids []shard.ID, visit func(*Ca
 	return k.submit(ctx, &request{job: func() error { return firstError(extents, k.checkpointBatch(extents, visit)) }})
 }
 
-// Overwrite durably replaces a shard's checkpoint, and disowns all its records so far.
+// Overwrite durably replaces a shard's checkpoint, so that none of its records so far is replayed.
 // The driver has written those, and fails the shard's captures meanwhile.
 func (k *Checkpointer) Overwrite(ctx context.Context, e *Extent, saved Saved) error {
 	return k.submit(ctx, &request{job: func() error {
@@ -421,32 +243,9 @@ func (k *Checkpointer) Full() bool { return k.journal.LiveBytes() >= k.cfg.Journ
 
 func (k *Checkpointer) halfFull() bool { return k.journal.LiveBytes() >= k.cfg.JournalBytesMax/2 }
 
-// Grew tells the checkpointer that more of the journal is settled.
+// Grew tells the checkpointer that the journal has grown, so that it frees some if need be.
 func (k *Checkpointer) Grew() {
 	if k.halfFull() {
 		k.kick()
-	}
-}
-
-// Stats describes a driver's journal and checkpoints. Its counts start at Open.
-type Stats struct {
-	Journal         journal.Stats
-	JournalBytesMax int64
-	Shards          int
-	Checkpoints     uint64 // of one shard each
-	MovedAsideBytes uint64
-	Entries         uint64 // applied since recovery
-	Stalls          uint64 // proposals that waited for room in the journal
-	Stopped         int    // shards
-}
-
-// Stats returns the checkpointer's part of the figures.
-func (k *Checkpointer) Stats() Stats {
-	k.mu.Lock()
-	shards := len(k.extents)
-	k.mu.Unlock()
-	return Stats{
-		Journal: k.journal.Stats(), JournalBytesMax: k.cfg.JournalBytesMax, Shards: shards,
-		Checkpoints: k.checkpoints.Load(), MovedAsideBytes: k.movedAside.Load(),
 	}
 }

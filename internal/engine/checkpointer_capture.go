@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,19 +16,6 @@ const (
 	// syncsMax shards sync their files at once, which lets the file system merge their commits.
 	syncsMax = 32
 )
-
-var errStopped = errors.New("has stopped until a restart")
-
-// Stopped returns the error of a shard that cause has stopped.
-func Stopped(spec shard.Spec, cause error) error {
-	if code := fault.CodeOf(cause); code != fault.Damaged && code != fault.NewerFormat {
-		return fmt.Errorf("%s %w: %w", spec, errStopped, fault.New(fault.Storage, "%v", cause))
-	}
-	return fmt.Errorf("%s %w: %w", spec, errStopped, cause)
-}
-
-// IsDiskFull reports whether a checkpoint failed in a way that leaves its shard running.
-func IsDiskFull(err error) bool { return errors.Is(err, fault.DiskFull) }
 
 // Capture is one shard's checkpoint on its way to the disk. The Host sets all but Extent.
 type Capture struct {
@@ -79,6 +65,7 @@ func (k *Checkpointer) checkpoint(extents []*Extent) map[*Extent]error {
 	return failures
 }
 
+// SlowError returns the error for a shard whose last checkpoint has not ended.
 func (k *Checkpointer) SlowError(e *Extent) error {
 	if e.state().removed {
 		return UnknownShard(e.Spec.ID)

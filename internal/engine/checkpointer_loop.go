@@ -9,7 +9,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// retryAfter is how soon the checkpointer tries again while the journal is pressed or a checkpoint is late.
+// retryAfter is how soon the checkpointer tries again while the journal is half full or a checkpoint is late.
 const retryAfter = 250 * time.Millisecond
 
 // Run starts the checkpointer's goroutines.

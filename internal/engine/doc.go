@@ -1,10 +1,12 @@
-// Package engine orders, stores and applies the entries of shards, and
-// drives such machines on a single node.
+// Package engine orders, stores and applies the entries of a node's shards. It holds the [Driver]
+// interface and the parts that its two implementations, single and cluster, are built from:
 //
-// A [Machine] is given committed entries by a [Driver]. The [Sequencer] is the driver of a
-// single node: it gathers proposals into groups, writes and syncs each group to the journal
-// while the one before is applied, and then releases the replies. The [Checkpointer], which the
-// cluster's driver shares, checkpoints shards so that the journal can be reused.
+//   - The [Writer] writes and syncs one batch of journal records while the next one fills.
+//   - The [Appliers] give committed entries to the machines, different shards side by side.
+//   - The [Checkpointer] records which shards exist, recovers them, and checkpoints them so that
+//     the journal can be reused. It knows each shard by its [Extent].
+//
+// A driver decides what goes into a batch, and when an entry counts as committed.
 //
 // Invariants:
 //
@@ -13,6 +15,7 @@
 //     position on are together all of its history.
 //   - A shard's files are deleted only after its removal is durable.
 //
-// Lock order: Sequencer.membersMu, Sequencer.applyMu, Sequencer.mu; Checkpointer.saveMu, Checkpointer.mu,
-// Extent.mu. Completions run with no lock held.
+// The Writer and the Appliers are guarded by locks that the driver lends them, and release those
+// for I/O and for calls to a machine. The Checkpointer's lock order is saveMu, mu, Extent.mu.
+// Completions run with no lock held.
 package engine

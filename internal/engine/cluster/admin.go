@@ -71,7 +71,7 @@ func (d *Driver) Handover(ctx context.Context) error {
 	for _, p := range d.peerList {
 		p.ping()
 	}
-	// Waiting for the heir's claim lets this node tell clients where to go.
+	// Waiting for the next leader's announcement lets this node tell clients where to go.
 	var led []*replica
 	for _, r := range d.replicas.Load().sorted {
 		if r.leader != nil {

@@ -15,8 +15,8 @@ func (d *Driver) recoverClock(replicas map[shard.ID]*replica) {
 	d.cfg.Timekeeper.Recover(stored)
 }
 
-// clockReading returns the system clock for a ping, in Unix milliseconds. It travels in place
-// of the shard, which a ping has no other use for, so older nodes ignore it and send zero.
+// clockReading returns the system clock for a ping, in Unix milliseconds. It travels in the
+// shard field, which a ping does not need. Older nodes ignore it, and send zero.
 func (d *Driver) clockReading() shard.ID {
 	wall, _ := d.cfg.Timekeeper.System()
 	if wall == 0 {

@@ -19,7 +19,8 @@ const (
 	inboundMax = 8192
 )
 
-// lane says what a connection is for, so that bulk never delays a heartbeat.
+// lane says what a connection is for. Snapshots and calls have connections of their own, so they
+// never delay a heartbeat. Entries can, since they share the Raft lane's queue with heartbeats.
 type lane uint8
 
 const (

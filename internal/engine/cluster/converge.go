@@ -130,7 +130,7 @@ func (r *replica) transferees(nodes []shard.NodeID) (transferees []replicaID) {
 	return transferees
 }
 
-// handOver starts a transfer to an heir that keeps up, and reports whether there is any heir.
+// handOver starts a transfer to a voter that keeps up, and reports whether any voter could lead.
 func (r *replica) handOver(nodes []shard.NodeID) bool {
 	l, transferees := r.leader, r.transferees(nodes)
 	ready := slices.DeleteFunc(slices.Clone(transferees), func(id replicaID) bool { return !l.follower(id).current })

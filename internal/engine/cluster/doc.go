@@ -3,12 +3,14 @@
 //
 // One lock, Driver.mu, guards every group's Raft state. Whoever has something for a group
 // (a proposer, a connection, the ticker, the writer, an applier) takes it, steps the group,
-// and sorts the results into queues: for the journal's writer, for each peer's sender, and
-// for the appliers. No I/O is done and no machine is called under it.
+// and sorts the results into queues: for the engine's writer, for each peer's sender, and
+// for the engine's appliers. No I/O is done and no machine is called under it.
+//
+// Here a group always means the Raft group of one shard.
 //
 // An idle group sleeps: it is not ticked and sends nothing. Nodes ping each other and
 // announce what they lead, and a sleeping follower wakes when its leader's node falls
-// silent or withdraws its claim.
+// silent or withdraws its announcement.
 //
 // Invariants:
 //
@@ -19,6 +21,6 @@
 //     deletes its files only when a peer that has applied its removal says so.
 //   - A replica that has failed takes no part in Raft until it is replaced or restarted.
 //
-// Lock order: Driver.membersMu, replica.applyMu, Driver.mu, shard.Extent's lock.
+// Lock order: Driver.membersMu, replica.applyMu, Driver.mu, engine.Extent's lock.
 // Completions run with no lock held.
 package cluster

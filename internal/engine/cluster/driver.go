@@ -143,7 +143,7 @@ func (d *Driver) processDirty() {
 	d.dirty = d.dirty[:0]
 }
 
-// unlock settles, wakes whoever has work, and releases d.mu.
+// unlock processes the stepped groups, wakes whoever has work, and releases d.mu.
 func (d *Driver) unlock() {
 	d.processDirty()
 	if d.logBytes > 3*d.cfg.LogBytesMax+d.unappliedBytes+d.proposedBytes {

@@ -93,7 +93,7 @@ func withOrders(t *testing.T, story func(orders)) {
 	hostPartitions := func(c *cluster.Config) {
 		c.Factory = partition.Factory(&partition.Options{
 			Segments: segment.NewPool(segment.PoolOptions{FlushAfter: -1}), IDs: idstore.NewPool(4096),
-			Dispatch: func() { o.nodes[c.NodeID].Dispatch() },
+			Commit: func() { o.nodes[c.NodeID].Dispatch() },
 		})
 	}
 	simulate(t, 3, hostPartitions, func(r *rig) {

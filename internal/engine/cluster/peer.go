@@ -113,7 +113,7 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 		return false
 	}
 	if p.queueBytes > 2*queueBytesMax+shard.EntryBytesMax {
-		p.hangUp() // Claims may not be dropped, except by starting afresh.
+		p.hangUp() // An announcement must not be lost, and a new connection repeats them all.
 		return false
 	}
 	p.queue, p.queueBytes = append(p.queue, m), p.queueBytes+m.bytes()
@@ -327,7 +327,7 @@ func (d *Driver) readRaft(conn net.Conn, h hello) {
 	}
 }
 
-// disconnect ends what was learnt on the peer's connection. It repeats its claims on the next.
+// disconnect forgets what the peer announced on its connection. It announces again on the next.
 func (p *peer) disconnect() {
 	p.in = nil
 	p.updateAlive()

@@ -184,7 +184,7 @@ func (r *replica) recoverPanic() {
 	}
 }
 
-// publish changes the published. The caller holds d.mu.
+// publish changes what may be read without a lock. The caller holds d.mu.
 func (r *replica) publish(change func(*published)) {
 	s := *r.published.Load()
 	change(&s)

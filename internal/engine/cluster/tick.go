@@ -47,7 +47,7 @@ func (d *Driver) runTicker() {
 	}
 }
 
-// tick counts time in ticks and not by the clock, so that a paused process blames nobody on waking.
+// tick counts time in ticks and not by the clock, so that a paused process does not take its peers for down when it wakes.
 func (d *Driver) tick() {
 	d.ticks++
 	d.watchDisk()
@@ -68,7 +68,7 @@ func (d *Driver) tick() {
 func (d *Driver) ticksIn(span time.Duration) int64 { return int64(span / d.cfg.Tick) }
 
 // watchDisk notices a write or an apply that hangs. The node then falls silent, since
-// a leader that went on sending heartbeats would hold its groups hostage.
+// a leader that went on sending heartbeats would keep its groups from electing another.
 func (d *Driver) watchDisk() {
 	stalled := max(d.writer.Tick(), d.appliers.Tick()) > d.ticksIn(d.cfg.StallAfter)
 	if stalled && !d.stalled {

@@ -19,7 +19,7 @@ const (
 	frameHeaderBytes = 8
 	// frameBytesMax leaves room for the largest command behind a frame's worth of others.
 	frameBytesMax = shard.EntryBytesMax + 16<<20
-	// helloBytesMax bounds what a stranger can make us read.
+	// helloBytesMax bounds what is read from a caller that is not known to be a member.
 	helloBytesMax = 64 << 10
 )
 

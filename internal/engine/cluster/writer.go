@@ -11,7 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// deferredResponses is Raft's answers that may be given once the journal is durable up to a position.
+// deferredResponses are Raft's responses that may be sent once the journal is durable up to a position.
 type deferredResponses struct {
 	after     journal.Pos
 	replica   *replica
@@ -61,14 +61,14 @@ func (d *Driver) releaseResponses(durable journal.Pos) {
 	d.deferred = d.deferred[:rest]
 }
 
-// awaitDurable returns once the journal is synced up to pos. Unless it is patient, it
-// gives up on a full disk. The caller holds d.mu, which it releases meanwhile.
-func (d *Driver) awaitDurable(pos journal.Pos, patient bool) error {
+// awaitDurable returns once the journal is synced up to pos. On a full disk it gives
+// up, unless waitForRoom is set. The caller holds d.mu, which it releases meanwhile.
+func (d *Driver) awaitDurable(pos journal.Pos, waitForRoom bool) error {
 	for d.writer.Durable() < pos {
 		if err := d.journal.Err(); err != nil {
 			return err
 		}
-		if d.writer.Blocked() != nil && !patient {
+		if d.writer.Blocked() != nil && !waitForRoom {
 			return d.writer.Blocked()
 		}
 		_ = d.await(context.Background(), &d.progress) // The writer always signals.

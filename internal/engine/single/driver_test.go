@@ -41,7 +41,7 @@ func wantErr(t testing.TB, err, want error) {
 }
 
 func lists(t testing.TB, cfg engine.Config, ids ...shard.ID) *shardtest.Harness {
-	cfg.Factory = shardtest.NewList
+	cfg.Factory, cfg.Appliers = shardtest.NewList, 4
 	var specs []shard.Spec
 	for _, id := range ids {
 		specs = append(specs, shardtest.ListSpec(id))
