@@ -15,8 +15,9 @@ const (
 // holders finds the claim that holds a fingerprint. Every ID of a topic is added, looked up and removed
 // once, and a fingerprint needs no more hashing, so this is an open table and not a map.
 type holders struct {
-	slots []slot // a power of two, at most half full
-	count int
+	slots   []slot // a power of two, at most half full
+	count   int
+	touched uint64 // keeps the compiler from dropping touch
 }
 
 type slot struct {
@@ -33,6 +34,19 @@ func (t *holders) seek(f idstore.Fingerprint) int {
 		i = (i + 1) & (len(t.slots) - 1)
 	}
 	return i
+}
+
+// touch brings the slots of a list's IDs into the cache. In a loop this short, the processor
+// waits for many misses at once.
+func (t *holders) touch(prints idstore.Prints) {
+	if len(t.slots) == 0 {
+		return
+	}
+	var touched uint64
+	for i := range prints.Len() {
+		touched += t.slots[t.start(prints.At(i, 0))].f.Hi
+	}
+	t.touched = touched
 }
 
 // of returns the claim that holds ID i under any key, or nil.
@@ -71,6 +85,7 @@ func (t *holders) add(h *held) {
 
 func (t *holders) remove(h *held) {
 	prints, mask := h.prints(), len(t.slots)-1
+	t.touch(prints)
 	for i := range prints.Len() {
 		if t.count == 0 {
 			break

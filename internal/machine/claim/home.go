@@ -100,7 +100,9 @@ func (s *State) judge(w *Want, home Home, mark shard.Time, claiming bool) (a Ans
 	if s.verdicts, err = home.IDs.LookupAt(w.Prints, mark, s.verdicts); err != nil {
 		return a, err
 	}
-	a.Status = Clear
+	if a.Status = Clear; claiming {
+		s.holders.touch(w.Prints)
+	}
 	for i := range s.verdicts {
 		verdict := &s.verdicts[i]
 		if *verdict == idstore.Unseen && home.Locker != nil {
