@@ -13,24 +13,14 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/model/ref"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Cursor names a cursor in one partition, and who acts on it.
-type Cursor struct {
-	Name      string
-	Partition Partition
-	// Reader is the token that OpenCursor gave. Zero acts from outside, beside any reader.
-	Reader uint64
-	// Epoch is the one that a read gave. Reading and acknowledging fail once a seek has ended it.
-	Epoch group.Epoch
-}
-
-func (c Cursor) inGroup() group.Cursor {
-	return group.Cursor{Group: c.Name, Partition: group.Partition(c.Partition), Reader: c.Reader, Epoch: c.Epoch}
-}
+type Cursor = ref.Cursor
 
 // askCursor checks a right on both the cursor and its topic, then sends a message that is safe to repeat.
 func askCursor[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, c Cursor, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
@@ -54,7 +44,7 @@ func (b *Broker) OpenCursor(ctx context.Context, name string, p Partition, start
 	}
 	began := time.Now()
 	for backoff := (retry.Backoff{Min: time.Millisecond, Max: 200 * time.Millisecond}); ; {
-		state, err := askCursor(ctx, b, acl.Read, c, group.Open, &group.OpenRequest{Cursor: c.inGroup(), Start: offset})
+		state, err := askCursor(ctx, b, acl.Read, c, group.Open, &group.OpenRequest{Cursor: c, Start: offset})
 		if !errors.Is(err, fault.UnstableOffset) || time.Since(began) > settings.Millis(b.Settings().TransactionMaxTimeoutMs) {
 			return state, err
 		}
@@ -88,7 +78,7 @@ func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, d
 	if err != nil {
 		return nil, err
 	}
-	req := &group.SeekRequest{Cursor: c.inGroup(), Offset: offset, Clamp: to.Kind != record.PositionOffset}
+	req := &group.SeekRequest{Cursor: c, Offset: offset, Clamp: to.Kind != record.PositionOffset}
 	if dryRun {
 		ends, err := b.Tell(ctx, c.Partition)
 		if err != nil {
@@ -104,7 +94,7 @@ func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, d
 // With txn it stages that in the producer's transaction, which the cursor's shard has been
 // added to. From outside, it creates a missing cursor at the log start.
 func (b *Broker) AckCursor(ctx context.Context, c Cursor, before int64, offsets []int64, txn *group.Producer) (*group.CursorState, error) {
-	return askCursor(ctx, b, acl.Read, c, group.Ack, &group.AckRequest{Cursor: c.inGroup(), Before: before, Offsets: offsets, Txn: txn})
+	return askCursor(ctx, b, acl.Read, c, group.Ack, &group.AckRequest{Cursor: c, Before: before, Offsets: offsets, Txn: txn})
 }
 
 // SkipCursor acknowledges the first n records that a cursor has not, and any that it has missed.

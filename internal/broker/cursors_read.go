@@ -22,7 +22,7 @@ import (
 const unackedPage = 4096
 
 func (b *Broker) unacked(ctx context.Context, op acl.Operation, c Cursor, from int64, limit int) (*group.UnackedReply, error) {
-	return askCursor(ctx, b, op, c, group.Unacked, &group.UnackedRequest{Cursor: c.inGroup(), From: from, Max: limit})
+	return askCursor(ctx, b, op, c, group.Unacked, &group.UnackedRequest{Cursor: c, From: from, Max: limit})
 }
 
 // eachUnacked passes on a cursor's unacknowledged ranges, a page at a time, while visit returns true.

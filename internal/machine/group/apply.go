@@ -131,8 +131,8 @@ func (s *state) place(e *shard.Entry, c *placeCommand) (*CursorState, error) {
 	if c.Term != e.Term {
 		return nil, errNotLeading
 	}
-	name, partition := c.Cursor.Group, c.Cursor.Partition
-	p, err := s.cursor(c.Cursor.under(e))
+	name, partition := c.Cursor.Name, c.Cursor.Partition
+	p, err := s.cursor(under(c.Cursor, e))
 	if err != nil && (!c.Held || fault.CodeOf(err) != fault.NotFound) {
 		return nil, err
 	}
@@ -159,16 +159,16 @@ func (s *state) place(e *shard.Entry, c *placeCommand) (*CursorState, error) {
 
 // cursor returns a cursor's position, if the caller may act on it.
 func (s *state) cursor(c Cursor) (*position, error) {
-	p := s.position(c.Group, c.Partition.Shard)
+	p := s.position(c.Name, c.Partition.Shard)
 	switch {
 	case c.Reader != 0 && (p == nil || p.Reader != c.Reader):
 		return nil, fault.New(fault.CursorFenced,
 			"cursor %q on %s-%d has been opened by another reader, moved or deleted; open it again to take it back",
-			c.Group, c.Partition.Topic, c.Partition.Index)
+			c.Name, c.Partition.Topic, c.Partition.Index)
 	case !p.admits(c.Epoch):
 		return nil, fault.New(fault.CursorFenced,
 			"cursor %q on %s-%d has been moved or deleted since the read that gave this epoch, so nothing was done; read it again from its position",
-			c.Group, c.Partition.Topic, c.Partition.Index)
+			c.Name, c.Partition.Topic, c.Partition.Index)
 	case p == nil:
 		return nil, noPosition(c)
 	}
@@ -176,7 +176,7 @@ func (s *state) cursor(c Cursor) (*position, error) {
 }
 
 // under returns c as an entry's rules see it. The first have no epochs.
-func (c Cursor) under(e *shard.Entry) Cursor {
+func under(c Cursor, e *shard.Entry) Cursor {
 	if e.Rules < shard.Rules2 {
 		c.Epoch = AnyEpoch
 	}
@@ -184,7 +184,7 @@ func (c Cursor) under(e *shard.Entry) Cursor {
 }
 
 func noPosition(c Cursor) error {
-	return fault.New(fault.NotFound, "cursor %q has no position in %s-%d", c.Group, c.Partition.Topic, c.Partition.Index)
+	return fault.New(fault.NotFound, "cursor %q has no position in %s-%d", c.Name, c.Partition.Topic, c.Partition.Index)
 }
 
 type ackCommand struct {
@@ -194,14 +194,14 @@ type ackCommand struct {
 }
 
 func (s *state) ack(e *shard.Entry, c *ackCommand) (*CursorState, error) {
-	p, err := s.cursor(c.Cursor.under(e))
+	p, err := s.cursor(under(c.Cursor, e))
 	if err != nil {
 		return nil, err
 	}
 	if c.Txn != nil {
 		return p.cursorState(e.Rules), s.stageRanges(e, c, p)
 	}
-	if err := s.roomForHoles(c.Cursor.Group, p, c.Ranges); err != nil {
+	if err := s.roomForHoles(c.Cursor.Name, p, c.Ranges); err != nil {
 		return nil, err
 	}
 	s.acknowledge(e, p, c.Ranges)

@@ -12,7 +12,7 @@ import (
 
 func (r *rig) open(name string) Cursor {
 	r.t.Helper()
-	c := Cursor{Group: name, Partition: orders}
+	c := Cursor{Name: name, Partition: orders}
 	c.Reader = call(r, Open, OpenRequest{Cursor: c}).Reader
 	return c
 }
@@ -45,7 +45,7 @@ func TestPositionAdvancesAsHolesClose(t *testing.T) {
 		call(r, Seek, SeekRequest{Cursor: c, Offset: 2})
 		r.wantUnacked(c, "2-")
 
-		refused(r, fault.OffsetOutOfRange, Ack, AckRequest{Cursor: Cursor{Group: "typo", Partition: orders}, Before: 11})
+		refused(r, fault.OffsetOutOfRange, Ack, AckRequest{Cursor: Cursor{Name: "typo", Partition: orders}, Before: 11})
 		r.wantHeld(orders, GroupOffset{"c", 2})
 	})
 }
@@ -127,7 +127,7 @@ func TestAMillionHolesAreDurableAndOneMoreIsRefused(t *testing.T) {
 
 func TestACursorHasOneReader(t *testing.T) {
 	withRig(t, func(r *rig) {
-		anyone := Cursor{Group: "c", Partition: orders}
+		anyone := Cursor{Name: "c", Partition: orders}
 		fenced := func(c Cursor) {
 			t.Helper()
 			refused(r, fault.CursorFenced, Ack, AckRequest{Cursor: c, Before: 50})

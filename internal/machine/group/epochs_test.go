@@ -7,7 +7,7 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-var billing = Cursor{Group: "billing", Partition: orders}
+var billing = Cursor{Name: "billing", Partition: orders}
 
 // asRead returns the cursor as a read names it.
 func (r *rig) asRead(c Cursor) Cursor {
@@ -18,9 +18,9 @@ func (r *rig) asRead(c Cursor) Cursor {
 func TestALateAcknowledgementUndoesNoMove(t *testing.T) {
 	for name, move := range map[string]func(*rig){
 		"a seek":          func(r *rig) { call(r, Seek, SeekRequest{Cursor: billing}) },
-		"an offset reset": func(r *rig) { call(r, Commit, commitOf(billing.Group, outside, orders, 0)) },
+		"an offset reset": func(r *rig) { call(r, Commit, commitOf(billing.Name, outside, orders, 0)) },
 		"a deletion": func(r *rig) {
-			call(r, Delete, Name{billing.Group})
+			call(r, Delete, Name{billing.Name})
 			call(r, Open, OpenRequest{Cursor: billing})
 		},
 	} {
@@ -41,10 +41,10 @@ func TestALateAcknowledgementUndoesNoMove(t *testing.T) {
 				r.restart()
 				refused(r, fault.CursorFenced, Ack, AckRequest{Cursor: late, Offsets: []int64{0}})
 				refused(r, fault.CursorFenced, Unacked, UnackedRequest{Cursor: late, From: 5})
-				r.wantOffset(billing.Group, orders, 0)
+				r.wantOffset(billing.Name, orders, 0)
 				call(r, Ack, AckRequest{Cursor: r.asRead(billing), Before: 1})
 				call(r, Ack, AckRequest{Cursor: billing, Offsets: []int64{1}})
-				r.wantOffset(billing.Group, orders, 2)
+				r.wantOffset(billing.Name, orders, 2)
 			})
 		})
 	}
@@ -60,9 +60,9 @@ func TestTheEpochOfACursorThatDoesNotExistHoldsUntilASeek(t *testing.T) {
 		call(r, Seek, SeekRequest{Cursor: billing})
 		refused(r, fault.CursorFenced, Ack, AckRequest{Cursor: unborn, Before: 3})
 
-		call(r, Delete, Name{billing.Group})
+		call(r, Delete, Name{billing.Name})
 		refused(r, fault.CursorFenced, Ack, AckRequest{Cursor: born, Before: 3})
-		refused(r, fault.UnknownGroup, Describe, Name{billing.Group})
+		refused(r, fault.UnknownGroup, Describe, Name{billing.Name})
 	})
 }
 
@@ -73,10 +73,10 @@ func TestAnOffsetResetOutranksWhatATransactionStagedBeforeIt(t *testing.T) {
 			call(r, Ack, AckRequest{Cursor: billing, Before: 5})
 			call(r, Begin, BeginRequest{ProducerID: 7, Txn: 1})
 			call(r, Ack, AckRequest{Cursor: billing, Before: 9, Txn: &Producer{ID: 7}})
-			call(r, Commit, commitOf(billing.Group, outside, orders, 0))
+			call(r, Commit, commitOf(billing.Name, outside, orders, 0))
 			r.restart()
 			call(r, Marker, MarkerRequest{ProducerID: 7, Txn: 1, Commit: true})
-			r.wantOffset(billing.Group, orders, want)
+			r.wantOffset(billing.Name, orders, want)
 		})
 	}
 }

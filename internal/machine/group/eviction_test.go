@@ -39,7 +39,7 @@ func TestAtTheLimitOfGroupsTheLongestIdleGoes(t *testing.T) {
 		r.standings[protected.Shard] = Protecting
 		// The three oldest may not go.
 		call(r, Commit, commitOf("live", r.joinAlone("live"), orders, 1))
-		call(r, Open, OpenRequest{Cursor: Cursor{Group: "holder", Partition: protected}, Start: 2})
+		call(r, Open, OpenRequest{Cursor: Cursor{Name: "holder", Partition: protected}, Start: 2})
 		call(r, Commit, commitOf("staged", outside, orders, 3))
 		call(r, Begin, BeginRequest{ProducerID: 7, Txn: 1})
 		call(r, Commit, inTxn(commitOf("staged", outside, orders, 30), 7, 0))
@@ -63,7 +63,7 @@ func TestAtTheLimitOfGroupsTheLongestIdleGoes(t *testing.T) {
 				call(r, Commit, commitOf("woken", outside, protected, 6))
 			}
 		}
-		call(r, Open, OpenRequest{Cursor: Cursor{Group: "opener", Partition: protected}})
+		call(r, Open, OpenRequest{Cursor: Cursor{Name: "opener", Partition: protected}})
 		r.wantOffset("woken", orders, 4)
 		r.wantOffset("second", orders, -1)
 		r.wantOffset("third", orders, 4)

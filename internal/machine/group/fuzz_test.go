@@ -16,7 +16,7 @@ func FuzzMachine(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	cursor, txn, offsets := Cursor{Group: "g", Partition: orders}, &Producer{ID: 1}, []Offset{{Partition: orders, Offset: 5}}
+	cursor, txn, offsets := Cursor{Name: "g", Partition: orders}, &Producer{ID: 1}, []Offset{{Partition: orders, Offset: 5}}
 	members := []storedMember{{ID: "m", Protocols: []Protocol{{Name: "range", Metadata: subscription("orders")}}}}
 	entry := func(op uint16, data []byte) *shard.Entry {
 		return &shard.Entry{Rules: shard.RulesNewest, Index: 100, Term: 1, Clock: 100, Op: shard.Code(op), Data: data}

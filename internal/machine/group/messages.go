@@ -2,6 +2,7 @@ package group
 
 import (
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/model/ref"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -65,12 +66,12 @@ type Name struct {
 	Group string `cbor:"1,keyasint"`
 }
 
-// Partition names a partition. Shard is its identity; the rest is for people.
-type Partition struct {
-	Shard shard.ID `cbor:"1,keyasint"`
-	Topic string   `cbor:"2,keyasint"`
-	Index int32    `cbor:"3,keyasint,omitempty"`
-}
+// The references that groups share with every other layer.
+type (
+	Partition = ref.Partition
+	Cursor    = ref.Cursor
+	Epoch     = ref.Epoch
+)
 
 // Identity is who a Kafka request says it is from. A request from outside the group has
 // no MemberID and a negative Generation.
@@ -279,27 +280,12 @@ type Range struct {
 	From, To int64
 }
 
-// Epoch names the seek that a read came after. A cursor's epoch rises with each seek and
-// Kafka commit, and a cursor that is deleted and made again repeats none.
-type Epoch uint64
-
 const (
 	// AnyEpoch names no seek, so none makes it stale.
 	AnyEpoch Epoch = 0
 	// UnbornEpoch is that of a cursor which does not exist yet. It holds until the first seek.
 	UnbornEpoch Epoch = 1
 )
-
-// Cursor names a cursor, and the reader that acts on it.
-type Cursor struct {
-	Group     string    `cbor:"1,keyasint"`
-	Partition Partition `cbor:"2,keyasint"`
-	// Reader is the token that Open returned. A stale one gives fault.CursorFenced.
-	// Zero acts from outside, whoever is reading.
-	Reader uint64 `cbor:"3,keyasint,omitempty"`
-	// Epoch is the one that a read gave. A stale one gives fault.CursorFenced. Open and Seek ignore it.
-	Epoch Epoch `cbor:"4,keyasint,omitempty"`
-}
 
 // OpenRequest opens a cursor. A new one starts at Start, or at the log start if that is later.
 type OpenRequest struct {

@@ -136,7 +136,7 @@ func TestExpirySparesWhatIsInUse(t *testing.T) {
 		r.standings[protected.Shard] = Protecting
 		call(r, Commit, commitOf("idle", outside, orders, 1))
 		call(r, Commit, commitOf("holder", outside, protected, 2))
-		call(r, Open, OpenRequest{Cursor: Cursor{Group: "cursor", Partition: refunds}, Start: 3})
+		call(r, Open, OpenRequest{Cursor: Cursor{Name: "cursor", Partition: refunds}, Start: 3})
 		r.m.cfg.SessionMax = 3 * week
 		joined := call(r, Join, JoinRequest{
 			Group: "live", SessionMs: int32(2 * week / time.Millisecond), ProtocolType: consumerProtocol,
@@ -241,7 +241,7 @@ var update = flag.Bool("update", false, "rewrite the checkpoint fixture")
 func TestCheckpointFixture(t *testing.T) {
 	const path = "testdata/checkpoint-v1"
 	withRig(t, func(r *rig) {
-		cursor := Cursor{Group: "billing", Partition: orders}
+		cursor := Cursor{Name: "billing", Partition: orders}
 		if *update {
 			call(r, Commit, commitOf("g", r.joinAlone("g"), refunds, 5))
 			call(r, Ack, AckRequest{Cursor: cursor, Before: 2, Offsets: []int64{4, 5, 9}})
@@ -294,14 +294,14 @@ func TestAPartitionLearnsItsSlowestAndItsNamedGroups(t *testing.T) {
 		// Each kind of change shows at once in the next answer.
 		rng := rand.New(rand.NewPCG(1, 3))
 		for range 1000 {
-			c, offset := Cursor{Group: "g" + strconv.Itoa(rng.IntN(100)), Partition: orders}, rng.Int64N(200)
+			c, offset := Cursor{Name: "g" + strconv.Itoa(rng.IntN(100)), Partition: orders}, rng.Int64N(200)
 			switch rng.IntN(3) {
 			case 0:
-				call(r, Commit, commitOf(c.Group, outside, orders, offset))
+				call(r, Commit, commitOf(c.Name, outside, orders, offset))
 			case 1:
 				call(r, Ack, AckRequest{Cursor: c, Before: offset})
 			default:
-				_, _ = Delete.Call(t.Context(), r, 0, &Name{c.Group}) // It may be gone already.
+				_, _ = Delete.Call(t.Context(), r, 0, &Name{c.Name}) // It may be gone already.
 			}
 			want = nil
 			for _, d := range call(r, List, ListRequest{Detail: true}).Groups {

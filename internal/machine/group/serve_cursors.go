@@ -15,14 +15,14 @@ const settleRoundsMax = 16
 // withCursor runs f under the lock, with nil for a cursor that does not exist,
 // if the caller may act on the cursor.
 func (m *Machine) withCursor(c Cursor, f func(*position)) (*leaderState, error) {
-	if err := CheckName(c.Group); err != nil {
+	if err := CheckName(c.Name); err != nil {
 		return nil, err
 	}
 	return m.asLeader(func(l *leaderState) error {
-		if n := l.memberCount(c.Group); n > 0 && c.Reader != 0 {
-			return fault.New(fault.CursorFenced, "Kafka consumers have joined group %q, which takes the cursor from its reader", c.Group)
+		if n := l.memberCount(c.Name); n > 0 && c.Reader != 0 {
+			return fault.New(fault.CursorFenced, "Kafka consumers have joined group %q, which takes the cursor from its reader", c.Name)
 		} else if n > 0 {
-			return hasMembers(c.Group, n)
+			return hasMembers(c.Name, n)
 		}
 		p, err := m.state.cursor(c)
 		if err != nil && !errors.Is(err, fault.NotFound) {
@@ -64,12 +64,12 @@ func (m *Machine) seek(ctx context.Context, req *SeekRequest) (*CursorState, err
 func (m *Machine) place(ctx context.Context, l *leaderState, action placement, req *SeekRequest) (state *CursorState, err error) {
 	c := req.Cursor
 	held := []Offset{{Partition: c.Partition, Offset: req.Offset}}
-	err = m.withHolds(ctx, l, c.Group, held, func(ctx context.Context, extents []Extent) error {
+	err = m.withHolds(ctx, l, c.Name, held, func(ctx context.Context, extents []Extent) error {
 		offset, err := req.Target(extents[0])
 		if err != nil {
 			return err
 		}
-		state, err = withRoom(ctx, m, c.Group, func() (*CursorState, error) {
+		state, err = withRoom(ctx, m, c.Name, func() (*CursorState, error) {
 			return propose(ctx, m, placeOp, &placeCommand{Cursor: c, Action: action, Offset: offset, Held: true, Term: l.term})
 		})
 		return err
@@ -81,7 +81,7 @@ func (m *Machine) place(ctx context.Context, l *leaderState, action placement, r
 func (req *SeekRequest) Target(extent Extent) (int64, error) {
 	if c := req.Cursor; req.Offset > extent.End || !req.Clamp && req.Offset < extent.DeletedEnd {
 		return 0, fault.New(fault.OffsetOutOfRange, "cursor %q cannot go to offset %d: %s-%d runs from %d to %d",
-			c.Group, req.Offset, c.Partition.Topic, c.Partition.Index, extent.Start, extent.End)
+			c.Name, req.Offset, c.Partition.Topic, c.Partition.Index, extent.Start, extent.End)
 	}
 	return max(req.Offset, extent.Start), nil
 }

@@ -148,7 +148,7 @@ func (s *state) stageRanges(e *shard.Entry, c *ackCommand, p *position) error {
 	if err != nil {
 		return err
 	}
-	key := moveKey{c.Cursor.Group, c.Cursor.Partition.Shard}
+	key := moveKey{c.Cursor.Name, c.Cursor.Partition.Shard}
 	m, ok := t.moves[key]
 	if !ok {
 		m = move{Group: key.group, At: Offset{Partition: c.Cursor.Partition}}
