@@ -244,9 +244,9 @@ func (l *leader) plan(now shard.Time) (command *sweepCommand, due bool) {
 		l.expiresAt = never
 	} else if l.expiresAt <= now {
 		l.expiresAt = l.nextExpiry(now)
-		expiry := l.c.opts.IDExpiry()
+		expiry, rules := l.c.opts.IDExpiry(), l.c.env.Router.Rules()
 		for _, t := range s.txns {
-			if !t.State.Open() && now-t.Used >= shard.Time(expiry) {
+			if t.expired(now, expiry, rules) {
 				command.Unused, due = expiry, true
 				break
 			}

@@ -14,6 +14,9 @@ const (
 	IDsMax = 100_000
 	// ParticipantsMax is the most participants in all of one coordinator's open transactions.
 	ParticipantsMax = 1 << 20
+	// NativeIDExpiry is the longest that an unused native ID is kept. Each run of a program
+	// that calls Transact over the network leaves some behind.
+	NativeIDExpiry = time.Hour
 )
 
 var (
@@ -170,6 +173,14 @@ type Info struct {
 	BeganWall int64      `cbor:"9,keyasint,omitempty"`
 	Began     shard.Time `cbor:"10,keyasint,omitempty"`
 	Used      shard.Time `cbor:"11,keyasint,omitempty"`
+}
+
+// expired reports whether t has been unused for long enough to be forgotten.
+func (t *Info) expired(now shard.Time, expiry time.Duration, rules uint16) bool {
+	if t.Native && rules >= shard.Rules2 {
+		expiry = min(expiry, NativeIDExpiry)
+	}
+	return !t.State.Open() && now-t.Used >= shard.Time(expiry)
 }
 
 func (t *Info) deadline() shard.Time { return t.Began.Add(t.Timeout) }

@@ -157,7 +157,7 @@ func (s *state) sweep(e *shard.Entry, c *sweepCommand) (*shard.None, error) {
 	}
 	if c.Unused > 0 {
 		for id, t := range s.txns {
-			if !t.State.Open() && e.Clock-t.Used >= shard.Time(c.Unused) {
+			if t.expired(e.Clock, c.Unused, e.Rules) {
 				delete(s.txns, id)
 			}
 		}

@@ -49,6 +49,16 @@ func TestLimitsRefuseAndChangeNothing(t *testing.T) {
 	}
 }
 
+func TestAnUnusedNativeIDIsForgottenSooner(t *testing.T) {
+	for rules, kept := range map[uint16]int{shard.Rules2 - 1: 2, shard.Rules2: 1} {
+		s := newState([]Info{{ID: "kafka"}, {ID: "native", Native: true}})
+		_, err := s.sweep(&shard.Entry{Rules: rules, Clock: shard.Time(NativeIDExpiry)}, &sweepCommand{Unused: 24 * time.Hour})
+		if err != nil || len(s.txns) != kept || s.txns["kafka"] == nil {
+			t.Errorf("rules %d keep %v, %v", rules, s.txns, err)
+		}
+	}
+}
+
 var update = flag.Bool("update", false, "write the fixture of the current format")
 
 // fixtureEntries has every command and every field.
