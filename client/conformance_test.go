@@ -21,28 +21,6 @@ import (
 	"github.com/oncelog/oncelog/oncelogtest"
 )
 
-// anyTopic is what the library's Topic and the client's have in common.
-type anyTopic interface {
-	Name() string
-	Partitions() int32
-	Partition(int32) oncelog.Log
-	Append(context.Context, ...oncelog.Record) ([]oncelog.Result, error)
-	Read(context.Context, ...oncelog.ReadOption) iter.Seq2[oncelog.Record, error]
-	Settings(context.Context) (map[string]string, error)
-	Alter(context.Context, map[string]string) error
-	AddPartitions(context.Context, int32) error
-}
-
-// anyStore is what the library's Store and the Client have in common.
-type anyStore[T anyTopic] interface {
-	CreateTopic(context.Context, string, oncelog.TopicOptions) (T, error)
-	EnsureTopic(context.Context, string, oncelog.TopicOptions) (T, error)
-	Topic(context.Context, string) (T, error)
-	Topics(context.Context) ([]T, error)
-	DeleteTopic(context.Context, string) error
-	Close() error
-}
-
 func openLibrary(t *testing.T) *oncelog.Store {
 	store, err := oncelog.Open(t.TempDir(), nil)
 	succeed(t, err)
@@ -110,11 +88,27 @@ func TestConformance(t *testing.T) {
 	t.Run("client", func(t *testing.T) { conformAll(t, dialAddress(t, oncelogtest.Start(t).URL())) })
 }
 
-func conformAll[T anyTopic](t *testing.T, store anyStore[T]) {
+func TestABackupOverTheNetworkRestores(t *testing.T) {
+	ctx, store := t.Context(), dialAddress(t, oncelogtest.Start(t).URL())
+	topic, err := store.CreateTopic(ctx, "t", oncelog.TopicOptions{})
+	succeed(t, err)
+	succeed(t, errorOf(topic.Append(ctx, valued("a", "b")...)))
+	backup, data := t.TempDir(), t.TempDir()
+	succeed(t, store.Backup(ctx, backup))
+	succeed(t, oncelog.Restore(ctx, backup, data))
+	restored, err := oncelog.Open(data, nil)
+	succeed(t, err)
+	defer restored.Close()
+	topic, err = restored.Topic(ctx, "t")
+	succeed(t, err)
+	holds(t, topic.Read(ctx), "a b")
+}
+
+func conformAll(t *testing.T, store *oncelog.Store) {
 	for _, story := range []struct {
 		name    string
 		options oncelog.TopicOptions
-		run     func(*testing.T, context.Context, anyTopic, oncelog.Log)
+		run     func(*testing.T, context.Context, *oncelog.Topic, oncelog.Log)
 	}{
 		{"exact", oncelog.TopicOptions{}, recordsComeBackExactly},
 		{"selection", oncelog.TopicOptions{}, optionsSelect},
@@ -125,6 +119,7 @@ func conformAll[T anyTopic](t *testing.T, store anyStore[T]) {
 		{"duplicates", oncelog.TopicOptions{DedupWindow: time.Hour}, duplicatesAreStoredOnce},
 		{"routing", oncelog.TopicOptions{Partitions: 5}, keysAreRouted},
 		{"deleting", oncelog.TopicOptions{}, truncationAndRetentionDelete},
+		{"cleaning", oncelog.TopicOptions{Compact: true}, cleaningAndErasingRemoveValues},
 		{"refusals", oncelog.TopicOptions{Settings: map[string]string{"max.message.bytes": "2000", "message.timestamp.order": "ascending"}}, refusalsStoreNothing},
 	} {
 		t.Run(story.name, func(t *testing.T) {
@@ -135,11 +130,12 @@ func conformAll[T anyTopic](t *testing.T, store anyStore[T]) {
 			story.run(t, ctx, topic, topic.Partition(0))
 		})
 	}
+	t.Run("transactions", func(t *testing.T) { transactionsAreAllOrNone(t, store) })
 	t.Run("topics", func(t *testing.T) { topicsAreManaged(t, store) })
 	t.Run("close", func(t *testing.T) { closeFinishesAppends(t, store) })
 }
 
-func recordsComeBackExactly(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Log) {
+func recordsComeBackExactly(t *testing.T, ctx context.Context, _ *oncelog.Topic, log oncelog.Log) {
 	at := time.Unix(1_700_000_000, 123_456_789)
 	want := []oncelog.Record{
 		{Time: at, Key: []byte{0xff}, Value: []byte{0, 0xfe}, Headers: []oncelog.Header{{Key: "h", Value: []byte("1")}, {Key: "h"}, {Key: "", Value: []byte{}}}},
@@ -167,7 +163,7 @@ func recordsComeBackExactly(t *testing.T, ctx context.Context, _ anyTopic, log o
 	}
 }
 
-func optionsSelect(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Log) {
+func optionsSelect(t *testing.T, ctx context.Context, _ *oncelog.Topic, log oncelog.Log) {
 	holds(t, log.Read(ctx), "")
 	at := time.Unix(1_700_000_000, 0)
 	records := valued("a", "b", "c", "d", "e")
@@ -186,7 +182,7 @@ func optionsSelect(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Lo
 	holds(t, twice, "e")
 }
 
-func followersSeeNewRecords(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Log) {
+func followersSeeNewRecords(t *testing.T, ctx context.Context, _ *oncelog.Topic, log oncelog.Log) {
 	succeed(t, errorOf(log.Append(ctx, valued("0")...)))
 	following, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -213,7 +209,7 @@ func followersSeeNewRecords(t *testing.T, ctx context.Context, _ anyTopic, log o
 	}
 }
 
-func asyncAppendsKeepOrder(t *testing.T, ctx context.Context, topic anyTopic, log oncelog.Log) {
+func asyncAppendsKeepOrder(t *testing.T, ctx context.Context, topic *oncelog.Topic, log oncelog.Log) {
 	const count, bad = 500, 250
 	var pending []oncelog.Pending
 	var want []string
@@ -238,7 +234,7 @@ func asyncAppendsKeepOrder(t *testing.T, ctx context.Context, topic anyTopic, lo
 	holds(t, log.Read(ctx), strings.Join(append(want, "last"), " "))
 }
 
-func oneExpectedOffsetWins(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Log) {
+func oneExpectedOffsetWins(t *testing.T, ctx context.Context, _ *oncelog.Topic, log oncelog.Log) {
 	outcomes := make([]error, 8)
 	var racers sync.WaitGroup
 	for i := range outcomes {
@@ -255,7 +251,7 @@ func oneExpectedOffsetWins(t *testing.T, ctx context.Context, _ anyTopic, log on
 	holds(t, log.Read(ctx), "a b c")
 }
 
-func aWriterFencesOthers(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Log) {
+func aWriterFencesOthers(t *testing.T, ctx context.Context, _ *oncelog.Topic, log oncelog.Log) {
 	first, err := log.OpenWriter(ctx, oncelog.WriterName("first"))
 	succeed(t, err)
 	succeed(t, errorOf(first.Append(ctx, valued("a")...)))
@@ -276,7 +272,7 @@ func aWriterFencesOthers(t *testing.T, ctx context.Context, _ anyTopic, log once
 	holds(t, log.Read(ctx), "a b c")
 }
 
-func duplicatesAreStoredOnce(t *testing.T, ctx context.Context, topic anyTopic, log oncelog.Log) {
+func duplicatesAreStoredOnce(t *testing.T, ctx context.Context, topic *oncelog.Topic, log oncelog.Log) {
 	records := valued("a", "again", "b")
 	records[0].ID, records[1].ID, records[2].ID = "\xff1", "\xff1", "2"
 	results, err := log.Append(ctx, records...)
@@ -291,7 +287,7 @@ func duplicatesAreStoredOnce(t *testing.T, ctx context.Context, topic anyTopic, 
 	}
 }
 
-func keysAreRouted(t *testing.T, ctx context.Context, topic anyTopic, _ oncelog.Log) {
+func keysAreRouted(t *testing.T, ctx context.Context, topic *oncelog.Topic, _ oncelog.Log) {
 	records := valued(strings.Split("abcdefghijklmnop", "")...)
 	for i := range records {
 		records[i].Key, records[i].Time = records[i].Value, time.Unix(1_700_000_000, int64(i))
@@ -311,7 +307,7 @@ func keysAreRouted(t *testing.T, ctx context.Context, topic anyTopic, _ oncelog.
 	}
 }
 
-func truncationAndRetentionDelete(t *testing.T, ctx context.Context, topic anyTopic, log oncelog.Log) {
+func truncationAndRetentionDelete(t *testing.T, ctx context.Context, topic *oncelog.Topic, log oncelog.Log) {
 	records := valued("a", "b", "c")
 	for i := range records {
 		records[i].Time = time.Unix(1_700_000_000, int64(i))
@@ -334,7 +330,22 @@ func truncationAndRetentionDelete(t *testing.T, ctx context.Context, topic anyTo
 	}
 }
 
-func refusalsStoreNothing(t *testing.T, ctx context.Context, _ anyTopic, log oncelog.Log) {
+func cleaningAndErasingRemoveValues(t *testing.T, ctx context.Context, topic *oncelog.Topic, log oncelog.Log) {
+	records := valued("old", "new", "secret")
+	records[0].Key, records[1].Key, records[2].Key = []byte("k"), []byte("k"), []byte("\xff")
+	succeed(t, errorOf(log.Append(ctx, records...)))
+	if cleaned, err := topic.Clean(ctx); err != nil || cleaned.RecordsRemoved != 1 || cleaned.ValuesErased != 0 {
+		t.Fatalf("cleaning gave %+v, %v", cleaned, err)
+	}
+	holds(t, log.Read(ctx), "new secret")
+	failWith(t, fault.InvalidRequest, errorOf(topic.Erase(ctx, nil)))
+	if erased, err := topic.Erase(ctx, records[2].Key); err != nil || erased.ValuesErased != 1 {
+		t.Fatalf("erasing gave %+v, %v", erased, err)
+	}
+	holds(t, log.Read(ctx), "new ") // The tombstone has no value.
+}
+
+func refusalsStoreNothing(t *testing.T, ctx context.Context, _ *oncelog.Topic, log oncelog.Log) {
 	succeed(t, errorOf(log.Append(ctx, valued("a")...)))
 	failWith(t, oncelog.ErrRecordTooLarge, errorOf(log.Append(ctx, valued("x", strings.Repeat("x", 3000))...)))
 	failWith(t, oncelog.ErrInvalidTime, errorOf(log.Append(ctx, oncelog.Record{Time: time.Unix(1, 0), Value: []byte("x")})))
@@ -345,7 +356,7 @@ func refusalsStoreNothing(t *testing.T, ctx context.Context, _ anyTopic, log onc
 	holds(t, log.Read(ctx), "a b c")
 }
 
-func topicsAreManaged[T anyTopic](t *testing.T, store anyStore[T]) {
+func topicsAreManaged(t *testing.T, store *oncelog.Store) {
 	ctx := t.Context()
 	failWith(t, oncelog.ErrTopicNotFound, errorOf(store.Topic(ctx, "zz")))
 	failWith(t, oncelog.ErrInvalidTopic, errorOf(store.CreateTopic(ctx, "../\xff", oncelog.TopicOptions{})))
@@ -369,7 +380,7 @@ func topicsAreManaged[T anyTopic](t *testing.T, store anyStore[T]) {
 	failWith(t, oncelog.ErrTopicNotFound, errorOf(collect(old.Read(ctx))))
 }
 
-func closeFinishesAppends[T anyTopic](t *testing.T, store anyStore[T]) {
+func closeFinishesAppends(t *testing.T, store *oncelog.Store) {
 	ctx := t.Context()
 	topic, err := store.CreateTopic(ctx, "close", oncelog.TopicOptions{})
 	succeed(t, err)

@@ -12,16 +12,11 @@ import (
 	"github.com/oncelog/oncelog/oncelogtest"
 )
 
-type cursorStore[T anyTopic] interface {
-	anyStore[T]
-	DeleteCursor(context.Context, string) error
-}
-
 // cursorStory is one case's topic, which starts with the records 0 to 9, a second apart.
 type cursorStory struct {
 	*testing.T
 	name   string // of both the topic and its cursor
-	topic  anyTopic
+	topic  *oncelog.Topic
 	log    oncelog.Log
 	delete func() error
 }
@@ -33,7 +28,7 @@ func TestCursorConformance(t *testing.T) {
 	t.Run("client", func(t *testing.T) { conformCursors(t, dialAddress(t, oncelogtest.Start(t).URL())) })
 }
 
-func conformCursors[T anyTopic](t *testing.T, store cursorStore[T]) {
+func conformCursors(t *testing.T, store *oncelog.Store) {
 	for name, story := range map[string]func(cursorStory){
 		"acknowledge": acknowledges, "wait": waitsForRecords, "move": seeksAndSkips, "fence": fencesReaders,
 		"miss": tellsWhatWasMissed, "hold": holdsDataBack, "evict": isEvicted, "refuse": refusesMistakes,

@@ -1,7 +1,6 @@
 package client_test
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -15,11 +14,7 @@ import (
 )
 
 func TestIDSetsActAlikeNearAndFar(t *testing.T) {
-	type sets interface {
-		EnsureIDSet(context.Context, string, oncelog.IDSetOptions) (oncelog.IDSet, error)
-		DeleteIDSet(context.Context, string) error
-	}
-	for name, store := range map[string]sets{"library": openLibrary(t), "client": dialAddress(t, oncelogtest.Start(t).URL())} {
+	for name, store := range map[string]*oncelog.Store{"library": openLibrary(t), "client": dialAddress(t, oncelogtest.Start(t).URL())} {
 		t.Run(name, func(t *testing.T) {
 			ctx := t.Context()
 			set, err := store.EnsureIDSet(ctx, "s", oncelog.IDSetOptions{Shards: 2, LockTimeout: time.Hour})

@@ -118,7 +118,7 @@ func (c *Conn) Read(ctx context.Context, req *oncelogv1.ReadRequest) iter.Seq2[[
 	}
 }
 
-// settledAfter is how long a stream must have lasted for its end to count as a new failure.
+// settledAfter is how long a stream must last to count as a success, which resets the backoff.
 const settledAfter = time.Second
 
 func (c *Conn) readOnce(ctx context.Context, req *oncelogv1.ReadRequest, emit func([]*oncelogv1.Record) bool) error {

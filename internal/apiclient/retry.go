@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/retry"
+
 	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
@@ -13,10 +15,10 @@ const (
 	pauseMax = time.Second
 )
 
-// Backoff paces the attempts at one piece of work. Its zero value is ready.
+// Backoff paces the attempts at one call, and decides when to give up. Its zero value is ready.
 type Backoff struct {
-	since time.Time // of the first failure
-	pause time.Duration
+	since  time.Time // of the first failure
+	pauses retry.Backoff
 }
 
 // Wait pauses before another attempt after err. It returns the error to give up
@@ -24,22 +26,16 @@ type Backoff struct {
 // It also gives up if no server has ever answered, which points at a wrong address.
 func (b *Backoff) Wait(ctx context.Context, c *Conn, err error) error {
 	if b.since.IsZero() {
-		b.since = time.Now()
+		b.since, b.pauses = time.Now(), retry.Backoff{Min: pauseMin, Max: pauseMax}
 	}
 	if !fault.Retriable(err) || !c.reached.Load() || time.Since(b.since) > c.config.RetryFor {
 		return err
 	}
-	b.pause = min(max(2*b.pause, pauseMin), pauseMax)
-	timer := time.NewTimer(b.pause/2 + rand.N(b.pause/2))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.closed.Done():
-		return ErrClosed
-	}
+	waiting, release := c.bind(ctx)
+	defer release()
+	pause := b.pauses.Next()
+	// The jitter keeps clients that failed together from coming back together.
+	return c.explain(ctx, retry.Sleep(waiting, pause/2+rand.N(pause/2)))
 }
 
 // Retry runs attempt until it succeeds or Backoff gives up. It must be safe to repeat.
