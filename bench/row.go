@@ -82,6 +82,7 @@ var allRows = checkedRows(slices.Concat(
 	limitRows(),
 	produceRows(),
 	startupRows(),
+	topicGrowthRows(),
 	txnRows(),
 ))
 

@@ -45,6 +45,8 @@ type Cluster interface {
 	Open(cfg engine.Config, id datadir.Identity) (engine.Driver, error)
 	// Host starts and removes this node's replicas to match a View.
 	Host(ctx context.Context, v *meta.View) error
+	// HostChanged is Host for a View in which only some shards have changed since the last call.
+	HostChanged(ctx context.Context, v *meta.View, ids []shard.ID) error
 	// Alive reports whether another node has been heard from lately.
 	Alive(id shard.NodeID) bool
 	// Transfer starts to hand a shard that this node leads to another voter.

@@ -14,7 +14,8 @@ import (
 )
 
 // reconcileEvery is how soon a failed pass is repeated. In a cluster it is also how often every
-// shard is looked at, so that a partition's new leader gets settings that its last one missed.
+// shard is looked at, so that a partition's new leader gets settings that its last one missed,
+// and a plan as new as the one that its last one followed.
 const reconcileEvery = 500 * time.Millisecond
 
 // followMetadata reconciles after each change, until the node closes.
@@ -51,11 +52,11 @@ func (n *Node) reconcile(ctx context.Context) error {
 	if !v.Ready() || v == n.reconciled {
 		return upgradeErr
 	}
-	ids, ok := v.ChangedSince(n.reconciled)
-	if !ok {
+	ids, partial := v.ChangedSince(n.reconciled)
+	if !partial {
 		ids = n.everyShard(v)
 	}
-	if err := n.host(ctx, v, ids); err != nil {
+	if err := n.host(ctx, v, ids, partial); err != nil {
 		return err
 	}
 	if err := n.configureLed(ctx, v, ids); err != nil {
@@ -76,8 +77,8 @@ func (n *Node) everyShard(v *meta.View) []shard.ID {
 	return ids
 }
 
-// host starts or removes this node's replicas of some shards.
-func (n *Node) host(ctx context.Context, v *meta.View, ids []shard.ID) error {
+// host starts or removes this node's replicas of some shards, which unless partial is set are all of them.
+func (n *Node) host(ctx context.Context, v *meta.View, ids []shard.ID, partial bool) error {
 	var removed []shard.ID
 	var missing []shard.Spec
 	for _, id := range ids {
@@ -94,10 +95,12 @@ func (n *Node) host(ctx context.Context, v *meta.View, ids []shard.ID) error {
 			return err
 		}
 	}
-	if n.Clustered() {
+	switch {
+	case n.Clustered() && partial:
+		return n.cfg.Cluster.HostChanged(ctx, v, ids)
+	case n.Clustered():
 		return n.cfg.Cluster.Host(ctx, v)
-	}
-	if len(missing) == 0 {
+	case len(missing) == 0:
 		return nil
 	}
 	return n.driver.Start(ctx, missing...)

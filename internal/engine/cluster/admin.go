@@ -73,7 +73,7 @@ func (d *Driver) Handover(ctx context.Context) error {
 	}
 	// Waiting for the next leader's announcement lets this node tell clients where to go.
 	var led []*replica
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		if r.leader != nil {
 			led = append(led, r)
 			r.handOver(nil)
@@ -125,7 +125,7 @@ func (d *Driver) Stats() Stats {
 	for _, p := range d.peerList {
 		s.PeersAlive += int(codec.Bit(p.alive))
 	}
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		s.Stopped += int(codec.Bit(r.failure() != nil))
 		s.Asleep += int(codec.Bit(r.asleep))
 		s.Leaderless += int(codec.Bit(d.group(r.spec.ID).Leader == 0))

@@ -1,11 +1,9 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,7 +22,7 @@ type Driver struct {
 	diskID       shard.DiskID
 	checkpointer *engine.Checkpointer
 	journal      *journal.Journal
-	replicas     atomic.Pointer[replicaSet] // changed under membersMu and mu
+	replicas     engine.ReplicaSet[replica] // changed under membersMu and mu
 	throttle     *rate.Limiter
 	scratch      atomic.Uint64
 
@@ -70,21 +68,7 @@ type Driver struct {
 	handler                     shard.NodeHandler
 }
 
-// replicaSet is never changed once published.
-type replicaSet struct {
-	byID   map[shard.ID]*replica
-	sorted []*replica
-}
-
-func (d *Driver) changeReplicas(change func(map[shard.ID]*replica)) {
-	byID := map[shard.ID]*replica{}
-	maps.Copy(byID, d.replicas.Load().byID)
-	change(byID)
-	sorted := slices.SortedFunc(maps.Values(byID), func(a, b *replica) int { return cmp.Compare(a.spec.ID, b.spec.ID) })
-	d.replicas.Store(&replicaSet{byID, sorted})
-}
-
-func (d *Driver) replica(id shard.ID) *replica { return d.replicas.Load().byID[id] }
+func (d *Driver) replica(id shard.ID) *replica { return d.replicas.Get(id) }
 
 // event wakes all who wait for it. It is guarded by d.mu.
 type event struct{ waiters chan struct{} }
@@ -183,7 +167,7 @@ func Open(cfg Config) (*Driver, error) {
 		return nil, err
 	}
 	d.mu.Lock()
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		if r.join(); d.disk.retired(r.spec.ID, r.id) {
 			d.dismiss(r)
 		}
@@ -211,7 +195,6 @@ func load(cfg Config) (*Driver, error) {
 		cfg: cfg, throttle: rate.NewLimiter(rate.Limit(cfg.CopyBytesPerSecond), chunkBytes),
 		groups: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
 	}
-	d.replicas.Store(new(replicaSet))
 	d.inForce.Store(uint32(cfg.RulesInForce))
 	if d.disk, err = openDiskFile(cfg.Config); err != nil {
 		return nil, err
@@ -231,7 +214,7 @@ func load(cfg Config) (*Driver, error) {
 		d.endLife()
 		d.stopWorkers()
 		d.journal.Close()
-		_ = closeMachines(d.replicas.Load().sorted) // The first error says more.
+		_ = closeMachines(d.replicas.Sorted()) // The first error says more.
 		return nil, err
 	}
 	d.checkpointer.Run()
@@ -261,7 +244,7 @@ func (d *Driver) Close() error {
 		d.cfg.Listener.Close()
 	}
 	d.membersMu.Lock() // Only to wait: lockMembers refuses from now on.
-	replicas := d.replicas.Load().sorted
+	replicas := d.replicas.Sorted()
 	d.membersMu.Unlock()
 	d.mu.Lock()
 	for _, r := range replicas {
@@ -308,7 +291,7 @@ func (d *Driver) Replica(id shard.ID) shard.Replica {
 
 // Replicas implements engine.Driver.
 func (d *Driver) Replicas() []shard.Replica {
-	sorted := d.replicas.Load().sorted
+	sorted := d.replicas.Sorted()
 	replicas := make([]shard.Replica, len(sorted))
 	for i, r := range sorted {
 		replicas[i] = r

@@ -32,8 +32,43 @@ func (d *Driver) Host(_ context.Context, plans []Plan) error {
 	for i, plan := range plans {
 		byID[plan.Spec.ID], newest = &plans[i], max(newest, plan.Spec.ID)
 	}
-	var founding []Plan
 	d.mu.Lock()
+	founding := d.review(plans)
+	d.plans = byID
+	var deleted []shard.ID
+	for id := range d.disk.Retired {
+		if id < newest && byID[id] == nil {
+			deleted = append(deleted, id)
+		}
+	}
+	d.unlock()
+	return d.foundAndPrune(founding, deleted)
+}
+
+// Replan is Host for only the shards whose plans have changed, and those that have been deleted.
+// The other plans keep their Version, which a leader may find too old until the next Host.
+func (d *Driver) Replan(_ context.Context, plans []Plan, deleted []shard.ID) error {
+	d.mu.Lock()
+	founding := d.review(plans)
+	if d.plans == nil {
+		d.plans = map[shard.ID]*Plan{}
+	}
+	for i, plan := range plans {
+		d.plans[plan.Spec.ID] = &plans[i]
+	}
+	var retired []shard.ID
+	for _, id := range deleted {
+		if delete(d.plans, id); d.disk.retired(id, 0) {
+			retired = append(retired, id)
+		}
+	}
+	d.unlock()
+	return d.foundAndPrune(founding, retired)
+}
+
+// review wakes the leaders that new plans concern, and returns the plans that this node is to
+// found. The caller holds d.mu.
+func (d *Driver) review(plans []Plan) (founding []Plan) {
 	for _, plan := range plans {
 		r, old := d.replica(plan.Spec.ID), d.plans[plan.Spec.ID]
 		if r == nil && d.founds(plan) {
@@ -42,23 +77,25 @@ func (d *Driver) Host(_ context.Context, plans []Plan) error {
 			r.wake()
 		}
 	}
-	d.plans = byID
-	deleted := func(id shard.ID, _ replicaID) bool { return id < newest && byID[id] == nil }
-	prune := false
-	for id, replica := range d.disk.Retired {
-		prune = prune || deleted(id, replica)
-	}
-	d.unlock()
-	if len(founding) == 0 && !prune {
+	return founding
+}
+
+// foundAndPrune creates replicas, and takes deleted shards off the list of retired ones.
+func (d *Driver) foundAndPrune(founding []Plan, deleted []shard.ID) error {
+	if len(founding) == 0 && len(deleted) == 0 {
 		return nil
 	}
-
 	if err := d.lockMembers(); err != nil {
 		return err
 	}
 	defer d.membersMu.Unlock()
-	if prune {
-		if err := d.changeDisk(func(retired map[shard.ID]replicaID) { maps.DeleteFunc(retired, deleted) }); err != nil {
+	if len(deleted) > 0 {
+		err := d.changeDisk(func(retired map[shard.ID]replicaID) {
+			for _, id := range deleted {
+				delete(retired, id)
+			}
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -115,11 +152,11 @@ func (d *Driver) activate(extents []*engine.Extent, saved []engine.Saved) (err e
 	}
 	d.mu.Lock()
 	defer d.unlock()
-	d.changeReplicas(func(byID map[shard.ID]*replica) {
-		for _, r := range started {
-			byID[r.spec.ID] = r
-		}
-	})
+	changes := map[shard.ID]*replica{}
+	for _, r := range started {
+		changes[r.spec.ID] = r
+	}
+	d.replicas.Update(changes)
 	for _, r := range started {
 		r.join()
 	}
@@ -211,11 +248,11 @@ func (d *Driver) retire(replicas []*replica) error {
 		return err
 	}
 	d.mu.Lock()
-	d.changeReplicas(func(byID map[shard.ID]*replica) {
-		for _, r := range replicas {
-			delete(byID, r.spec.ID)
-		}
-	})
+	changes := map[shard.ID]*replica{}
+	for _, r := range replicas {
+		changes[r.spec.ID] = nil
+	}
+	d.replicas.Update(changes)
 	d.unlock()
 	if err := closeMachines(replicas); err != nil {
 		d.cfg.Log.Warn("a removed replica did not close cleanly", "error", err)

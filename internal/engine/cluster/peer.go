@@ -243,7 +243,7 @@ func (p *peer) writeRaft(conn net.Conn) {
 // greet gives a peer that has just been reached what it may have missed.
 func (d *Driver) greet(p *peer) {
 	d.epoch++
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		m, member := r.config.on(p.id)
 		switch {
 		case r.leader != nil && r.leader.serving:

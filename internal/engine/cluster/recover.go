@@ -86,7 +86,7 @@ func Recover(cfg Config, loss Loss, members func() map[shard.NodeID]KnownNode, d
 		return nil, fault.New(fault.InvalidRequest, "--lost names %v, which node %d does not know as members. Check the list. If they joined "+
 			"while it was down, others may have too: name every node that is left in --survivors", unknown, inv.Node)
 	}
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		if !d.disk.retired(r.spec.ID, r.id) {
 			inv.Copies = append(inv.Copies, r.describe())
 		}
@@ -139,7 +139,7 @@ func (d *Driver) findLostDisks(inv *Inventory) (unknown []shard.NodeID) {
 		if n, ok := inv.Nodes[id]; ok {
 			inv.LostDisks = append(inv.LostDisks, n.Disk)
 		}
-		for _, r := range d.replicas.Load().sorted {
+		for _, r := range d.replicas.Sorted() {
 			if m, ok := r.config.on(id); ok {
 				inv.LostDisks = append(inv.LostDisks, m.Disk)
 			}

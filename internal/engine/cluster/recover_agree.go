@@ -94,7 +94,7 @@ func errLost(node shard.NodeID) *fault.Error {
 func (d *Driver) expel() {
 	if d.recovery.expelled == nil {
 		d.recovery.expelled = errLost(d.cfg.NodeID)
-		for _, r := range d.replicas.Load().sorted {
+		for _, r := range d.replicas.Sorted() {
 			r.resign()
 			r.abandon(0)
 			r.node, r.lead = nil, 0

@@ -43,7 +43,7 @@ func (d *Driver) force(own *Inventory, all survivors) error {
 	}
 	defer d.membersMu.Unlock()
 	var kept []shard.ID
-	replicas := d.replicas.Load().sorted
+	replicas := d.replicas.Sorted()
 	for _, r := range replicas {
 		switch c, chosen := choices[r.spec.ID]; {
 		case !chosen:

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"maps"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/engine"
@@ -50,7 +49,7 @@ func (d *Driver) replay() error {
 			clear(touched)
 		},
 	})
-	d.changeReplicas(func(byID map[shard.ID]*replica) { maps.Copy(byID, replicas) })
+	d.replicas.Update(replicas)
 	for _, r := range replicas {
 		if errors.Is(r.failure(), fault.NewerFormat) && err == nil {
 			err = r.failure()

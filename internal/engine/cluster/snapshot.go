@@ -71,7 +71,7 @@ func (d *Driver) dropScratch(dir string) {
 
 // clearScratch leaves everything if a replica has stopped, since its checkpoint may still name a directory there.
 func (d *Driver) clearScratch() error {
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		if r.failure() != nil {
 			return nil
 		}

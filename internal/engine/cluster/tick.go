@@ -54,7 +54,7 @@ func (d *Driver) tick() {
 	for _, p := range d.peerList {
 		p.tick()
 	}
-	for _, r := range d.replicas.Load().sorted {
+	for _, r := range d.replicas.Sorted() {
 		if r.node != nil && !r.frozen {
 			r.tick()
 		} else {
@@ -87,7 +87,7 @@ func (d *Driver) shedLog() {
 	if d.logBytes <= d.cfg.LogBytesMax {
 		return
 	}
-	largest := slices.SortedFunc(slices.Values(d.replicas.Load().sorted), func(a, b *replica) int { return cmp.Compare(b.log.bytes, a.log.bytes) })
+	largest := slices.SortedFunc(slices.Values(d.replicas.Sorted()), func(a, b *replica) int { return cmp.Compare(b.log.bytes, a.log.bytes) })
 	for _, r := range largest {
 		// A snapshot is wasted if the entries after it are gone by the time it lands.
 		spared := r.copying() && d.logBytes <= 2*d.cfg.LogBytesMax

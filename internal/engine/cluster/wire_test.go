@@ -80,7 +80,6 @@ func FuzzPeerInput(f *testing.F) {
 	f.Add(encode(savedRaft{Self: 1}))
 	f.Add(append(codec.AppendUints(nil, 7, 0xff01), encode("line")...))
 	d := new(Driver)
-	d.replicas.Store(new(replicaSet))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if messages, err := decodeMessages(nil, data); err == nil {
 			frame := encodeMessages(messages)

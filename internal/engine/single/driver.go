@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,7 +24,7 @@ type Driver struct {
 	inSync       []shard.NodeID
 
 	membersMu vfs.Mutex // one Start, Remove, Cut or Close at a time
-	replicas  atomic.Pointer[map[shard.ID]*replica]
+	replicas  engine.ReplicaSet[replica]
 
 	applyMu    vfs.Mutex // held through every call to a machine but Serve, and through a whole batch
 	applied    atomic.Uint64
@@ -89,8 +88,7 @@ func recoverAll(cfg engine.Config) (*Driver, error) {
 	}
 	d.journal = d.checkpointer.Journal()
 	d.startWorkers()
-	replicas, unflushed := map[shard.ID]*replica{}, []*replica(nil)
-	d.replicas.Store(&replicas)
+	var unflushed []*replica
 	err = d.checkpointer.Recover(engine.Recovery{
 		Restore: func(extent *engine.Extent, saved engine.Saved) error {
 			if len(saved.Raft) > 0 {
@@ -98,12 +96,12 @@ func recoverAll(cfg engine.Config) (*Driver, error) {
 			}
 			r, err := d.newReplica(extent, saved)
 			if err == nil {
-				replicas[extent.Spec.ID] = r
+				d.replicas.Update(map[shard.ID]*replica{extent.Spec.ID: r})
 			}
 			return err
 		},
 		Replay: func(rec journal.Record) error {
-			r := replicas[shard.ID(rec.Shard)]
+			r := d.replica(shard.ID(rec.Shard))
 			if r == nil || rec.Kind != journal.KindCommand {
 				return fault.New(fault.Damaged, "the journal has a stray record of kind %d for shard %d", rec.Kind, rec.Shard)
 			}
@@ -154,10 +152,10 @@ func (d *Driver) lead(replicas []*replica) {
 	}
 }
 
-func (d *Driver) replica(id shard.ID) *replica { return (*d.replicas.Load())[id] }
+func (d *Driver) replica(id shard.ID) *replica { return d.replicas.Get(id) }
 
 func (d *Driver) sorted() []*replica {
-	return slices.SortedFunc(maps.Values(*d.replicas.Load()), func(a, b *replica) int { return cmp.Compare(a.spec.ID, b.spec.ID) })
+	return d.replicas.Sorted()
 }
 
 // Replica implements engine.Driver.
@@ -216,7 +214,7 @@ func (d *Driver) Start(ctx context.Context, specs ...shard.Spec) error {
 	}
 	var started []*replica
 	var unstarted []*engine.Extent
-	replicas := maps.Clone(*d.replicas.Load())
+	replicas := map[shard.ID]*replica{}
 	for i, extent := range extents {
 		r, failed := d.newReplica(extent, saved[i])
 		if failed != nil {
@@ -226,7 +224,7 @@ func (d *Driver) Start(ctx context.Context, specs ...shard.Spec) error {
 		r.resume()
 		started, replicas[r.spec.ID], err = append(started, r), r, cmp.Or(err, r.failure())
 	}
-	d.replicas.Store(&replicas)
+	d.replicas.Update(replicas)
 	d.lead(started)
 	return errors.Join(err, d.checkpointer.Forget(unstarted))
 }
@@ -239,17 +237,18 @@ func (d *Driver) Remove(ctx context.Context, ids ...shard.ID) error {
 	defer d.membersMu.Unlock()
 	var removed []*replica
 	var extents []*engine.Extent
-	replicas := maps.Clone(*d.replicas.Load())
+	replicas := map[shard.ID]*replica{}
 	for _, id := range ids {
-		if r := replicas[id]; r != nil {
+		if _, seen := replicas[id]; !seen && d.replica(id) != nil {
+			r := d.replica(id)
 			removed, extents = append(removed, r), append(extents, r.extent)
-			delete(replicas, id)
+			replicas[id] = nil
 		}
 	}
 	if err := d.checkpointer.Forget(extents); err != nil {
 		return err
 	}
-	d.replicas.Store(&replicas)
+	d.replicas.Update(replicas)
 	d.applyMu.Lock()
 	for _, r := range removed {
 		gone := engine.UnknownShard(r.spec.ID)
@@ -316,7 +315,7 @@ func (d *Driver) Err() error {
 func (d *Driver) Stats() engine.Stats {
 	stats := d.checkpointer.Stats()
 	stats.Entries, stats.Stalls = d.entries.Load(), d.stalls.Load()
-	for _, r := range *d.replicas.Load() {
+	for _, r := range d.sorted() {
 		if r.failure() != nil {
 			stats.Stopped++
 		}

@@ -107,14 +107,37 @@ func (m *Member) Host(ctx context.Context, v *meta.View) error {
 	if v == m.hosted {
 		return nil
 	}
+	m.raft.SetPeers(peersOf(v))
+	if err := m.raft.Host(ctx, plansOf(v, v.SortedShards())); err != nil {
+		return err
+	}
+	m.hosted = v
+	return nil
+}
+
+// HostChanged implements node.Cluster.
+func (m *Member) HostChanged(ctx context.Context, v *meta.View, ids []shard.ID) error {
+	var placements []*meta.Placement
+	var deleted []shard.ID
+	for _, id := range ids {
+		if p := v.Shards.Get(id); p != nil {
+			placements = append(placements, p)
+		} else {
+			deleted = append(deleted, id)
+		}
+	}
+	return m.raft.Replan(ctx, plansOf(v, placements), deleted)
+}
+
+func plansOf(v *meta.View, placements []*meta.Placement) []cluster.Plan {
 	var everyone, readOnly []shard.NodeID
 	for _, n := range v.SortedNodes() {
 		if everyone = append(everyone, n.ID); n.ReadOnly {
 			readOnly = append(readOnly, n.ID)
 		}
 	}
-	plans := make([]cluster.Plan, 0, v.Shards.Len())
-	for _, p := range v.SortedShards() {
+	plans := make([]cluster.Plan, 0, len(placements))
+	for _, p := range placements {
 		plan := cluster.Plan{Spec: p.Spec, Version: v.Index, Founders: p.Founders, Voters: p.Goal()}
 		switch p.Spec.Kind {
 		case shard.KindMeta:
@@ -124,12 +147,7 @@ func (m *Member) Host(ctx context.Context, v *meta.View) error {
 		}
 		plans = append(plans, plan)
 	}
-	m.raft.SetPeers(peersOf(v))
-	if err := m.raft.Host(ctx, plans); err != nil {
-		return err
-	}
-	m.hosted = v
-	return nil
+	return plans
 }
 
 func without(nodes, drop []shard.NodeID) []shard.NodeID {
