@@ -25,7 +25,7 @@ type patientFS struct {
 	giveUp atomic.Pointer[time.Time]
 }
 
-func (p *patientFS) insist(do func() error) error {
+func (p *patientFS) withRetries(do func() error) error {
 	// The first retry has no pause, since shed has probably freed a descriptor.
 	backoff := retry.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
 	for pause := time.Duration(0); ; pause = backoff.Next() {
@@ -44,7 +44,7 @@ func (p *patientFS) insist(do func() error) error {
 }
 
 func (p *patientFS) OpenFile(path string, flag int) (file File, err error) {
-	err = p.insist(func() (err error) {
+	err = p.withRetries(func() (err error) {
 		file, err = p.FS.OpenFile(path, flag)
 		return err
 	})
@@ -52,7 +52,7 @@ func (p *patientFS) OpenFile(path string, flag int) (file File, err error) {
 }
 
 func (p *patientFS) List(dir string) (names []string, err error) {
-	err = p.insist(func() (err error) {
+	err = p.withRetries(func() (err error) {
 		names, err = p.FS.List(dir)
 		return err
 	})
@@ -60,10 +60,10 @@ func (p *patientFS) List(dir string) (names []string, err error) {
 }
 
 func (p *patientFS) RemoveAll(path string) error {
-	return p.insist(func() error { return p.FS.RemoveAll(path) })
+	return p.withRetries(func() error { return p.FS.RemoveAll(path) })
 }
 
 // SyncDir repeats no sync: only opening the directory needs a descriptor.
 func (p *patientFS) SyncDir(dir string) error {
-	return p.insist(func() error { return p.FS.SyncDir(dir) })
+	return p.withRetries(func() error { return p.FS.SyncDir(dir) })
 }

@@ -50,7 +50,7 @@ func (p *Partition) Describe(ctx context.Context, req *DescribeRequest) (*Descri
 	if req.Producers {
 		d.Producers = p.Producers()
 	}
-	if req.Cursors && v.Config != nil && v.Config.heedsCursors() {
+	if req.Cursors && v.Config != nil && v.Config.waitsForCursors() {
 		h, err := p.measureHeld(ctx, &v)
 		if err != nil {
 			return nil, err

@@ -27,11 +27,11 @@ type quotaState struct {
 	Basis  uint64 `cbor:"3,keyasint,omitempty"`
 }
 
-func (c *Config) heedsCursors() bool {
+func (c *Config) waitsForCursors() bool {
 	return c.Settings.Delete && c.Settings.RetentionCursors != settings.CursorsIgnore
 }
 
-func (c *Config) hasQuota() bool { return c.Settings.BacklogQuotaBytes >= 0 && c.heedsCursors() }
+func (c *Config) hasQuota() bool { return c.Settings.BacklogQuotaBytes >= 0 && c.waitsForCursors() }
 
 func (p *Partition) applyQuota(_ *shard.Entry, q *quotaState) (any, error) {
 	if q.Basis != p.state.Basis {

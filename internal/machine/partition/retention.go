@@ -240,7 +240,7 @@ func (p *Partition) retainOnce(ctx context.Context, v *view, dryRun bool) (*Trim
 	if cmd.Start < wholeBelow(segments, v.Ends.High) {
 		heldBy = "an open transaction"
 	}
-	if !c.heedsCursors() {
+	if !c.waitsForCursors() {
 		reply, err := p.trim(ctx, v, cmd, dryRun)
 		if err == nil {
 			reply.HeldBy = heldBy

@@ -292,9 +292,9 @@ func TestAJobThatFailsLosesNothingAndIsNotRepeatedAtOnce(t *testing.T) {
 func TestProgressStaysSmall(t *testing.T) {
 	var p progress
 	for i := range int64(10_000) {
-		p.sight(sighting{End: i, At: i * int64(time.Second), Tombstones: i == 5000})
+		p.recordPass(passEnd{End: i, At: i * int64(time.Second), Tombstones: i == 5000})
 	}
-	if len(p.Sightings) != sightingsMax || !p.expire(ageAt(time.Unix(10_000, 0)), 4500*time.Second) || p.Expired > 5500 || p.Expired < 5000 {
-		t.Errorf("%d sightings are left, and tombstones below %d have expired", len(p.Sightings), p.Expired)
+	if len(p.PassEnds) != passEndsMax || !p.expire(ageAt(time.Unix(10_000, 0)), 4500*time.Second) || p.Expired > 5500 || p.Expired < 5000 {
+		t.Errorf("%d pass ends are left, and tombstones below %d have expired", len(p.PassEnds), p.Expired)
 	}
 }

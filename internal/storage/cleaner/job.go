@@ -66,7 +66,7 @@ func (j *job) pass(ctx context.Context, limit int64) error {
 		return err
 	}
 	if p.sawTombstone || p.sawMarker {
-		j.progress.sight(sighting{End: end, At: j.cleaner.opts.Now().UnixNano(), Tombstones: p.sawTombstone})
+		j.progress.recordPass(passEnd{End: end, At: j.cleaner.opts.Now().UnixNano(), Tombstones: p.sawTombstone})
 	}
 	j.progress.Clean, j.Clean = end, end
 	j.cleaner.passes.Add(1)

@@ -9,23 +9,23 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/segment"
 )
 
-// sightingsMax bounds the stored progress. Beyond it two sightings become one, which
+// passEndsMax bounds the stored progress. Beyond it two pass ends become one, which
 // keeps some tombstones a little longer.
-const sightingsMax = 64
+const passEndsMax = 64
 
 // progress is what the cleaner has done to a log. It is the log's note.
 type progress struct {
 	// Clean is the offset below which no record is superseded by another below it.
 	Clean int64 `cbor:"1,keyasint,omitempty"`
 	// Expired is the offset below which tombstones and markers have been kept long enough.
-	Expired   int64      `cbor:"2,keyasint,omitempty"`
-	Sightings []sighting `cbor:"3,keyasint,omitempty"`
+	Expired  int64     `cbor:"2,keyasint,omitempty"`
+	PassEnds []passEnd `cbor:"3,keyasint,omitempty"`
 	// Dropped is one past the last tombstone or marker that has been dropped.
 	Dropped int64 `cbor:"4,keyasint,omitempty"`
 }
 
-// sighting says when a pass finished that had seen every tombstone and marker below End.
-type sighting struct {
+// passEnd says when a pass finished that had seen every tombstone and marker below End.
+type passEnd struct {
 	End int64 `cbor:"1,keyasint"`
 	At  int64 `cbor:"2,keyasint"` // Unix nanoseconds
 	// Tombstones is whether it met new ones. Markers alone are not worth a pass of their own.
@@ -51,19 +51,19 @@ func (p *progress) store(log *segment.Log) error {
 	return err
 }
 
-// expire folds into Expired the sightings that are older than retention, and reports
+// expire folds into Expired the pass ends that are older than retention, and reports
 // whether there were tombstones among them.
 func (p *progress) expire(age func(int64) time.Duration, retention time.Duration) (tombstones bool) {
-	for len(p.Sightings) > 0 && age(p.Sightings[0].At) >= retention {
-		tombstones = tombstones || p.Sightings[0].Tombstones
-		p.Expired, p.Sightings = p.Sightings[0].End, p.Sightings[1:]
+	for len(p.PassEnds) > 0 && age(p.PassEnds[0].At) >= retention {
+		tombstones = tombstones || p.PassEnds[0].Tombstones
+		p.Expired, p.PassEnds = p.PassEnds[0].End, p.PassEnds[1:]
 	}
 	return tombstones
 }
 
-func (p *progress) sight(s sighting) {
-	all := append(p.Sightings, s)
-	if len(all) > sightingsMax {
+func (p *progress) recordPass(s passEnd) {
+	all := append(p.PassEnds, s)
+	if len(all) > passEndsMax {
 		// Drop the one whose neighbours are closest in time, so that the rest stay evenly spread.
 		best := 1
 		for i := 2; i < len(all)-1; i++ {
@@ -74,7 +74,7 @@ func (p *progress) sight(s sighting) {
 		all[best+1].Tombstones = all[best+1].Tombstones || all[best].Tombstones
 		all = slices.Delete(all, best, best+1)
 	}
-	p.Sightings = all
+	p.PassEnds = all
 }
 
 func ageAt(now time.Time) func(int64) time.Duration {

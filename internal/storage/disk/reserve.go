@@ -91,8 +91,8 @@ func (r *reserve) resize(size int64) {
 	}
 }
 
-// insist repeats a step for as long as it finds no room and the reserve can make some.
-func (r *reserve) insist(path string, need int, err error, again func() error) error {
+// withRetries repeats a step for as long as it finds no room and the reserve can make some.
+func (r *reserve) withRetries(path string, need int, err error, again func() error) error {
 	for vfs.IsNoSpace(err) && r.serves(path) && r.draw(path, need) {
 		err = again()
 	}
@@ -112,7 +112,7 @@ type reservedFS struct {
 }
 
 func (f reservedFS) step(path string, do func() error) error {
-	return f.reserve.insist(path, 0, do(), do)
+	return f.reserve.withRetries(path, 0, do(), do)
 }
 
 func (f reservedFS) OpenFile(path string, flag int) (file vfs.File, err error) {
@@ -145,7 +145,7 @@ func (f *reservedFile) WriteAt(p []byte, off int64) (n int, err error) {
 	if n, err = f.File.WriteAt(p, off); err == nil {
 		return n, nil
 	}
-	err = f.reserve.insist(f.path, len(p), err, func() (err error) {
+	err = f.reserve.withRetries(f.path, len(p), err, func() (err error) {
 		n, err = f.File.WriteAt(p, off)
 		return err
 	})
@@ -161,5 +161,5 @@ func (f *reservedFile) WriteVecAt(bufs [][]byte, off int64) error {
 	for _, buf := range bufs {
 		need += len(buf)
 	}
-	return f.reserve.insist(f.path, need, err, func() error { return f.File.WriteVecAt(bufs, off) })
+	return f.reserve.withRetries(f.path, need, err, func() error { return f.File.WriteVecAt(bufs, off) })
 }

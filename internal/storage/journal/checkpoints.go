@@ -79,7 +79,7 @@ func (l *checkpointLog) read(r *reader) error {
 	l.tag, l.end = r.tag, end
 	l.fileBytes.Store(end)
 	// The file gets its name only once its first frames are synced.
-	vouched, err := r.vouches(end, Pos(end))
+	vouched, err := r.showsSyncedPast(end, Pos(end))
 	if vouched || end == 0 {
 		return damaged(l.path, end, errUnreadable)
 	}

@@ -175,8 +175,8 @@ func (r *reader) next(off int64) (int64, frame, error) {
 	return 0, frame{}, errNoFrame
 }
 
-// vouches reports whether a frame at or after off says that more than end was synced.
-func (r *reader) vouches(off int64, end Pos) (bool, error) {
+// showsSyncedPast reports whether a frame at or after off says that more than end was synced.
+func (r *reader) showsSyncedPast(off int64, end Pos) (bool, error) {
 	for {
 		at, f, err := r.next(off)
 		if errors.Is(err, errNoFrame) {

@@ -124,7 +124,7 @@ func (s *findings) read(file *file, r *reader, barren []*file) (err error) {
 
 // checkTail decides whether the stream ends where the readable frames do.
 func (s *findings) checkTail(barren []*file) error {
-	f, err := s.voucher(barren)
+	f, err := s.syncEvidence(barren)
 	if f == nil && err == nil {
 		err = s.checkEnd()
 	}
@@ -134,8 +134,8 @@ func (s *findings) checkTail(barren []*file) error {
 	return err
 }
 
-// voucher returns the first file with a frame, past the readable ones, that says more was synced.
-func (s *findings) voucher(barren []*file) (*file, error) {
+// syncEvidence returns the first file with a frame, past the readable ones, that says more was synced.
+func (s *findings) syncEvidence(barren []*file) (*file, error) {
 	candidates := barren
 	if len(s.live) > 0 {
 		candidates = append([]*file{s.live[len(s.live)-1]}, barren...)
@@ -143,7 +143,7 @@ func (s *findings) voucher(barren []*file) (*file, error) {
 	for _, f := range candidates {
 		var vouches bool
 		err := withReader(s.fs, f.path, f.tag, func(r *reader) (err error) {
-			vouches, err = r.vouches(f.used, s.end)
+			vouches, err = r.showsSyncedPast(f.used, s.end)
 			return err
 		})
 		if err != nil {
@@ -159,7 +159,7 @@ func (s *findings) voucher(barren []*file) (*file, error) {
 // lost names the likeliest place of the frame that should follow the readable ones.
 func (s *findings) lost(barren []*file) error {
 	cause := fmt.Errorf("%w at journal position %d, as when this or an earlier journal file was overwritten, cut short or deleted", errUnreadable, s.end)
-	f, _ := s.voucher(barren)
+	f, _ := s.syncEvidence(barren)
 	switch {
 	case f != nil:
 	case len(s.live) > 0:

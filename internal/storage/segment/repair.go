@@ -145,7 +145,7 @@ func (r *repair) rewrite(ex *examination) (err error) {
 		if err := ex.eachBatch(pos, h.from, keep); err != nil {
 			return err
 		}
-		for _, b := range r.standIns(h.offsets, aborts, time.Unix(0, ex.LastAppend)) {
+		for _, b := range r.replacementMarkers(h.offsets, aborts, time.Unix(0, ex.LastAppend)) {
 			if err := keep(0, b); err != nil {
 				return err
 			}
@@ -159,9 +159,9 @@ func (r *repair) rewrite(ex *examination) (err error) {
 	return err
 }
 
-// standIns returns the markers that must exist among lost offsets: the abort markers, without
+// replacementMarkers returns the markers that must exist among lost offsets: the abort markers, without
 // which readers would hide their producers' later commits, and one before each end.
-func (r *repair) standIns(lost inspect.Offsets, aborts []txnindex.Entry, at time.Time) (markers []batch.Batch) {
+func (r *repair) replacementMarkers(lost inspect.Offsets, aborts []txnindex.Entry, at time.Time) (markers []batch.Batch) {
 	add := func(offset int64, m batch.Marker) {
 		taken := slices.ContainsFunc(markers, func(b batch.Batch) bool { return b.BaseOffset() == offset })
 		if offset >= lost.From && offset < lost.To && !taken {
