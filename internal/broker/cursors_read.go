@@ -52,11 +52,11 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 	ctx, stopGroup := b.WhileAllowed(ctx, acl.Read, acl.Group(c.Name))
 	defer stopGroup()
 	deadline := time.Now().Add(min(req.Wait, cursor.WaitMax))
-	hold := budget.HoldFor(ctx)
+	reservation := budget.ReservationFor(ctx)
 	for asked, epoch := req.From, uint64(0); ; {
 		var batch *cursor.Batch
-		err := withRoom(ctx, &hold, func() (err error) {
-			batch, err = b.readUnacked(ctx, c, req, &hold)
+		err := withRoom(ctx, &reservation, func() (err error) {
+			batch, err = b.readUnacked(ctx, c, req, &reservation)
 			return err
 		})
 		if err != nil {
@@ -64,14 +64,14 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 		}
 		sought := req.From != asked && batch.Epoch != epoch
 		if epoch = batch.Epoch; sought { // What the earlier rounds passed over may be unacknowledged again.
-			hold.Release()
+			reservation.Release()
 			req.From = asked
 			continue
 		}
 		if len(batch.Records) > 0 || batch.Missed > 0 {
 			return batch, nil
 		}
-		hold.Release()
+		reservation.Release()
 		if req.From = batch.Next; batch.Next < batch.End {
 			continue
 		}
@@ -88,7 +88,7 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 }
 
 // readUnacked reads once from the cursor's next hole on, and drops what is acknowledged.
-func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, hold *budget.Hold) (*cursor.Batch, error) {
+func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, reservation *budget.Reservation) (*cursor.Batch, error) {
 	limit := unackedPage
 	if req.MaxRecords > 0 {
 		limit = min(limit, req.MaxRecords)
@@ -114,7 +114,7 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 	} else if err != nil {
 		return nil, err
 	}
-	if err := fit(hold, footprint(reply.Records)); err != nil {
+	if err := fit(reservation, footprint(reply.Records)); err != nil {
 		return nil, err
 	}
 

@@ -162,20 +162,20 @@ func (r *Reader) fill(ctx context.Context, s *span, m *mergeMemory) error {
 
 // merge emits what the spans held at Select, oldest first, until emit returns false.
 func (r *Reader) merge(ctx context.Context, spans []*span, emit func([]record.Record) bool) error {
-	m := &mergeMemory{hold: budget.HoldFor(ctx)}
-	defer m.hold.Release()
+	m := &mergeMemory{reservation: budget.ReservationFor(ctx)}
+	defer m.reservation.Release()
 	// Taking a guess first keeps a crowd of new readers from all loading what they would have to drop.
 	for _, s := range spans {
 		m.peak += int(min(max(s.end-s.next, 0), int64(r.spanBytes()/spanBytesMin))) * spanBytesMin * copiesHeld
 	}
-	return withRoom(ctx, &m.hold, func() error {
+	return withRoom(ctx, &m.reservation, func() error {
 		defer func() {
 			for _, s := range spans {
 				s.rewind()
 			}
 			m.bytes = 0
 		}()
-		if err := fit(&m.hold, m.peak); err != nil {
+		if err := fit(&m.reservation, m.peak); err != nil {
 			return err
 		}
 		return r.mergeWithin(ctx, spans, m, emit)
@@ -255,14 +255,14 @@ func (h *byTime) Pop() any {
 // tail emits a span's records as they arrive, until its end or until emit returns false.
 // It holds no memory while it waits for them.
 func (r *Reader) tail(ctx context.Context, s *span, emit func([]record.Record) bool) error {
-	hold := budget.HoldFor(ctx)
-	defer hold.Release()
+	reservation := budget.ReservationFor(ctx)
+	defer reservation.Release()
 	for s.to == unbounded || s.next < s.to {
 		var records []record.Record
 		before, wait := *s, followWait
-		err := withRoom(ctx, &hold, func() error {
+		err := withRoom(ctx, &reservation, func() error {
 			fetched, err := r.fetch(ctx, s, s.to, wait)
-			if err = cmp.Or(err, fit(&hold, s.bytes)); err != nil {
+			if err = cmp.Or(err, fit(&reservation, s.bytes)); err != nil {
 				*s, wait = before, time.Nanosecond // They are there now. Zero would skip them if they were not.
 				return err
 			}
@@ -272,7 +272,7 @@ func (r *Reader) tail(ctx context.Context, s *span, emit func([]record.Record) b
 		if err != nil || !emit(records) {
 			return err
 		}
-		hold.Release()
+		reservation.Release()
 	}
 	return nil
 }
@@ -293,7 +293,7 @@ func (r *Reader) follow(ctx context.Context, emit func([]record.Record) bool) er
 	start := func(s *span) {
 		running++
 		tails.Go(func() {
-			// The second send waits until the records have been emitted, so that the tail's hold covers them.
+			// The second send waits until the records have been emitted, so that the tail's reservation covers them.
 			err := r.tail(ctx, s, func(records []record.Record) bool {
 				return send(ctx, batches, records) && send(ctx, emitted, struct{}{})
 			})

@@ -21,7 +21,7 @@ func (c crowded) Error() string {
 // copiesHeld is how many times a record's bytes are in memory: as read, and as encoded for the client.
 const copiesHeld = 2
 
-// footprint returns what records count for against a hold.
+// footprint returns what records count for against a reservation.
 func footprint(records []record.Record) int {
 	if len(records) == 0 {
 		return 0
@@ -38,22 +38,22 @@ func footprint(records []record.Record) int {
 }
 
 // withRoom calls read until it is not crowded, and waits for memory in between.
-func withRoom(ctx context.Context, hold *budget.Hold, read func() error) error {
+func withRoom(ctx context.Context, reservation *budget.Reservation, read func() error) error {
 	for {
 		err := read()
 		need, again := errors.AsType[crowded](err)
 		if !again {
 			return err
 		}
-		if err := hold.Await(ctx, int(need)); err != nil {
+		if err := reservation.Await(ctx, int(need)); err != nil {
 			return err
 		}
 	}
 }
 
-// fit is Hold.Fit for a read that withRoom called.
-func fit(hold *budget.Hold, size int) error {
-	if !hold.Fit(size) {
+// fit is Reservation.Fit for a read that withRoom called.
+func fit(reservation *budget.Reservation, size int) error {
+	if !reservation.Fit(size) {
 		return crowded(size)
 	}
 	return nil
@@ -61,18 +61,18 @@ func fit(hold *budget.Hold, size int) error {
 
 // mergeMemory counts the buffers of the spans in one merge, which are filled concurrently.
 type mergeMemory struct {
-	mu    sync.Mutex
-	hold  budget.Hold
-	bytes int
-	peak  int
+	mu          sync.Mutex
+	reservation budget.Reservation
+	bytes       int
+	peak        int
 }
 
-// change adds delta to the count. The hold only grows, so that a merge seldom has to start again.
+// change adds delta to the count. The reservation only grows, so that a merge seldom has to start again.
 func (m *mergeMemory) change(delta int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.bytes += delta
-	if m.peak = max(m.peak, m.bytes); !m.hold.Fit(m.bytes) {
+	if m.peak = max(m.peak, m.bytes); !m.reservation.Fit(m.bytes) {
 		return crowded(max(m.peak, 2*m.bytes)) // Other spans may have yet to be counted.
 	}
 	return nil
@@ -82,7 +82,7 @@ func (m *mergeMemory) change(delta int) error {
 func (m *mergeMemory) giveWay() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.hold.Overstays() {
+	if m.reservation.Overstays() {
 		return crowded(m.peak)
 	}
 	return nil

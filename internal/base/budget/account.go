@@ -9,7 +9,7 @@ import (
 const (
 	// FreeBytes is what an account may hold uncounted, so that a small reply never waits.
 	FreeBytes = 16 << 10
-	// turn is how long a hold that could be given up may be kept while others wait.
+	// turn is how long a reservation that could be given up may be kept while others wait.
 	turn = time.Second
 )
 
@@ -30,7 +30,7 @@ func (a *Account) Holds() bool { return a.held.Load() > 0 }
 // InTheWay reports whether the account holds memory that others wait for.
 func (a *Account) InTheWay() bool { return a.Holds() && a.budget.Contended() }
 
-// Close frees the holds that are left, which must not be used again.
+// Close frees the reservations that are left, which must not be used again.
 func (a *Account) Close() {
 	if held := a.held.Swap(0); held > 0 {
 		a.budget.Give(int(held))
@@ -47,75 +47,75 @@ func WithAccount(ctx context.Context, a *Account) context.Context {
 // Counts reports whether ctx has an account, and so whether a reply needs measuring.
 func Counts(ctx context.Context) bool { return ctx.Value(accountKey{}) != nil }
 
-// HoldFor returns an empty hold on the account of ctx. Without an account, everything fits.
-func HoldFor(ctx context.Context) Hold {
+// ReservationFor returns an empty reservation on the account of ctx. Without an account, everything fits.
+func ReservationFor(ctx context.Context) Reservation {
 	a, _ := ctx.Value(accountKey{}).(*Account)
-	return a.Hold()
+	return a.Reservation()
 }
 
-// Hold returns an empty hold.
-func (a *Account) Hold() Hold { return Hold{account: a} }
+// Reservation returns an empty reservation.
+func (a *Account) Reservation() Reservation { return Reservation{account: a} }
 
-// Hold is the memory for one reply. It is for one goroutine at a time.
-type Hold struct {
+// Reservation is the memory for one reply. It is for one goroutine at a time.
+type Reservation struct {
 	account *Account
 	bytes   int64
 	free    bool // it has the account's FreeBytes
 	since   time.Time
 }
 
-// Fit grows the hold to n bytes, or to the whole budget if that is less, unless it would have to wait.
-func (h *Hold) Fit(n int) bool {
-	a := h.account
+// Fit grows the reservation to n bytes, or to the whole budget if that is less, unless it would have to wait.
+func (r *Reservation) Fit(n int) bool {
+	a := r.account
 	if a == nil {
 		return true
 	}
-	more := min(int64(n), a.budget.bytesMax) - h.bytes
+	more := min(int64(n), a.budget.bytesMax) - r.bytes
 	switch {
 	case more <= 0:
-	case n <= FreeBytes && (h.free || a.freeInUse.CompareAndSwap(false, true)):
-		h.free = true
+	case n <= FreeBytes && (r.free || a.freeInUse.CompareAndSwap(false, true)):
+		r.free = true
 	case a.budget.sem.TryAcquire(more):
 		a.budget.used.Add(more)
-		h.add(more)
+		r.add(more)
 	default:
 		return false
 	}
 	return true
 }
 
-// Await empties the hold, and waits its turn for n bytes. Drop what it stood for first.
-func (h *Hold) Await(ctx context.Context, n int) error {
-	h.Release()
-	a := h.account
+// Await empties the reservation, and waits its turn for n bytes. Drop what it stood for first.
+func (r *Reservation) Await(ctx context.Context, n int) error {
+	r.Release()
+	a := r.account
 	if a.budget.takeFor(ctx, a.address, n) != nil {
 		return context.Cause(ctx)
 	}
-	h.add(min(int64(n), a.budget.bytesMax))
+	r.add(min(int64(n), a.budget.bytesMax))
 	return nil
 }
 
-func (h *Hold) add(n int64) {
-	if h.bytes == 0 {
-		h.since = time.Now()
+func (r *Reservation) add(n int64) {
+	if r.bytes == 0 {
+		r.since = time.Now()
 	}
-	h.bytes += n
-	h.account.held.Add(n)
+	r.bytes += n
+	r.account.held.Add(n)
 }
 
-// Overstays reports whether the hold has had its turn, and others wait.
-func (h *Hold) Overstays() bool {
-	return h.bytes > 0 && h.account.budget.Contended() && time.Since(h.since) > turn
+// Overstays reports whether the reservation has had its turn, and others wait.
+func (r *Reservation) Overstays() bool {
+	return r.bytes > 0 && r.account.budget.Contended() && time.Since(r.since) > turn
 }
 
-// Release empties the hold.
-func (h *Hold) Release() {
-	if h.free {
-		h.account.freeInUse.Store(false)
+// Release empties the reservation.
+func (r *Reservation) Release() {
+	if r.free {
+		r.account.freeInUse.Store(false)
 	}
-	if h.bytes > 0 {
-		h.account.held.Add(-h.bytes)
-		h.account.budget.Give(int(h.bytes))
+	if r.bytes > 0 {
+		r.account.held.Add(-r.bytes)
+		r.account.budget.Give(int(r.bytes))
 	}
-	h.bytes, h.free = 0, false
+	r.bytes, r.free = 0, false
 }

@@ -13,16 +13,16 @@ const mib = 1 << 20
 func TestAddressesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(mib)
-		first := b.Account("greedy").Hold()
+		first := b.Account("greedy").Reservation()
 		if !first.Fit(2*mib) || b.Used() != mib {
-			t.Fatalf("a hold larger than the budget takes %d bytes", b.Used())
+			t.Fatalf("a reservation larger than the budget takes %d bytes", b.Used())
 		}
 		served := make(chan string)
 		for _, address := range []string{"greedy", "greedy", "greedy", "other"} {
 			go func() {
-				hold := b.Account(address).Hold()
-				defer hold.Release()
-				if hold.Await(t.Context(), mib) == nil {
+				reservation := b.Account(address).Reservation()
+				defer reservation.Release()
+				if reservation.Await(t.Context(), mib) == nil {
 					served <- address
 				}
 			}()
@@ -30,7 +30,7 @@ func TestAddressesTakeTurns(t *testing.T) {
 		}
 		early := first.Overstays()
 		if time.Sleep(turn + 1); early || !first.Overstays() {
-			t.Error("a hold does not last one turn")
+			t.Error("a reservation does not last one turn")
 		}
 		first.Release()
 		got := []string{<-served, <-served, <-served, <-served}
@@ -41,12 +41,12 @@ func TestAddressesTakeTurns(t *testing.T) {
 	})
 }
 
-func TestAnAccountHasOneSmallHoldFree(t *testing.T) {
+func TestAnAccountHasOneSmallReservationFree(t *testing.T) {
 	b := New(mib)
 	other, a := b.Account("other"), b.Account("a")
-	all, one, two := other.Hold(), a.Hold(), a.Hold()
+	all, one, two := other.Reservation(), a.Reservation(), a.Reservation()
 	if !all.Fit(mib) || one.Fit(FreeBytes+1) || !one.Fit(FreeBytes) || two.Fit(1) {
-		t.Error("with the budget spent, what fits is not one small hold")
+		t.Error("with the budget spent, what fits is not one small reservation")
 	}
 	if one.Release(); !two.Fit(1) {
 		t.Error("the free bytes were not given back")
@@ -65,8 +65,8 @@ func TestAWatchCutsOnlyAWriteThatIsInTheWayOrIdle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, cuts := New(mib), make(chan struct{}, 100)
 		w := Watch{Account: b.Account("a"), Idle: time.Minute, Cut: func() { cuts <- struct{}{} }}
-		hold := w.Account.Hold()
-		hold.Fit(mib)
+		reservation := w.Account.Reservation()
+		reservation.Fit(mib)
 		cutWithin := func(d time.Duration) bool {
 			before := len(cuts)
 			w.Start()

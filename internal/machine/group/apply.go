@@ -175,7 +175,7 @@ func (s *state) cursor(c Cursor) (*position, error) {
 	return p, nil
 }
 
-// under returns c as an entry's rules see it. The first have no epochs.
+// under returns c without its epoch if the entry follows Rules1, which has no epochs.
 func under(c Cursor, e *shard.Entry) Cursor {
 	if e.Rules < shard.Rules2 {
 		c.Epoch = AnyEpoch
@@ -208,7 +208,7 @@ func (s *state) ack(e *shard.Entry, c *ackCommand) (*CursorState, error) {
 	return p.cursorState(e.Rules), nil
 }
 
-// forgetCommand removes positions, then those of Groups that have nothing left,
+// forgetCommand removes positions. It then removes each of Groups that is left empty,
 // and the producers that have been idle since before ProducersBefore.
 type forgetCommand struct {
 	Positions       []positionRef `cbor:"1,keyasint,omitempty"`
@@ -237,7 +237,7 @@ func (s *state) forgetSome(_ *shard.Entry, c *forgetCommand) (*shard.None, error
 	return &shard.None{}, nil
 }
 
-// dropUnused removes those of some groups that have no member, position or pending move.
+// dropUnused removes each of the named groups that has no member, position or pending move.
 func (s *state) dropUnused(names []string) {
 	staged := s.stagedGroups()
 	for _, name := range names {

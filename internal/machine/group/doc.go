@@ -9,8 +9,8 @@
 //
 // Positions, moves pending in transactions, and each group's membership as of its last
 // completed rebalance go through Apply. The rebalance in progress, session deadlines and
-// waiting requests live only on the leader, in a roster: a pure state machine that takes
-// events and returns effects. A new leader builds its rosters from the stored membership.
+// waiting requests live only on the leader, in a classicGroup: a pure state machine that takes
+// events and returns effects. A new leader builds each one from the stored membership.
 //
 // # Invariants
 //

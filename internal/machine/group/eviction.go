@@ -31,7 +31,7 @@ type idleGroup struct {
 	Since shard.Time `cbor:"2,keyasint"`
 }
 
-// evictCommand removes those of some groups that are still idle.
+// evictCommand removes each of the listed groups that is still idle.
 type evictCommand struct {
 	Groups []idleGroup `cbor:"1,keyasint"`
 }
@@ -95,8 +95,8 @@ func withRoom[Reply any](ctx context.Context, m *Machine, name string, write fun
 	}
 }
 
-// longestIdle takes from the queue of idle groups at least one, with at least so many
-// positions among them, or returns none. It never takes the group that needs the room.
+// longestIdle takes groups from the idle queue until it has at least one, and they have the given
+// number of positions. If it cannot, it returns none. It never takes needy, which wants the room.
 func (m *Machine) longestIdle(l *leaderState, needy string, positions int) (taken []idleGroup) {
 	staged := m.state.stagedGroups()
 	mayGo := func(idle idleGroup) bool {

@@ -68,7 +68,7 @@ func (m *Machine) Lead(term uint64, leading bool) {
 	for name, g := range m.state.groups {
 		l.serial = max(l.serial, g.membership.Serial) // A single node keeps its term through a restart.
 		if len(g.membership.Members) > 0 {
-			l.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), g.membership)}
+			l.live[name] = &liveGroup{classicGroup: newClassicGroup(name, &m.cfg, m.env.Self.Now(), g.membership)}
 			m.arm(l, l.live[name])
 		}
 	}

@@ -33,7 +33,7 @@ func TestMembersAndOffsetsSurviveARestart(t *testing.T) {
 
 		r.pass(11 * time.Second)
 		if len(r.m.leader.live) != 0 {
-			t.Fatal("a group without members still has a roster")
+			t.Fatal("a group without members still has a classicGroup")
 		}
 		r.restart()
 		call(r, Commit, commitOf("g", outside, orders, 1))

@@ -11,13 +11,13 @@ import (
 // A group goes from Empty or Stable to Preparing, where it waits for every member to join;
 // to Completing, where it waits for the leader's assignment to be durable; to Stable.
 
-func (e joinEvent) applyTo(r *roster) {
+func (e joinEvent) applyTo(r *classicGroup) {
 	if err := r.join(e); err != nil {
 		r.answer(&e.ticket, nil, err)
 	}
 }
 
-func (r *roster) join(e joinEvent) error {
+func (r *classicGroup) join(e joinEvent) error {
 	req := e.req
 	_, invited := r.invited[req.MemberID]
 	var m *member
@@ -52,9 +52,9 @@ func (r *roster) join(e joinEvent) error {
 	return nil
 }
 
-// admit checks that the group has room for a client, which is m already unless that
-// is nil, and that the client has a protocol in common with all the other members.
-func (r *roster) admit(req *JoinRequest, m *member, invited bool) error {
+// admit checks that the group has room for a client, and that the client has a protocol
+// in common with all the other members. m is the client's member, or nil if it has none yet.
+func (r *classicGroup) admit(req *JoinRequest, m *member, invited bool) error {
 	others, size := len(r.members), r.bytes+protocolBytes(req.Protocols)
 	own := map[string]int{}
 	if m != nil {
@@ -78,7 +78,7 @@ func (r *roster) admit(req *JoinRequest, m *member, invited bool) error {
 }
 
 // update takes a member's details from its request, which it then waits on.
-func (r *roster) update(m *member, e joinEvent) {
+func (r *classicGroup) update(m *member, e joinEvent) {
 	r.tally(m.Protocols, -1)
 	m.ClientID, m.ClientHost, m.Protocols = e.req.ClientID, e.req.ClientHost, e.req.Protocols
 	m.SessionMs, m.RebalanceMs = e.req.SessionMs, e.req.RebalanceMs
@@ -88,7 +88,7 @@ func (r *roster) update(m *member, e joinEvent) {
 	m.joining = e.ticket
 }
 
-func (r *roster) enter(id string, e joinEvent) {
+func (r *classicGroup) enter(id string, e joinEvent) {
 	m := &member{storedMember: storedMember{ID: id, InstanceID: e.req.InstanceID}}
 	r.protocolType = e.req.ProtocolType
 	r.add(m)
@@ -99,7 +99,7 @@ func (r *roster) enter(id string, e joinEvent) {
 	r.prepare()
 }
 
-func (r *roster) rejoin(m *member, e joinEvent) {
+func (r *classicGroup) rejoin(m *member, e joinEvent) {
 	unchanged := sameProtocols(m.Protocols, e.req.Protocols)
 	r.update(m, e)
 	// An unchanged member has probably lost our answer. But a leader rejoins
@@ -112,7 +112,7 @@ func (r *roster) rejoin(m *member, e joinEvent) {
 }
 
 // replace gives a static member's place to its new incarnation, without a rebalance if it can.
-func (r *roster) replace(m *member, e joinEvent) {
+func (r *classicGroup) replace(m *member, e joinEvent) {
 	r.answer(&m.joining, nil, r.fenced(m.InstanceID))
 	r.answer(&m.syncing, nil, r.fenced(m.InstanceID))
 	oldLeader, oldTopics := r.leader, r.topicsOf(m)
@@ -138,7 +138,7 @@ func (r *roster) replace(m *member, e joinEvent) {
 	r.answer(&m.joining, reply, nil)
 }
 
-func (r *roster) joinReply(m *member) *JoinReply {
+func (r *classicGroup) joinReply(m *member) *JoinReply {
 	reply := &JoinReply{MemberID: m.ID, Generation: r.generation, ProtocolType: r.protocolType, Protocol: r.protocol, Leader: r.leader}
 	if m.ID == r.leader {
 		reply.Members = r.describe(true)
@@ -147,7 +147,7 @@ func (r *roster) joinReply(m *member) *JoinReply {
 }
 
 // prepare starts a rebalance, unless one is being prepared.
-func (r *roster) prepare() {
+func (r *classicGroup) prepare() {
 	if r.state == StatePreparing {
 		return
 	}
@@ -160,7 +160,7 @@ func (r *roster) prepare() {
 	r.state, r.phaseEnd = StatePreparing, r.rebalanceEnd()
 }
 
-func (r *roster) rebalanceEnd() shard.Time {
+func (r *classicGroup) rebalanceEnd() shard.Time {
 	longest := int32(1)
 	for _, m := range r.members {
 		longest = max(longest, m.RebalanceMs)
@@ -169,7 +169,7 @@ func (r *roster) rebalanceEnd() shard.Time {
 }
 
 // completeJoin starts the next generation, if everyone has joined or time is up.
-func (r *roster) completeJoin() {
+func (r *classicGroup) completeJoin() {
 	if r.state != StatePreparing {
 		return
 	}
@@ -211,7 +211,7 @@ func (r *roster) completeJoin() {
 }
 
 // vote returns the protocol that most members prefer among those that all support.
-func (r *roster) vote() (winner string) {
+func (r *classicGroup) vote() (winner string) {
 	votes := map[string]int{}
 	for _, m := range r.members {
 		i := slices.IndexFunc(m.Protocols, func(p Protocol) bool { return r.support[p.Name] == len(r.members) })
@@ -223,13 +223,13 @@ func (r *roster) vote() (winner string) {
 	return winner
 }
 
-func (e syncEvent) applyTo(r *roster) {
+func (e syncEvent) applyTo(r *classicGroup) {
 	if err := r.sync(e); err != nil {
 		r.answer(&e.ticket, nil, err)
 	}
 }
 
-func (r *roster) sync(e syncEvent) error {
+func (r *classicGroup) sync(e syncEvent) error {
 	req := e.req
 	m, err := r.findCurrent(req.Member)
 	switch {
@@ -257,12 +257,12 @@ func (r *roster) sync(e syncEvent) error {
 	return nil
 }
 
-func (r *roster) assign(m *member) {
+func (r *classicGroup) assign(m *member) {
 	r.renew(m)
 	r.answer(&m.syncing, &SyncReply{ProtocolType: r.protocolType, Protocol: r.protocol, Assignment: m.Assignment}, nil)
 }
 
-func (e savedEvent) applyTo(r *roster) {
+func (e savedEvent) applyTo(r *classicGroup) {
 	switch {
 	case e.generation != r.generation || r.state != StateCompleting:
 	case e.err != nil:
@@ -277,7 +277,7 @@ func (e savedEvent) applyTo(r *roster) {
 	}
 }
 
-func (e leaveEvent) applyTo(r *roster) {
+func (e leaveEvent) applyTo(r *classicGroup) {
 	reply := &LeaveReply{Errors: make([]*fault.Error, len(e.members))}
 	for i, who := range e.members {
 		reply.Errors[i] = fault.From(r.leave(who))
@@ -285,7 +285,7 @@ func (e leaveEvent) applyTo(r *roster) {
 	r.answer(&e.ticket, reply, nil)
 }
 
-func (r *roster) leave(who Identity) error {
+func (r *classicGroup) leave(who Identity) error {
 	if _, ok := r.invited[who.MemberID]; ok {
 		delete(r.invited, who.MemberID)
 		return nil
@@ -302,7 +302,7 @@ func (r *roster) leave(who Identity) error {
 	return nil
 }
 
-func (tickEvent) applyTo(r *roster) {
+func (tickEvent) applyTo(r *classicGroup) {
 	maps.DeleteFunc(r.invited, func(_ string, lapses shard.Time) bool { return lapses <= r.now })
 	syncOverdue := r.state != StatePreparing && r.phaseEnd <= r.now
 	if syncOverdue {

@@ -12,8 +12,8 @@ import (
 // settleRoundsMax bounds how many emptied holes in a row one acknowledgement closes.
 const settleRoundsMax = 16
 
-// withCursor runs f under the lock, with nil for a cursor that does not exist,
-// if the caller may act on the cursor.
+// withCursor checks that the caller may act on a cursor, and runs f under the lock.
+// f is given nil if the cursor does not exist.
 func (m *Machine) withCursor(c Cursor, f func(*position)) (*leaderState, error) {
 	if err := CheckName(c.Name); err != nil {
 		return nil, err

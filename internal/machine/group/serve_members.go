@@ -18,11 +18,11 @@ const (
 	idPrefixBytesMax = 200 // of a client's name, in the member ID made from it
 )
 
-// liveGroup is a roster and the timer that drives it.
+// liveGroup is a classicGroup and the timer that drives it.
 type liveGroup struct {
-	*roster
+	*classicGroup
 	timer  *time.Timer
-	saving int // saves under way, which keep an idle roster and its generation alive
+	saving int // saves under way, which keep an idle classicGroup and its generation alive
 }
 
 func (g *liveGroup) disarm() {
@@ -31,7 +31,7 @@ func (g *liveGroup) disarm() {
 	}
 }
 
-// arm sets a group's timer for its next deadline, or retires the roster if it has nothing left to do.
+// arm sets a group's timer for its next deadline, or retires the classicGroup if it has nothing left to do.
 func (m *Machine) arm(l *leaderState, g *liveGroup) {
 	g.disarm()
 	if g.idle() && g.saving == 0 {
@@ -41,7 +41,7 @@ func (m *Machine) arm(l *leaderState, g *liveGroup) {
 	}
 }
 
-// step gives a roster an event. The caller holds the lock, and passes the effects to carryOut without it.
+// step gives a classicGroup an event. The caller holds the lock, and passes the effects to carryOut without it.
 func (m *Machine) step(l *leaderState, g *liveGroup, e event) effects {
 	if _, saved := e.(savedEvent); saved {
 		g.saving--
@@ -91,7 +91,7 @@ func (m *Machine) carryOut(l *leaderState, g *liveGroup, fx effects) {
 	}
 }
 
-// ask gives a group's roster the event that a request makes, and waits for the answer.
+// ask gives a group's classicGroup the event that a request makes, and waits for the answer.
 func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func(ticket) event) (*Reply, error) {
 	var g *liveGroup
 	var fx effects
@@ -117,12 +117,12 @@ func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func
 	case <-l.ctx.Done():
 		return nil, errNotLeading
 	case <-ctx.Done():
-		// The roster answers every ticket within a rebalance timeout, which frees the waiter.
+		// The classicGroup answers every ticket within a rebalance timeout, which frees the waiter.
 		return nil, ctx.Err()
 	}
 }
 
-// wake returns a group's roster, making an empty one if it has none.
+// wake returns a group's classicGroup, making an empty one if it has none.
 func (m *Machine) wake(l *leaderState, name string) (*liveGroup, error) {
 	if g := l.live[name]; g != nil {
 		return g, nil
@@ -135,7 +135,7 @@ func (m *Machine) wake(l *leaderState, name string) (*liveGroup, error) {
 	} else if err := m.state.room(name, 0); err != nil {
 		return nil, err
 	}
-	l.live[name] = &liveGroup{roster: newRoster(name, &m.cfg, m.env.Self.Now(), last)}
+	l.live[name] = &liveGroup{classicGroup: newClassicGroup(name, &m.cfg, m.env.Self.Now(), last)}
 	return l.live[name], nil
 }
 

@@ -61,7 +61,7 @@ type storedMember struct {
 
 func compareID(m storedMember, id string) int { return strings.Compare(m.ID, id) }
 
-// check refuses a membership that no roster could be built from.
+// check refuses a membership that no classicGroup could be built from.
 func (s *membership) check() error {
 	if slices.ContainsFunc(s.Members, func(m storedMember) bool { return len(m.Protocols) == 0 }) {
 		return fault.New(fault.InvalidRequest, "a member has no protocol")

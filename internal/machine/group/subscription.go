@@ -112,7 +112,7 @@ func encodeTopics(topics []string, keep func(string) bool, partitions map[string
 }
 
 // topicsOf returns what a consumer subscribes to, or nil if that is not known.
-func (r *roster) topicsOf(m *member) []string {
+func (r *classicGroup) topicsOf(m *member) []string {
 	if r.protocolType != consumerProtocol {
 		return nil
 	}
@@ -121,7 +121,7 @@ func (r *roster) topicsOf(m *member) []string {
 }
 
 // subscriptions returns a test for whether some member may be reading a topic.
-func (r *roster) subscriptions() func(topic string) bool {
+func (r *classicGroup) subscriptions() func(topic string) bool {
 	all := map[string]bool{}
 	for _, m := range r.members {
 		topics, ok := subscribedTopics(m.Protocols[0].Metadata)

@@ -231,8 +231,8 @@ func (s *Server) decode(req kmsg.Request, body []byte) error {
 // reply sends the answer to a request that begin decoded. If there is no memory
 // to keep it in until the client has read it, it waits for some and calls answer again.
 func (c *conn) reply(h header, answer func() kmsg.Response) error {
-	hold := c.unread.Hold()
-	defer hold.Release()
+	reservation := c.unread.Reservation()
+	defer reservation.Release()
 	buf := getBuffer(smallBufferBytes)
 	defer buf.release()
 	for {
@@ -243,11 +243,11 @@ func (c *conn) reply(h header, answer func() kmsg.Response) error {
 		}
 		e.end(start, 0)
 		size := cap(e.buf)
-		if hold.Fit(size) {
+		if reservation.Fit(size) {
 			c.end(h)
 			return c.answered(c.writeHeld(e.buf))
 		}
-		if err := hold.Await(c.ctx, size+size/4); err != nil { // It may grow meanwhile.
+		if err := reservation.Await(c.ctx, size+size/4); err != nil { // It may grow meanwhile.
 			return err
 		}
 	}

@@ -13,10 +13,10 @@ import (
 // never is a deadline that is not set.
 const never = shard.Time(math.MaxInt64)
 
-// roster is one group's side of Kafka's classic group protocol. It has no clock, randomness,
+// classicGroup is one group's side of Kafka's classic group protocol. It has no clock, randomness,
 // lock or I/O: step takes an event and returns what the caller must do about it.
 // Eager and cooperative rebalancing differ only in the clients.
-type roster struct {
+type classicGroup struct {
 	name         string
 	initialDelay time.Duration
 	membersMax   int
@@ -68,7 +68,7 @@ type answer struct {
 }
 
 // event is one of the types below.
-type event interface{ applyTo(r *roster) }
+type event interface{ applyTo(r *classicGroup) }
 
 type (
 	joinEvent struct {
@@ -88,13 +88,13 @@ type (
 		generation int32
 		err        error
 	}
-	// tickEvent says only that time has passed. It is due at roster.deadline.
+	// tickEvent says only that time has passed. It is due at classicGroup.deadline.
 	tickEvent struct{}
 )
 
-// newRoster resumes a stored membership. Each member gets a whole session to find the new leader.
-func newRoster(name string, cfg *Config, now shard.Time, stored membership) *roster {
-	r := &roster{
+// newClassicGroup resumes a stored membership. Each member gets a whole session to find the new leader.
+func newClassicGroup(name string, cfg *Config, now shard.Time, stored membership) *classicGroup {
+	r := &classicGroup{
 		name: name, initialDelay: cfg.InitialDelay, membersMax: cfg.MembersMax,
 		state: StateEmpty, generation: stored.Generation,
 		protocolType: stored.ProtocolType, protocol: stored.Protocol, leader: stored.Leader,
@@ -109,7 +109,7 @@ func newRoster(name string, cfg *Config, now shard.Time, stored membership) *ros
 	return r
 }
 
-func (r *roster) step(now shard.Time, e event) effects {
+func (r *classicGroup) step(now shard.Time, e event) effects {
 	r.now, r.fx = now, effects{}
 	e.applyTo(r)
 	r.completeJoin()
@@ -117,7 +117,7 @@ func (r *roster) step(now shard.Time, e event) effects {
 }
 
 // deadline returns when the next tick is due.
-func (r *roster) deadline() shard.Time {
+func (r *classicGroup) deadline() shard.Time {
 	next := r.phaseEnd
 	if r.quietEnd != 0 {
 		next = min(next, r.quietEnd)
@@ -133,7 +133,7 @@ func (r *roster) deadline() shard.Time {
 	return next
 }
 
-func (r *roster) idle() bool { return len(r.members) == 0 && len(r.invited) == 0 }
+func (r *classicGroup) idle() bool { return len(r.members) == 0 && len(r.invited) == 0 }
 
 // waiting reports whether the member is blocked on us, and so cannot send heartbeats.
 func (m *member) waiting() bool { return m.joining != 0 || m.syncing != 0 }
@@ -149,17 +149,17 @@ func (m *member) metadata(protocol string) []byte {
 
 func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecond }
 
-func (r *roster) renew(m *member) { m.expires = r.now.Add(millis(m.SessionMs)) }
+func (r *classicGroup) renew(m *member) { m.expires = r.now.Add(millis(m.SessionMs)) }
 
 // answer replies to the request that holds *t, if any, and clears *t.
-func (r *roster) answer(t *ticket, reply any, err error) {
+func (r *classicGroup) answer(t *ticket, reply any, err error) {
 	if *t != 0 {
 		r.fx.answers = append(r.fx.answers, answer{*t, reply, err})
 		*t = 0
 	}
 }
 
-func (r *roster) add(m *member) {
+func (r *classicGroup) add(m *member) {
 	r.members = append(r.members, m)
 	r.byID[m.ID] = m
 	if m.InstanceID != "" {
@@ -169,7 +169,7 @@ func (r *roster) add(m *member) {
 	r.renew(m)
 }
 
-func (r *roster) remove(m *member) {
+func (r *classicGroup) remove(m *member) {
 	gone := fault.New(fault.UnknownMember, "member %q has left group %q", m.ID, r.name)
 	r.answer(&m.joining, nil, gone)
 	r.answer(&m.syncing, nil, gone)
@@ -180,7 +180,7 @@ func (r *roster) remove(m *member) {
 }
 
 // removeIf removes the members that match, and reports whether there were any.
-func (r *roster) removeIf(match func(*member) bool) bool {
+func (r *classicGroup) removeIf(match func(*member) bool) bool {
 	before := len(r.members)
 	for _, m := range slices.Clone(r.members) {
 		if match(m) {
@@ -190,7 +190,7 @@ func (r *roster) removeIf(match func(*member) bool) bool {
 	return len(r.members) < before
 }
 
-func (r *roster) tally(protocols []Protocol, sign int) {
+func (r *classicGroup) tally(protocols []Protocol, sign int) {
 	r.bytes += sign * protocolBytes(protocols)
 	for _, p := range protocols {
 		if r.support[p.Name] += sign; r.support[p.Name] == 0 {
@@ -211,7 +211,7 @@ func sameProtocols(a, b []Protocol) bool {
 }
 
 // find returns the member that a request names.
-func (r *roster) find(memberID, instanceID string) (*member, error) {
+func (r *classicGroup) find(memberID, instanceID string) (*member, error) {
 	m := r.byID[memberID]
 	if instanceID != "" {
 		if m = r.byInstance[instanceID]; m != nil && m.ID != memberID {
@@ -225,7 +225,7 @@ func (r *roster) find(memberID, instanceID string) (*member, error) {
 }
 
 // findCurrent is find for a request that must belong to the current generation.
-func (r *roster) findCurrent(who Identity) (*member, error) {
+func (r *classicGroup) findCurrent(who Identity) (*member, error) {
 	m, err := r.find(who.MemberID, who.InstanceID)
 	if err == nil && who.Generation != r.generation {
 		return nil, staleGeneration(r.name, who.Generation, r.generation)
@@ -241,26 +241,26 @@ func staleGeneration(group string, given, current int32) error {
 	return fault.New(fault.IllegalGeneration, "group %q is in generation %d, not %d; join it again", group, current, given)
 }
 
-func (r *roster) fenced(instanceID string) error {
+func (r *classicGroup) fenced(instanceID string) error {
 	return fault.New(fault.FencedInstance, "another client has joined group %q with group.instance.id %q", r.name, instanceID)
 }
 
-func (r *roster) rebalancing() error {
+func (r *classicGroup) rebalancing() error {
 	return fault.New(fault.RebalanceInProgress, "group %q is rebalancing; join it again", r.name)
 }
 
 // heartbeat renews a session. It has no effects, since it can only put a deadline off.
-func (r *roster) heartbeat(now shard.Time, who Identity) error {
+func (r *classicGroup) heartbeat(now shard.Time, who Identity) error {
 	return r.touch(now, who, StatePreparing)
 }
 
 // admitCommit checks a member's commit, which renews its session too. Members commit while a
 // rebalance is prepared, to hand over, but not while they are waiting for their assignments.
-func (r *roster) admitCommit(now shard.Time, who Identity) error {
+func (r *classicGroup) admitCommit(now shard.Time, who Identity) error {
 	return r.touch(now, who, StateCompleting)
 }
 
-func (r *roster) touch(now shard.Time, who Identity, refusedIn State) error {
+func (r *classicGroup) touch(now shard.Time, who Identity, refusedIn State) error {
 	m, err := r.findCurrent(who)
 	if err != nil {
 		return err
@@ -274,7 +274,7 @@ func (r *roster) touch(now shard.Time, who Identity, refusedIn State) error {
 }
 
 // stored returns the membership in the form that outlives this leader.
-func (r *roster) stored() *membership {
+func (r *classicGroup) stored() *membership {
 	s := &membership{Generation: r.generation, ProtocolType: r.protocolType, Protocol: r.protocol, Leader: r.leader}
 	for _, m := range r.members {
 		s.Members = append(s.Members, m.storedMember)
@@ -284,7 +284,7 @@ func (r *roster) stored() *membership {
 }
 
 // describe lists the members. Subscriptions and assignments are given only if they are settled.
-func (r *roster) describe(settled bool) []MemberInfo {
+func (r *classicGroup) describe(settled bool) []MemberInfo {
 	infos := make([]MemberInfo, len(r.members))
 	for i, m := range r.members {
 		infos[i] = MemberInfo{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, ClientHost: m.ClientHost}

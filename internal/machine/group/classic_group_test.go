@@ -16,24 +16,24 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// story plays a script against a roster. Clients are named by a letter, and each ID that
+// story plays a script against a classicGroup. Clients are named by a letter, and each ID that
 // one is given by that letter and a number. Sessions last 10 s, and rebalances 30 s.
 type story struct {
-	roster  *roster
-	cfg     Config
-	now     shard.Time
-	waiting map[ticket]string
-	tickets ticket
-	ids     map[string]int
-	saved   membership
-	unsaved []membership // held back by "saves manual"
-	manual  bool
-	out     []string
+	classicGroup *classicGroup
+	cfg          Config
+	now          shard.Time
+	waiting      map[ticket]string
+	tickets      ticket
+	ids          map[string]int
+	saved        membership
+	unsaved      []membership // held back by "saves manual"
+	manual       bool
+	out          []string
 }
 
 func newStory() *story {
 	s := &story{cfg: Config{MembersMax: 4}, now: 1, waiting: map[ticket]string{}, ids: map[string]int{}}
-	s.roster = newRoster("g", &s.cfg, s.now, membership{})
+	s.classicGroup = newClassicGroup("g", &s.cfg, s.now, membership{})
 	return s
 }
 
@@ -44,7 +44,7 @@ func (s *story) ticket(label string) ticket {
 }
 
 func (s *story) step(e event) {
-	fx := s.roster.step(s.now, e)
+	fx := s.classicGroup.step(s.now, e)
 	if fx.save != nil {
 		s.unsaved = append(s.unsaved, *fx.save)
 		if !s.manual {
@@ -105,7 +105,7 @@ func (s *story) run(line string) {
 		name, value, _ := strings.Cut(word, "=")
 		args[name] = cmp.Or(value, "yes")
 	}
-	id := Identity{InstanceID: args["static"], Generation: s.roster.generation}
+	id := Identity{InstanceID: args["static"], Generation: s.classicGroup.generation}
 	if len(who) > 1 {
 		id.MemberID = who
 	}
@@ -128,21 +128,21 @@ func (s *story) run(line string) {
 		s.step(joinEvent{s.ticket(label), req, who + strconv.Itoa(s.ids[who])})
 	case "sync":
 		req := &SyncRequest{Member: id, Assignments: map[string][]byte{}}
-		for _, m := range s.roster.members {
+		for _, m := range s.classicGroup.members {
 			req.Assignments[m.ID] = []byte("share of " + m.ID)
 		}
 		s.step(syncEvent{s.ticket(label), req})
 	case "leave":
 		s.step(leaveEvent{s.ticket(label), []Identity{id}})
 	case "heartbeat":
-		s.out = append(s.out, label+": "+render(nil, s.roster.heartbeat(s.now, id)))
+		s.out = append(s.out, label+": "+render(nil, s.classicGroup.heartbeat(s.now, id)))
 	case "commit":
-		s.out = append(s.out, label+": "+render(nil, s.roster.admitCommit(s.now, id)))
+		s.out = append(s.out, label+": "+render(nil, s.classicGroup.admitCommit(s.now, id)))
 	case "wait":
 		d, _ := time.ParseDuration(who)
 		end := s.now.Add(d)
-		for s.roster.deadline() <= end {
-			s.now = max(s.now, s.roster.deadline())
+		for s.classicGroup.deadline() <= end {
+			s.now = max(s.now, s.classicGroup.deadline())
 			s.step(tickEvent{})
 		}
 		s.now = end
@@ -153,13 +153,13 @@ func (s *story) run(line string) {
 	case "save-fails":
 		s.save(fault.NotLeader)
 	case "initial-delay":
-		s.roster.initialDelay, _ = time.ParseDuration(who)
+		s.classicGroup.initialDelay, _ = time.ParseDuration(who)
 	case "restart":
-		s.roster = newRoster("g", &s.cfg, s.now, s.saved)
+		s.classicGroup = newClassicGroup("g", &s.cfg, s.now, s.saved)
 		clear(s.waiting)
 	case "state":
-		text := fmt.Sprintf("%s gen=%d", s.roster.state, s.roster.generation)
-		for _, m := range s.roster.members {
+		text := fmt.Sprintf("%s gen=%d", s.classicGroup.state, s.classicGroup.generation)
+		for _, m := range s.classicGroup.members {
 			text += " " + m.ID
 		}
 		s.out = append(s.out, text)
@@ -188,7 +188,7 @@ func TestRebalanceStories(t *testing.T) {
 				case indented && len(s.out) > 0 && s.out[0] == want:
 					s.out = s.out[1:]
 				case indented || len(s.out) > 0:
-					t.Fatalf("%s:%d: the script has %q, the roster gave %q", path, n+1, line, s.out)
+					t.Fatalf("%s:%d: the script has %q, the classicGroup gave %q", path, n+1, line, s.out)
 				default:
 					s.run(line)
 				}
@@ -214,7 +214,7 @@ func TestRandomClientsNeverStrandARequest(t *testing.T) {
 				"join "+known+static, "sync "+known+static, "sync "+known+static, "heartbeat "+known+static,
 				pick("leave "+known+static, "wait 4s", "wait 4s", "wait 11s", "restart"),
 			))
-			r := s.roster
+			r := s.classicGroup
 			if r.state == StateStable && (r.generation != s.saved.Generation || len(r.members) != len(s.saved.Members)) {
 				t.Fatalf("seed %d: generation %d is stable but not saved", seed, r.generation)
 			}
@@ -226,7 +226,7 @@ func TestRandomClientsNeverStrandARequest(t *testing.T) {
 			}
 		}
 		s.run("wait 5m")
-		if r := s.roster; len(s.waiting) > 0 || !r.idle() || r.deadline() != never || r.bytes != 0 || len(s.saved.Members) > 0 {
+		if r := s.classicGroup; len(s.waiting) > 0 || !r.idle() || r.deadline() != never || r.bytes != 0 || len(s.saved.Members) > 0 {
 			t.Fatalf("seed %d: left alone, the group is %s with %v waiting", seed, r.state, s.waiting)
 		}
 	}
