@@ -23,7 +23,8 @@ func TestLog(t *testing.T) {
 	for seed := range seeds(2) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			run := newLogRun(seed, machine{syncNever: seed%2 == 1}, "")
+			// The clock stands still. A node that opens in a new minute runs retention, and the model trims only on request.
+			run := newLogRun(seed, machine{syncNever: seed%2 == 1, clock: shardtest.NewClock()}, "")
 			if err := run.check(); err != nil {
 				t.Fatalf("%v\nreplay: ONCELOG_POWERCUT_SEEDS=%d go test ./test/powercut -run '^TestLog$/^%d$'", err, seed+1, seed)
 			}
@@ -41,7 +42,7 @@ func TestEverySyncIsNeeded(t *testing.T) {
 	if err := attempt(run.play); err != nil {
 		t.Fatal(err)
 	}
-	for _, part := range []string{"datadir/", "journal/", "shard/", "segment/", "idstore/"} {
+	for _, part := range []string{"datadir/", "journal/", "engine/", "segment/", "idstore/"} {
 		if !slices.ContainsFunc(run.sites, func(site string) bool { return strings.HasPrefix(site, part) }) {
 			t.Errorf("the workload reaches no sync in %s, only %q", part, run.sites)
 		}
@@ -79,8 +80,6 @@ type logRun struct {
 }
 
 func newLogRun(seed uint64, m machine, skipped string) *logRun {
-	// The clock stands still. A node that opens in a new minute runs retention, and the model trims only on request.
-	m.clock = shardtest.NewClock()
 	r := &logRun{machine: m, seed: seed, random: rand.New(rand.NewPCG(seed, 3)), skipped: skipped}
 	r.model.logs = map[string]logState{}
 	r.history = []logModel{r.model.clone()}
