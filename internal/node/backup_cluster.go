@@ -211,67 +211,67 @@ func (n *Node) tellPause(ctx context.Context, pause bool) {
 	})
 }
 
-// txnGate holds back the entries of the coordinators that this node leads.
-type txnGate struct {
-	closed   atomic.Bool // spares the usual case the lock
+// txnPause holds back the entries of the coordinators that this node leads.
+type txnPause struct {
+	active   atomic.Bool // spares the usual case the lock
 	inFlight atomic.Int64
 	mu       sync.Mutex
 	until    map[shard.NodeID]time.Time
 }
 
 // update records a request, if there is one, and reports whether any pause still holds.
-func (g *txnGate) update(req *pauseRequest) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+func (p *txnPause) update(req *pauseRequest) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	now := time.Now()
 	if req != nil {
-		if g.until == nil {
-			g.until = map[shard.NodeID]time.Time{}
+		if p.until == nil {
+			p.until = map[shard.NodeID]time.Time{}
 		}
-		if g.until[req.For] = now; req.Pause {
-			g.until[req.For] = now.Add(txnPauseMax)
+		if p.until[req.For] = now; req.Pause {
+			p.until[req.For] = now.Add(txnPauseMax)
 		}
 	}
-	maps.DeleteFunc(g.until, func(_ shard.NodeID, until time.Time) bool { return !now.Before(until) })
-	g.closed.Store(len(g.until) > 0)
-	return len(g.until) > 0
+	maps.DeleteFunc(p.until, func(_ shard.NodeID, until time.Time) bool { return !now.Before(until) })
+	p.active.Store(len(p.until) > 0)
+	return len(p.until) > 0
 }
 
 func (n *Node) pauseTxns(ctx context.Context, req *pauseRequest) (*shard.None, error) {
-	n.txnGate.update(req)
-	if n.claimer.PauseWhile(func() bool { return n.txnGate.update(nil) }); req.Pause {
-		await(ctx, txnPauseMax, func() bool { return n.txnGate.inFlight.Load() == 0 && !n.claimer.Proposing() })
+	n.txnPause.update(req)
+	if n.claimer.PauseWhile(func() bool { return n.txnPause.update(nil) }); req.Pause {
+		await(ctx, txnPauseMax, func() bool { return n.txnPause.inFlight.Load() == 0 && !n.claimer.Proposing() })
 	}
 	return &shard.None{}, nil
 }
 
-// gated has a coordinator's own entries wait while the gate is closed.
-func (n *Node) gated(factory shard.Factory) shard.Factory {
+// pausable has a coordinator's own entries wait while transactions are paused.
+func (n *Node) pausable(factory shard.Factory) shard.Factory {
 	if !n.Clustered() {
 		return factory
 	}
 	return func(env shard.Env) (shard.Machine, error) {
-		env.Router = gatedRouter{env.Router, &n.txnGate, env.Spec.ID}
+		env.Router = pausingRouter{env.Router, &n.txnPause, env.Spec.ID}
 		return factory(env)
 	}
 }
 
-type gatedRouter struct {
+type pausingRouter struct {
 	shard.Router
-	gate *txnGate
-	self shard.ID
+	pause *txnPause
+	self  shard.ID
 }
 
-func (r gatedRouter) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (any, error) {
+func (r pausingRouter) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (any, error) {
 	if to != r.self {
 		return r.Router.Send(ctx, to, op, req)
 	}
-	for r.gate.closed.Load() && r.gate.update(nil) {
+	for r.pause.active.Load() && r.pause.update(nil) {
 		if err := retry.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}
-	r.gate.inFlight.Add(1)
-	defer r.gate.inFlight.Add(-1)
+	r.pause.inFlight.Add(1)
+	defer r.pause.inFlight.Add(-1)
 	return r.Router.Send(ctx, to, op, req)
 }

@@ -24,7 +24,7 @@ func TestAPauseHoldsOnlyACoordinatorsOwnEntriesAndEndsByItself(t *testing.T) {
 		b := new(Node)
 		b.claimer = claim.NewClaimer(claim.Options{})
 		defer b.claimer.Close()
-		router := gatedRouter{slowRouter{}, &b.txnGate, coordinator}
+		router := pausingRouter{slowRouter{}, &b.txnPause, coordinator}
 		send := func(to shard.ID) func() { return func() { _, _ = router.Send(t.Context(), to, nil, nil) } }
 		pause := func(node shard.NodeID, on bool) func() {
 			return func() { _, _ = b.pauseTxns(t.Context(), &pauseRequest{For: node, Pause: on}) }

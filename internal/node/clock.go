@@ -31,19 +31,19 @@ func (n *Node) ClockDoubt() time.Duration { return n.clock.Doubt() }
 // startClock watches the system clock from now on. A single node first expires what is due,
 // since it may be closed again before any timer fires.
 func (n *Node) startClock() {
-	n.every(timekeeper.TendEvery, "recording the time", func(context.Context) error { return n.clock.Tend() })
+	n.every(timekeeper.UpdateEvery, "recording the time", func(context.Context) error { return n.clock.Update() })
 	n.closers = append(n.closers, func() error {
 		if err := n.clock.Close(); err != nil { // The next start only counts less time.
 			n.log.Warn("the clock's history could not be saved", "error", err)
 		}
 		return nil
 	})
-	if n.Clustered() || !n.clock.Rested() {
+	if n.Clustered() || !n.clock.MinutePassed() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(n.life, catchUpWait)
 	defer cancel()
-	for _, expire := range []func(context.Context) error{n.tendIDSets, n.maintain} {
+	for _, expire := range []func(context.Context) error{n.expireIDs, n.maintain} {
 		if err := expire(ctx); ctx.Err() == nil {
 			n.reporter("expiry")(err)
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// idSetsTendEvery is how often quiet shards are asked whether they have anything to expire.
-const idSetsTendEvery = 5 * time.Second
+// idExpiryEvery is how often quiet shards are asked whether they have anything to expire.
+const idExpiryEvery = 5 * time.Second
 
 // DescribeIDSet returns the figures of each of a set's shards.
 func (n *Node) DescribeIDSet(ctx context.Context, s *meta.IDSet) ([]idset.Stats, error) {
@@ -63,9 +63,9 @@ func (n *Node) LocalIDShards() []LocalIDShard {
 	return all
 }
 
-// tendIDSets expires IDs and locks in the quiet shards that this node leads, and
+// expireIDs expires IDs and locks in the quiet shards that this node leads, and
 // checkpoints the replicas that have files to free.
-func (n *Node) tendIDSets(ctx context.Context) error {
+func (n *Node) expireIDs(ctx context.Context) error {
 	v := n.View()
 	return fanout.Each(ctx, n.LocalIDShards(), func(ctx context.Context, _ int, l LocalIDShard) (err error) {
 		spec := l.Replica.Spec()

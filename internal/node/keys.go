@@ -39,8 +39,8 @@ func deduplicating(v *meta.View) []*meta.Topic {
 	return slices.DeleteFunc(v.SortedTopics(), func(t *meta.Topic) bool { return t.Settings.DedupWindowMs <= 0 })
 }
 
-// tendKeys retires keys from the node that leads the metadata.
-func (n *Node) tendKeys(ctx context.Context) error {
+// retireKeysIfLeading retires keys from the node that leads the metadata.
+func (n *Node) retireKeysIfLeading(ctx context.Context) error {
 	if len(n.View().Keys) < 2 || n.driver.Leader(shard.MetaID).Node != n.NodeID() {
 		return nil
 	}

@@ -23,7 +23,7 @@ type parts struct {
 	claimer   *claim.Claimer
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
-	txnGate   txnGate
+	txnPause  txnPause
 	verifier  verifier
 }
 
@@ -42,7 +42,7 @@ func (n *Node) assemble() map[shard.Kind]shard.Factory {
 		shard.KindGroup:     n.newGroupMachine,
 		shard.KindIDSet:     idset.Factory(n.ids),
 		shard.KindMeta:      n.meta.Factory,
-		shard.KindTxn:       n.gated(n.txnFactory()),
+		shard.KindTxn:       n.pausable(n.txnFactory()),
 		shard.KindPartition: partition.Factory(n.partitionOptions()),
 	}
 }

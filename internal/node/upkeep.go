@@ -46,8 +46,8 @@ func (n *Node) reporter(what string) func(error) {
 func (n *Node) startWork() {
 	n.every(settings.Millis(n.cfg.Settings.RetentionCheckIntervalMs), "retention", n.maintain)
 	n.every(diskCheckEvery, "freeing the journal on a full disk", n.checkDisk)
-	n.every(idSetsTendEvery, "expiring IDs", n.tendIDSets)
-	n.every(keysRetireEvery, "retiring fingerprint keys", n.tendKeys)
+	n.every(idExpiryEvery, "expiring IDs", n.expireIDs)
+	n.every(keysRetireEvery, "retiring fingerprint keys", n.retireKeysIfLeading)
 	if n.Clustered() {
 		n.reporter("measuring the disk")(n.checkDisk(n.life)) // A snapshot may be offered at once.
 		n.every(forgottenCheckEvery, "aborting forgotten transactions", n.abortForgottenTxns())

@@ -19,8 +19,8 @@ import (
 const (
 	// Tolerance is how far two clocks may differ, or one may jump, and still be believed.
 	Tolerance = time.Minute
-	// TendEvery is how often to call Tend.
-	TendEvery = time.Second
+	// UpdateEvery is how often to call Update.
+	UpdateEvery = time.Second
 	// The history is saved every saveEvery, so a crash takes less than unsavedMax from it.
 	saveEvery, unsavedMax = 10 * time.Minute, 12 * time.Minute
 	// A single node reports a jump of more than farJump, for reportFor.
@@ -46,17 +46,17 @@ type Timekeeper struct {
 
 	saving vfs.Mutex
 
-	mu       sync.Mutex
-	history  history
-	elapsed  time.Duration          // when history.Steady was read
-	peers    map[shard.NodeID]int64 // each one's system clock less our elapsed time
-	members  int
-	verdict  verdict
-	jump     time.Duration // the last, if it is worth a report
-	jumpedAt time.Duration
-	saveAt   time.Duration
-	reported bool
-	rested   bool
+	mu           sync.Mutex
+	history      history
+	elapsed      time.Duration          // when history.Steady was read
+	peers        map[shard.NodeID]int64 // each one's system clock less our elapsed time
+	members      int
+	verdict      verdict
+	jump         time.Duration // the last, if it is worth a report
+	jumpedAt     time.Duration
+	saveAt       time.Duration
+	reported     bool
+	minutePassed bool
 }
 
 var _ shard.Timekeeper = (*Timekeeper)(nil)
@@ -99,21 +99,21 @@ func (k *Timekeeper) Recover(stored []int64) {
 
 	k.mu.Lock()
 	k.history, k.elapsed = h, elapsed
-	k.rested = jump > Tolerance || before/int64(Tolerance) != h.Steady/int64(Tolerance)
+	k.minutePassed = jump > Tolerance || before/int64(Tolerance) != h.Steady/int64(Tolerance)
 	k.noteJump(jump)
 	k.observe()
 	k.mu.Unlock()
-	if err := k.Tend(); err != nil { // A full disk must not keep the node from starting.
+	if err := k.Update(); err != nil { // A full disk must not keep the node from starting.
 		k.cfg.Log.Warn("the clock's history could not be saved", "error", err)
 	}
 }
 
-// Rested reports whether a new minute began while the node was down. A store that is only
+// MinutePassed reports whether a new minute began while the node was down. A store that is only
 // ever open for moments expires things then.
-func (k *Timekeeper) Rested() bool {
+func (k *Timekeeper) MinutePassed() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.rested
+	return k.minutePassed
 }
 
 // Read implements shard.Clock. It returns the system clock, unless that disagrees with the
@@ -182,13 +182,13 @@ func (k *Timekeeper) Compare(peers map[shard.NodeID]int64, members int) {
 	k.observe()
 }
 
-// Tend notices a jump, logs what is wrong, and saves the history when that is due.
-func (k *Timekeeper) Tend() error { return k.tend(false) }
+// Update notices a jump, logs what is wrong, and saves the history when that is due.
+func (k *Timekeeper) Update() error { return k.update(false) }
 
 // Close saves the history.
-func (k *Timekeeper) Close() error { return k.tend(true) }
+func (k *Timekeeper) Close() error { return k.update(true) }
 
-func (k *Timekeeper) tend(closing bool) (err error) {
+func (k *Timekeeper) update(closing bool) (err error) {
 	if k.offset.Load() == nil {
 		return nil
 	}
