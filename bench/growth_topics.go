@@ -12,7 +12,7 @@ import (
 // The CPU that the servers spend on each part of a run of manyTopics.
 var (
 	createCPU = Metric{"CPU to create", "ms"}
-	idleCPU   = Metric{"CPU to idle", "ms"}
+	restCPU   = Metric{"CPU to idle", "ms"}
 	deleteCPU = Metric{"CPU to delete", "ms"}
 )
 
@@ -25,7 +25,7 @@ func topicGrowthRows() []Row {
 			return Side{Name: name, Peer: oncelogPeer(nodes), Run: func(t *Trial) error { return manyTopics(t, topics) }}
 		}
 		// The kernel counts CPU in steps of 10 ms, so the ratio of two small figures says nothing.
-		idle := atMost(idleCPU, 15, "a tenth")
+		idle := atMost(restCPU, 15, "a tenth")
 		idle.OrUnder = 100
 		return Row{
 			Name: name, Work: "3,000 topics instead of 300, one at a time, on " + where, Order: order, Cold: true, Rounds: 1,
@@ -74,7 +74,7 @@ func manyTopics(t *Trial, count int) error {
 	time.Sleep(2 * time.Second) // The last groups fall asleep.
 	before := t.Servers.Usage().CPU
 	time.Sleep(5 * time.Second)
-	t.Report(idleCPU, millis(t.Servers.Usage().CPU-before))
+	t.Report(restCPU, millis(t.Servers.Usage().CPU-before))
 
 	began := time.Now()
 	if err := create(together); err != nil {

@@ -317,7 +317,7 @@ func TestRecoveryMakesALostCoordinatorAgain(t *testing.T) {
 			w.moveTo(id, 3, 4, 5)
 		}
 		w.recoverOn(nodeIDs{3, 4, 5}, 1, 2)
-		if now := w.on(1).View(); now.Groups[0] < before.NextShard || len(now.Shards) != len(before.Shards) {
+		if now := w.on(1).View(); now.Groups[0] < before.NextShard || now.Shards.Len() != before.Shards.Len() {
 			w.t.Errorf("the coordinators were %v, and are %v", before.Groups, now.Groups)
 		}
 		topic, err := w.on(1).Topic(ctx, part.Topic)
