@@ -13,7 +13,7 @@ import (
 
 // accessView returns fresh metadata to a caller with a right on the cluster. As in
 // Kafka, describing it shows users and ACLs, and altering it changes them.
-func (b *Broker) accessView(ctx context.Context, op acl.Operation) (*meta.View, error) {
+func (b *accessOps) accessView(ctx context.Context, op acl.Operation) (*meta.View, error) {
 	if err := b.Authorize(ctx, op, acl.Cluster); err != nil {
 		return nil, err
 	}
@@ -21,7 +21,7 @@ func (b *Broker) accessView(ctx context.Context, op acl.Operation) (*meta.View, 
 }
 
 // Users returns the users in order of name. Their credentials must not be sent on.
-func (b *Broker) Users(ctx context.Context) ([]*auth.User, error) {
+func (b *accessOps) Users(ctx context.Context) ([]*auth.User, error) {
 	v, err := b.accessView(ctx, acl.Describe)
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func (b *Broker) Users(ctx context.Context) ([]*auth.User, error) {
 }
 
 // PutUser adds a user, or gives one that exists a new password. A nil admin leaves that as it is.
-func (b *Broker) PutUser(ctx context.Context, name, password string, admin *bool) (u *auth.User, existed bool, err error) {
+func (b *accessOps) PutUser(ctx context.Context, name, password string, admin *bool) (u *auth.User, existed bool, err error) {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
 		return nil, false, err
@@ -46,7 +46,7 @@ func (b *Broker) PutUser(ctx context.Context, name, password string, admin *bool
 }
 
 // AlterCredentials sets and deletes a user's credentials, as Kafka's tools do.
-func (b *Broker) AlterCredentials(ctx context.Context, req *meta.CredentialsRequest) error {
+func (b *accessOps) AlterCredentials(ctx context.Context, req *meta.CredentialsRequest) error {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (b *Broker) AlterCredentials(ctx context.Context, req *meta.CredentialsRequ
 }
 
 // DeleteUser deletes a user, and returns the ACLs that went with it. Its connections and streams end.
-func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.List, error) {
+func (b *accessOps) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.List, error) {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (b *Broker) DeleteUser(ctx context.Context, name string, dryRun bool) (acl.
 }
 
 // ACLs returns every ACL, in order of user.
-func (b *Broker) ACLs(ctx context.Context) (acl.List, error) {
+func (b *accessOps) ACLs(ctx context.Context) (acl.List, error) {
 	v, err := b.accessView(ctx, acl.Describe)
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (b *Broker) ACLs(ctx context.Context) (acl.List, error) {
 }
 
 // AddACLs adds ACLs, all or none. One that exists already is no error.
-func (b *Broker) AddACLs(ctx context.Context, rules []acl.Rule) (err error) {
+func (b *accessOps) AddACLs(ctx context.Context, rules []acl.Rule) (err error) {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (b *Broker) AddACLs(ctx context.Context, rules []acl.Rule) (err error) {
 }
 
 // RemoveACLs removes the ACLs that match accepts, and returns them.
-func (b *Broker) RemoveACLs(ctx context.Context, match func(acl.Rule) bool, dryRun bool) (acl.List, error) {
+func (b *accessOps) RemoveACLs(ctx context.Context, match func(acl.Rule) bool, dryRun bool) (acl.List, error) {
 	v, err := b.accessView(ctx, acl.Alter)
 	if err != nil {
 		return nil, err

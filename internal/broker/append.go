@@ -16,7 +16,7 @@ import (
 )
 
 // Append stores records in one partition, all or none, and returns once they are durable.
-func (b *Broker) Append(ctx context.Context, p Partition, req *partition.AppendRequest) ([]record.Result, error) {
+func (b *partitionOps) Append(ctx context.Context, p Partition, req *partition.AppendRequest) ([]record.Result, error) {
 	if b.Clustered() && req.Session.ID == 0 {
 		// A session lets the append be repeated across a failover and still be stored once.
 		withSession := *req
@@ -24,7 +24,7 @@ func (b *Broker) Append(ctx context.Context, p Partition, req *partition.AppendR
 		defer b.sessions.put(withSession.Session)
 		req = &withSession
 	}
-	reply, err := ask(ctx, b, acl.Write, p, partition.Append, req)
+	reply, err := ask(ctx, b.core, acl.Write, p, partition.Append, req)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (b *Broker) Append(ctx context.Context, p Partition, req *partition.AppendR
 // AppendAsync is Append that does not wait where this node leads the partition. One
 // goroutine's calls are stored in order, and the records are free on return. done is
 // called once, perhaps on the driver's goroutine, and must not block.
-func (b *Broker) AppendAsync(ctx context.Context, p Partition, req *partition.AppendRequest, done func([]record.Result, error)) {
+func (b *partitionOps) AppendAsync(ctx context.Context, p Partition, req *partition.AppendRequest, done func([]record.Result, error)) {
 	machine, _, err := b.Leading(ctx, acl.Write, p)
 	if err != nil {
 		done(b.Append(ctx, p, req))
@@ -65,12 +65,12 @@ type Share struct {
 // if any is one that its partition could never take. Records with neither go together to
 // one partition, a different one for each call. If pinned is set, a record whose Partition
 // is not AnyPartition goes there.
-func (b *Broker) Split(t *meta.Topic, records []record.Record, pinned bool) ([]Share, error) {
+func (b *partitionOps) Split(t *meta.Topic, records []record.Record, pinned bool) ([]Share, error) {
 	return b.split(t, records, pinned, uint64(b.rotation.Add(1)))
 }
 
 // split is Split, with the number that chooses the partition for records that may go anywhere.
-func (b *Broker) split(t *meta.Topic, records []record.Record, pinned bool, turn uint64) ([]Share, error) {
+func (b *partitionOps) split(t *meta.Topic, records []record.Record, pinned bool, turn uint64) ([]Share, error) {
 	count := int32(len(t.Partitions))
 	spare := int32(turn % uint64(count))
 	config := node.PartitionConfig(b.View(), t)
@@ -114,17 +114,17 @@ func (b *Broker) split(t *meta.Topic, records []record.Record, pinned bool, turn
 
 // AppendRouted is Split and then Append to each partition. Each partition stores all of its
 // share or none, so an error that is not about a record may leave some shares stored.
-func (b *Broker) AppendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool) ([]record.Result, error) {
+func (b *partitionOps) AppendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool) ([]record.Result, error) {
 	return b.appendRouted(ctx, t, records, pinned, partition.Session{})
 }
 
 // AppendRoutedOnce is AppendRouted under a session. While the topic keeps its number of
 // partitions, a repeat stores only the shares that are missing.
-func (b *Broker) AppendRoutedOnce(ctx context.Context, t *meta.Topic, records []record.Record, session partition.Session) ([]record.Result, error) {
+func (b *partitionOps) AppendRoutedOnce(ctx context.Context, t *meta.Topic, records []record.Record, session partition.Session) ([]record.Result, error) {
 	return b.appendRouted(ctx, t, records, false, session)
 }
 
-func (b *Broker) appendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool, session partition.Session) ([]record.Result, error) {
+func (b *partitionOps) appendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool, session partition.Session) ([]record.Result, error) {
 	if err := b.Authorize(ctx, acl.Write, acl.Topic(t.Name)); err != nil {
 		return nil, err
 	}

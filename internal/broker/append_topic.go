@@ -12,7 +12,7 @@ import (
 
 // TopicForAppend is TopicOrCreate, but does not create a topic that would refuse the
 // records' IDs. That would leave it behind, in the way of the one that the caller needs.
-func (b *Broker) TopicForAppend(ctx context.Context, name string, records []record.Record) (*meta.Topic, error) {
+func (b *topicOps) TopicForAppend(ctx context.Context, name string, records []record.Record) (*meta.Topic, error) {
 	t, err := b.Topic(ctx, name)
 	if !errors.Is(err, fault.UnknownTopic) {
 		return t, err

@@ -14,20 +14,20 @@ var ErrNoLogin error = fault.New(fault.Unauthenticated, "this server needs a log
 var errLoginEnded = fault.New(fault.Unauthenticated, "this login has ended: its session was closed, its password changed or its user deleted")
 
 // CheckLogin refuses a caller whose login does not hold, whatever its rights.
-func (b *Broker) CheckLogin(ctx context.Context) error {
+func (b *core) CheckLogin(ctx context.Context) error {
 	_, _, err := b.caller(ctx)
 	return err
 }
 
 // MayDescribe reports whether a listing may name a resource to the caller.
-func (b *Broker) MayDescribe(ctx context.Context, on acl.Resource) bool {
+func (b *core) MayDescribe(ctx context.Context, on acl.Resource) bool {
 	p, rules, err := b.caller(ctx)
 	return err == nil && (p == nil || rules.Allow(p, acl.Describe, on))
 }
 
 // Authorize refuses an operation that the caller in ctx has no right to. It is the only
 // place where rights are checked, for every protocol. What no ACL allows is denied.
-func (b *Broker) Authorize(ctx context.Context, op acl.Operation, on acl.Resource) error {
+func (b *core) Authorize(ctx context.Context, op acl.Operation, on acl.Resource) error {
 	// Describing goes on, so that an operator can see why the node has no majority.
 	if op != acl.Describe && op != acl.DescribeConfigs && b.CheckCaughtUp() != nil && acl.PrincipalOf(ctx) != nil {
 		b.awaitCatchUp(ctx)
@@ -43,13 +43,13 @@ func (b *Broker) Authorize(ctx context.Context, op acl.Operation, on acl.Resourc
 }
 
 // authorizeSome is Authorize for a right on any one resource of a type.
-func (b *Broker) authorizeSome(ctx context.Context, op acl.Operation, t acl.ResourceType) bool {
+func (b *core) authorizeSome(ctx context.Context, op acl.Operation, t acl.ResourceType) bool {
 	p, rules, err := b.caller(ctx)
 	return err == nil && (p == nil || rules.AllowSome(p, op, t))
 }
 
 // caller returns whom to check against which rules. With no principal, err is the verdict.
-func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
+func (b *core) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 	p := acl.PrincipalOf(ctx)
 	if p == nil {
 		return nil, nil, nil
@@ -71,9 +71,9 @@ func (b *Broker) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 }
 
 // Authenticator returns what checks this node's logins, or nil if it needs none.
-func (b *Broker) Authenticator() *auth.Authenticator { return b.authenticator }
+func (b *core) Authenticator() *auth.Authenticator { return b.authenticator }
 
-func (b *Broker) newAuthenticator() *auth.Authenticator {
+func (b *core) newAuthenticator() *auth.Authenticator {
 	if !b.cfg.Auth {
 		return nil
 	}

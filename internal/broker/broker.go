@@ -14,7 +14,30 @@ import (
 type Config = node.Config
 
 // Broker is the operations on one node. Its methods may run concurrently.
+// They come in sets by subject, and each set embeds only the one that it builds on.
 type Broker struct {
+	*core
+	*accessOps
+	*idSetOps
+	*topicOps
+	*partitionOps
+	*groupOps
+	*txnOps
+	*clusterOps
+}
+
+type (
+	accessOps    struct{ *core }         // users and ACLs
+	idSetOps     struct{ *core }         // ID sets
+	topicOps     struct{ *core }         // topics and settings
+	partitionOps struct{ *topicOps }     // appending, reading and cleaning
+	groupOps     struct{ *partitionOps } // consumer groups and cursors
+	txnOps       struct{ *groupOps }     // transactions
+	clusterOps   struct{ *txnOps }       // nodes, backups and the status
+)
+
+// core is what every operation needs: the node, the way to its shards, and the check of rights.
+type core struct {
 	*node.Node
 	node   *node.Node
 	cfg    node.Config
@@ -38,7 +61,14 @@ func Open(cfg Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{Node: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}
+	b := &Broker{core: &core{Node: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}}
+	b.accessOps = &accessOps{b.core}
+	b.idSetOps = &idSetOps{b.core}
+	b.topicOps = &topicOps{b.core}
+	b.partitionOps = &partitionOps{b.topicOps}
+	b.groupOps = &groupOps{b.partitionOps}
+	b.txnOps = &txnOps{b.groupOps}
+	b.clusterOps = &clusterOps{b.txnOps}
 	b.startCatchUp()
 	if b.authenticator = b.newAuthenticator(); cfg.Auth {
 		n.Go(b.followAccess)

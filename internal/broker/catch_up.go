@@ -24,7 +24,7 @@ type catchUp struct {
 	waiting context.Context // ends with pending, or after catchUpPatience
 }
 
-func (b *Broker) startCatchUp() {
+func (b *core) startCatchUp() {
 	if !b.Clustered() || b.cfg.AuthOff {
 		return
 	}
@@ -46,7 +46,7 @@ func (b *Broker) startCatchUp() {
 }
 
 // CheckCaughtUp fails while this node's users and ACLs may be those from before its start.
-func (b *Broker) CheckCaughtUp() error {
+func (b *core) CheckCaughtUp() error {
 	if b.catchUp.pending.Load() {
 		return errCatchingUp
 	}
@@ -54,7 +54,7 @@ func (b *Broker) CheckCaughtUp() error {
 }
 
 // awaitCatchUp keeps an ordinary restart from refusing anyone.
-func (b *Broker) awaitCatchUp(ctx context.Context) {
+func (b *core) awaitCatchUp(ctx context.Context) {
 	if b.catchUp.pending.Load() {
 		select {
 		case <-b.catchUp.waiting.Done():

@@ -19,7 +19,7 @@ type Cleaned = node.Cleaned
 // Clean runs retention and compaction on every replica of a topic. It returns once no file
 // of any replica, the journal included, holds a record that they removed, or else fails and
 // names what is in the way.
-func (b *Broker) Clean(ctx context.Context, t *meta.Topic, dryRun bool) ([]Cleaned, error) {
+func (b *partitionOps) Clean(ctx context.Context, t *meta.Topic, dryRun bool) ([]Cleaned, error) {
 	results, goals, err := b.beginCleaning(ctx, t, dryRun)
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func (b *Broker) Clean(ctx context.Context, t *meta.Topic, dryRun bool) ([]Clean
 
 // Erase writes a tombstone for key in its own partition and in any other that has a value
 // for it, then cleans as Clean does. The tombstones, which hold the key, stay for delete.retention.ms.
-func (b *Broker) Erase(ctx context.Context, t *meta.Topic, key []byte, dryRun bool) ([]Cleaned, error) {
+func (b *partitionOps) Erase(ctx context.Context, t *meta.Topic, key []byte, dryRun bool) ([]Cleaned, error) {
 	for _, op := range []acl.Operation{acl.Delete, acl.Write} {
 		if err := b.Authorize(ctx, op, acl.Topic(t.Name)); err != nil {
 			return nil, err
@@ -77,7 +77,7 @@ func (b *Broker) Erase(ctx context.Context, t *meta.Topic, key []byte, dryRun bo
 }
 
 // beginCleaning runs retention, and returns how far each replica must then have come.
-func (b *Broker) beginCleaning(ctx context.Context, t *meta.Topic, dryRun bool) ([]Cleaned, []node.ReplicaGoal, error) {
+func (b *partitionOps) beginCleaning(ctx context.Context, t *meta.Topic, dryRun bool) ([]Cleaned, []node.ReplicaGoal, error) {
 	results, goals := make([]Cleaned, len(t.Partitions)), make([]node.ReplicaGoal, len(t.Partitions))
 	err := fanout.Each(ctx, PartitionsOf(t), func(ctx context.Context, i int, p Partition) error {
 		trim, err := b.Trim(ctx, p, dryRun)

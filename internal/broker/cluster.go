@@ -31,7 +31,7 @@ type ClusterStatus struct {
 const statusPatience = 2 * time.Second
 
 // ClusterStatus answers even without a majority.
-func (b *Broker) ClusterStatus(ctx context.Context) (*ClusterStatus, error) {
+func (b *clusterOps) ClusterStatus(ctx context.Context) (*ClusterStatus, error) {
 	if err := b.Authorize(ctx, acl.Describe, acl.Cluster); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (b *Broker) ClusterStatus(ctx context.Context) (*ClusterStatus, error) {
 
 // Move starts moving shards, all or none, and does not wait. A move with no To cancels the
 // one under way. Balancing then leaves those shards where they are.
-func (b *Broker) Move(ctx context.Context, moves ...meta.Move) error {
+func (b *clusterOps) Move(ctx context.Context, moves ...meta.Move) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (b *Broker) Move(ctx context.Context, moves ...meta.Move) error {
 }
 
 // Drain starts moving every replica off a node, or with undo lets it take replicas again.
-func (b *Broker) Drain(ctx context.Context, id shard.NodeID, undo, dryRun bool) error {
+func (b *clusterOps) Drain(ctx context.Context, id shard.NodeID, undo, dryRun bool) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (b *Broker) Drain(ctx context.Context, id shard.NodeID, undo, dryRun bool) 
 }
 
 // RemoveNode forgets a node that has been drained.
-func (b *Broker) RemoveNode(ctx context.Context, id shard.NodeID) error {
+func (b *clusterOps) RemoveNode(ctx context.Context, id shard.NodeID) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (b *Broker) RemoveNode(ctx context.Context, id shard.NodeID) error {
 
 // ElectPreferred returns once a partition's first replica leads it. It fails with
 // fault.ElectionNotNeeded if that one already does.
-func (b *Broker) ElectPreferred(ctx context.Context, p Partition) error {
+func (b *clusterOps) ElectPreferred(ctx context.Context, p Partition) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (b *Broker) ElectPreferred(ctx context.Context, p Partition) error {
 }
 
 // RotateKey replaces the key that fingerprints new IDs, and returns the generations in use, newest first.
-func (b *Broker) RotateKey(ctx context.Context) ([]idstore.Generation, error) {
+func (b *clusterOps) RotateKey(ctx context.Context) ([]idstore.Generation, error) {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ func (b *Broker) RotateKey(ctx context.Context) ([]idstore.Generation, error) {
 
 // Backup passes to send a consistent copy of every shard. The copy holds every topic, user
 // and key, so it takes the right to alter the cluster.
-func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) error {
+func (b *clusterOps) Backup(ctx context.Context, send func(backup.Chunk) error) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ import (
 type Cursor = ref.Cursor
 
 // askCursor checks a right on both the cursor and its topic, then sends a message that is safe to repeat.
-func askCursor[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, c Cursor, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
+func askCursor[Req, Reply any](ctx context.Context, b *groupOps, op acl.Operation, c Cursor, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
 	if err := b.Authorize(ctx, op, acl.Topic(c.Partition.Topic)); err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func askCursor[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation,
 
 // OpenCursor makes the caller a cursor's only reader, and fences the one before. A cursor that
 // does not exist is created at start. While a transaction is moving the cursor, OpenCursor waits.
-func (b *Broker) OpenCursor(ctx context.Context, name string, p Partition, start record.Position) (*group.CursorState, error) {
+func (b *groupOps) OpenCursor(ctx context.Context, name string, p Partition, start record.Position) (*group.CursorState, error) {
 	c := Cursor{Name: name, Partition: p}
 	offset, err := b.cursorTarget(ctx, p, start)
 	if err != nil {
@@ -56,7 +56,7 @@ func (b *Broker) OpenCursor(ctx context.Context, name string, p Partition, start
 
 // cursorTarget returns a position's offset, or zero for the earliest, which
 // the coordinator works out once it has a hold.
-func (b *Broker) cursorTarget(ctx context.Context, p Partition, pos record.Position) (int64, error) {
+func (b *groupOps) cursorTarget(ctx context.Context, p Partition, pos record.Position) (int64, error) {
 	switch pos.Kind {
 	case record.PositionUnset, record.PositionEarliest, record.PositionOffset:
 		return pos.Value, nil
@@ -70,7 +70,7 @@ func (b *Broker) cursorTarget(ctx context.Context, p Partition, pos record.Posit
 
 // SeekCursor moves a cursor durably, creating it if need be, forgets its single acknowledgements
 // and returns its new state. A seek from outside fences the reader. With dryRun it changes nothing.
-func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, dryRun bool) (*group.CursorState, error) {
+func (b *groupOps) SeekCursor(ctx context.Context, c Cursor, to record.Position, dryRun bool) (*group.CursorState, error) {
 	if to.Kind == record.PositionUnset {
 		return nil, fault.New(fault.InvalidRequest, "seeking needs a position: earliest, latest, an offset or a time")
 	}
@@ -93,14 +93,14 @@ func (b *Broker) SeekCursor(ctx context.Context, c Cursor, to record.Position, d
 // AckCursor durably acknowledges every offset below before, and each of offsets: all or none.
 // With txn it stages that in the producer's transaction, which the cursor's shard has been
 // added to. From outside, it creates a missing cursor at the log start.
-func (b *Broker) AckCursor(ctx context.Context, c Cursor, before int64, offsets []int64, txn *group.Producer) (*group.CursorState, error) {
+func (b *groupOps) AckCursor(ctx context.Context, c Cursor, before int64, offsets []int64, txn *group.Producer) (*group.CursorState, error) {
 	return askCursor(ctx, b, acl.Read, c, group.Ack, &group.AckRequest{Cursor: c, Before: before, Offsets: offsets, Txn: txn})
 }
 
 // SkipCursor acknowledges the first n records that a cursor has not, and any that it has missed.
 // It returns how many records that was, and the new position. With dryRun it changes nothing.
 // It is not safe to repeat.
-func (b *Broker) SkipCursor(ctx context.Context, c Cursor, n int64, dryRun bool) (skipped, position int64, err error) {
+func (b *groupOps) SkipCursor(ctx context.Context, c Cursor, n int64, dryRun bool) (skipped, position int64, err error) {
 	if n < 0 {
 		return 0, 0, fault.New(fault.InvalidRequest, "cannot skip %d records; seek to go back", n)
 	}
@@ -124,7 +124,7 @@ func (b *Broker) SkipCursor(ctx context.Context, c Cursor, n int64, dryRun bool)
 				continue
 			}
 			req := &partition.SkipRequest{From: r.From, Count: min(n-skipped, held.Records)}
-			moved, err := ask(ctx, b, acl.Read, c.Partition, partition.Skip, req)
+			moved, err := ask(ctx, b.core, acl.Read, c.Partition, partition.Skip, req)
 			if err == nil {
 				skipped, position = skipped+moved.Skipped, moved.Offset
 			}
@@ -143,10 +143,10 @@ func (b *Broker) SkipCursor(ctx context.Context, c Cursor, n int64, dryRun bool)
 }
 
 // CursorSource returns an open cursor in the form that a cursor.Reader takes.
-func (b *Broker) CursorSource(c Cursor) cursor.Source { return cursorSource{b, c} }
+func (b *groupOps) CursorSource(c Cursor) cursor.Source { return cursorSource{b, c} }
 
 type cursorSource struct {
-	b *Broker
+	b *groupOps
 	c Cursor
 }
 

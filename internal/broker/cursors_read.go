@@ -21,12 +21,12 @@ import (
 // unackedPage is how many of a cursor's holes are fetched at a time.
 const unackedPage = 4096
 
-func (b *Broker) unacked(ctx context.Context, op acl.Operation, c Cursor, from int64, limit int) (*group.UnackedReply, error) {
+func (b *groupOps) unacked(ctx context.Context, op acl.Operation, c Cursor, from int64, limit int) (*group.UnackedReply, error) {
 	return askCursor(ctx, b, op, c, group.Unacked, &group.UnackedRequest{Cursor: c, From: from, Max: limit})
 }
 
 // eachUnacked passes on a cursor's unacknowledged ranges, a page at a time, while visit returns true.
-func (b *Broker) eachUnacked(ctx context.Context, op acl.Operation, c Cursor, from int64, visit func(*group.UnackedReply) (bool, error)) error {
+func (b *groupOps) eachUnacked(ctx context.Context, op acl.Operation, c Cursor, from int64, visit func(*group.UnackedReply) (bool, error)) error {
 	for from != math.MaxInt64 {
 		page, err := b.unacked(ctx, op, c, from, unackedPage)
 		if err != nil {
@@ -43,7 +43,7 @@ func (b *Broker) eachUnacked(ctx context.Context, op acl.Operation, c Cursor, fr
 // ReadCursor returns records that a cursor has not acknowledged. It acknowledges none of them.
 // From outside, a cursor that does not exist reads as one at the log start.
 // The records stay charged to the context's account, if it has one, until that is closed.
-func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (*cursor.Batch, error) {
+func (b *groupOps) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (*cursor.Batch, error) {
 	if req.MaxRecords < 0 {
 		return nil, fault.New(fault.InvalidRequest, "cannot read %d records", req.MaxRecords)
 	}
@@ -81,14 +81,14 @@ func (b *Broker) ReadCursor(ctx context.Context, c Cursor, req cursor.Request) (
 		}
 		// This only waits. The next round reads, since the cursor may change hands meanwhile.
 		arrival := &partition.ReadRequest{From: req.From, To: -1, MaxRecords: 1, Uncommitted: req.Uncommitted, Wait: wait, SkipDeleted: true}
-		if _, err := ask(ctx, b, acl.Read, c.Partition, partition.Read, arrival); err != nil {
+		if _, err := ask(ctx, b.core, acl.Read, c.Partition, partition.Read, arrival); err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
 }
 
 // readUnacked reads once from the cursor's next hole on, and drops what is acknowledged.
-func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, reservation *budget.Reservation) (*cursor.Batch, error) {
+func (b *groupOps) readUnacked(ctx context.Context, c Cursor, req cursor.Request, reservation *budget.Reservation) (*cursor.Batch, error) {
 	limit := unackedPage
 	if req.MaxRecords > 0 {
 		limit = min(limit, req.MaxRecords)
@@ -108,7 +108,7 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 	if len(holes) == 1 {
 		read.MaxRecords = req.MaxRecords
 	}
-	reply, err := ask(ctx, b, acl.Read, c.Partition, partition.Read, read)
+	reply, err := ask(ctx, b.core, acl.Read, c.Partition, partition.Read, read)
 	if errors.Is(err, fault.OffsetOutOfRange) {
 		return b.missedBatch(ctx, c, page.Epoch, read.From, err)
 	} else if err != nil {
@@ -138,7 +138,7 @@ func (b *Broker) readUnacked(ctx context.Context, c Cursor, req cursor.Request, 
 }
 
 // missedBatch says how much has been deleted from under a reader, or returns cause if nothing has.
-func (b *Broker) missedBatch(ctx context.Context, c Cursor, epoch group.Epoch, from int64, cause error) (*cursor.Batch, error) {
+func (b *groupOps) missedBatch(ctx context.Context, c Cursor, epoch group.Epoch, from int64, cause error) (*cursor.Batch, error) {
 	ends, err := b.Tell(ctx, c.Partition)
 	if err != nil {
 		return nil, err
@@ -168,16 +168,16 @@ func spanOf(r group.Range) partition.Span {
 }
 
 // measure counts the committed records in some ranges.
-func (b *Broker) measure(ctx context.Context, p Partition, ranges []group.Range) (*partition.BacklogReply, error) {
+func (b *groupOps) measure(ctx context.Context, p Partition, ranges []group.Range) (*partition.BacklogReply, error) {
 	req := &partition.BacklogRequest{Spans: make([]partition.Span, len(ranges))}
 	for i, r := range ranges {
 		req.Spans[i] = spanOf(r)
 	}
-	return ask(ctx, b, acl.Describe, p, partition.Backlog, req)
+	return ask(ctx, b.core, acl.Describe, p, partition.Backlog, req)
 }
 
 // CursorBacklog measures exactly what a cursor has not acknowledged.
-func (b *Broker) CursorBacklog(ctx context.Context, c Cursor) (total cursor.Backlog, err error) {
+func (b *groupOps) CursorBacklog(ctx context.Context, c Cursor) (total cursor.Backlog, err error) {
 	err = b.eachUnacked(ctx, acl.Describe, c, 0, func(page *group.UnackedReply) (bool, error) {
 		total.Position = page.Offset
 		return true, b.addBacklog(ctx, &total, c.Partition, page.Ranges)
@@ -185,7 +185,7 @@ func (b *Broker) CursorBacklog(ctx context.Context, c Cursor) (total cursor.Back
 	return total, err
 }
 
-func (b *Broker) addBacklog(ctx context.Context, total *cursor.Backlog, p Partition, ranges []group.Range) error {
+func (b *groupOps) addBacklog(ctx context.Context, total *cursor.Backlog, p Partition, ranges []group.Range) error {
 	held, err := b.measure(ctx, p, ranges)
 	if err == nil {
 		total.Records += held.Records

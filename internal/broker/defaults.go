@@ -14,7 +14,7 @@ import (
 )
 
 // Defaults returns the topics' defaults and the shared settings that are not built in.
-func (b *Broker) Defaults(ctx context.Context) (settings.Values, error) {
+func (b *topicOps) Defaults(ctx context.Context) (settings.Values, error) {
 	if err := b.Authorize(ctx, acl.DescribeConfigs, acl.Cluster); err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (b *Broker) Defaults(ctx context.Context) (settings.Values, error) {
 
 // AlterDefaults changes the defaults of all topics, for the whole cluster and for good.
 // It takes a topic setting's own name, Kafka's name for the broker's, or a shared setting.
-func (b *Broker) AlterDefaults(ctx context.Context, a Alteration) error {
+func (b *topicOps) AlterDefaults(ctx context.Context, a Alteration) error {
 	req, old, _, err := b.tryDefaults(ctx, a)
 	if err != nil || a.DryRun || len(req.Changes) == 0 {
 		return err
@@ -47,7 +47,7 @@ func (b *Broker) AlterDefaults(ctx context.Context, a Alteration) error {
 }
 
 // tryDefaults returns the command for an alteration, and the View without and with it.
-func (b *Broker) tryDefaults(ctx context.Context, a Alteration) (req *meta.AlterRequest, old, next *meta.View, err error) {
+func (b *topicOps) tryDefaults(ctx context.Context, a Alteration) (req *meta.AlterRequest, old, next *meta.View, err error) {
 	if err := b.Authorize(ctx, acl.AlterConfigs, acl.Cluster); err != nil {
 		return nil, nil, nil, err
 	}

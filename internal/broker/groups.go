@@ -15,7 +15,7 @@ import (
 )
 
 // groupShard checks a right on a group, and returns the shard that holds it.
-func (b *Broker) groupShard(ctx context.Context, op acl.Operation, name string) (shard.ID, error) {
+func (b *groupOps) groupShard(ctx context.Context, op acl.Operation, name string) (shard.ID, error) {
 	if err := b.Authorize(ctx, op, acl.Group(name)); err != nil {
 		return 0, err
 	}
@@ -27,7 +27,7 @@ func (b *Broker) groupShard(ctx context.Context, op acl.Operation, name string) 
 }
 
 // askGroup checks a right on a group, then sends its shard, on whichever node, a message that is safe to repeat.
-func askGroup[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, name string, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
+func askGroup[Req, Reply any](ctx context.Context, b *groupOps, op acl.Operation, name string, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
 	id, err := b.groupShard(ctx, op, name)
 	if err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func askGroup[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, 
 
 // Coordinates checks a right on a group, and gives fault.NotCoordinator unless this node leads
 // its shard. Kafka's clients find that node and retry by themselves, so nothing is forwarded for them.
-func (b *Broker) Coordinates(ctx context.Context, op acl.Operation, name string) error {
+func (b *groupOps) Coordinates(ctx context.Context, op acl.Operation, name string) error {
 	id, err := b.groupShard(ctx, op, name)
 	if err == nil && !b.node.Leads(id) {
 		err = fault.New(fault.NotCoordinator, "node %d does not coordinate group %.200q", b.NodeID(), name)
@@ -45,7 +45,7 @@ func (b *Broker) Coordinates(ctx context.Context, op acl.Operation, name string)
 	return err
 }
 
-func coordinate[Req, Reply any](ctx context.Context, b *Broker, name string, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
+func coordinate[Req, Reply any](ctx context.Context, b *groupOps, name string, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
 	if err := b.Coordinates(ctx, acl.Read, name); err != nil {
 		return nil, err
 	}
@@ -54,29 +54,29 @@ func coordinate[Req, Reply any](ctx context.Context, b *Broker, name string, m *
 
 // JoinGroup waits for a member's place in its group's next generation. Like the other
 // three operations of Kafka's group protocol, it works only on the group's coordinator.
-func (b *Broker) JoinGroup(ctx context.Context, req *group.JoinRequest) (*group.JoinReply, error) {
+func (b *groupOps) JoinGroup(ctx context.Context, req *group.JoinRequest) (*group.JoinReply, error) {
 	return coordinate(ctx, b, req.Group, group.Join, req)
 }
 
 // SyncGroup waits for a member's assignment.
-func (b *Broker) SyncGroup(ctx context.Context, req *group.SyncRequest) (*group.SyncReply, error) {
+func (b *groupOps) SyncGroup(ctx context.Context, req *group.SyncRequest) (*group.SyncReply, error) {
 	return coordinate(ctx, b, req.Group, group.Sync, req)
 }
 
 // Heartbeat renews a member's session.
-func (b *Broker) Heartbeat(ctx context.Context, req *group.HeartbeatRequest) error {
+func (b *groupOps) Heartbeat(ctx context.Context, req *group.HeartbeatRequest) error {
 	_, err := coordinate(ctx, b, req.Group, group.Heartbeat, req)
 	return err
 }
 
 // LeaveGroup removes members.
-func (b *Broker) LeaveGroup(ctx context.Context, req *group.LeaveRequest) (*group.LeaveReply, error) {
+func (b *groupOps) LeaveGroup(ctx context.Context, req *group.LeaveRequest) (*group.LeaveReply, error) {
 	return coordinate(ctx, b, req.Group, group.Leave, req)
 }
 
 // CommitOffsets stores offsets durably, or with txn stages them in that producer's transaction.
 // It returns each one's outcome. Those that pass their own checks succeed or fail together.
-func (b *Broker) CommitOffsets(ctx context.Context, name string, who group.Identity, offsets []group.Offset, txn *group.Producer) []error {
+func (b *groupOps) CommitOffsets(ctx context.Context, name string, who group.Identity, offsets []group.Offset, txn *group.Producer) []error {
 	req := &group.CommitRequest{Group: name, Member: who, Txn: txn, Offsets: make([]group.Offset, 0, len(offsets))}
 	errs := make([]error, len(offsets))
 	for i, at := range offsets {
@@ -97,7 +97,7 @@ func (b *Broker) CommitOffsets(ctx context.Context, name string, who group.Ident
 
 // GroupOffsets returns a group's positions in the topics that the caller may describe:
 // in all of them, or only in some partitions.
-func (b *Broker) GroupOffsets(ctx context.Context, name string, all bool, partitions []shard.ID) ([]group.Position, error) {
+func (b *groupOps) GroupOffsets(ctx context.Context, name string, all bool, partitions []shard.ID) ([]group.Position, error) {
 	reply, err := askGroup(ctx, b, acl.Describe, name, group.Fetch, &group.FetchRequest{Group: name, All: all, Partitions: partitions})
 	if err != nil {
 		return nil, err
@@ -109,10 +109,10 @@ func (b *Broker) GroupOffsets(ctx context.Context, name string, all bool, partit
 
 // liftToStart moves a position that lies below its log start, but has missed no record, up to
 // it. Some clients compare the two themselves, and would reset. A partition that cannot say is left.
-func (b *Broker) liftToStart(ctx context.Context, positions []group.Position) {
+func (b *groupOps) liftToStart(ctx context.Context, positions []group.Position) {
 	partitions := make([]Partition, len(positions))
 	for i, p := range positions {
-		partitions[i] = Partition(p.Partition)
+		partitions[i] = p.Partition
 	}
 	for i, g := range b.PartitionStates(ctx, partitions, partition.DescribeRequest{}) {
 		if p, ends := &positions[i], g.Stats.Ends; g.Err == nil && p.Offset >= 0 && p.Offset < ends.Start && ends.Missed(p.Offset) == 0 {
@@ -122,7 +122,7 @@ func (b *Broker) liftToStart(ctx context.Context, positions []group.Position) {
 }
 
 // visible drops the positions in deleted topics, and in those that the caller may not describe.
-func (b *Broker) visible(ctx context.Context, positions []group.Position) []group.Position {
+func (b *groupOps) visible(ctx context.Context, positions []group.Position) []group.Position {
 	v := b.View()
 	return slices.DeleteFunc(positions, func(p group.Position) bool {
 		return v.Removed(p.Partition.Shard) || b.Authorize(ctx, acl.Describe, acl.Topic(p.Partition.Topic)) != nil
@@ -130,7 +130,7 @@ func (b *Broker) visible(ctx context.Context, positions []group.Position) []grou
 }
 
 // DescribeGroup returns the members and positions of a group or cursor, or fault.UnknownGroup.
-func (b *Broker) DescribeGroup(ctx context.Context, name string) (*group.Description, error) {
+func (b *groupOps) DescribeGroup(ctx context.Context, name string) (*group.Description, error) {
 	d, err := askGroup(ctx, b, acl.Describe, name, group.Describe, &group.Name{Group: name})
 	if err != nil {
 		return nil, err
@@ -140,7 +140,7 @@ func (b *Broker) DescribeGroup(ctx context.Context, name string) (*group.Descrip
 }
 
 // hideTopics takes the topics that the caller may not describe out of a group's positions and members.
-func (b *Broker) hideTopics(ctx context.Context, d *group.Description) {
+func (b *groupOps) hideTopics(ctx context.Context, d *group.Description) {
 	d.Positions = b.visible(ctx, d.Positions)
 	if p, _, err := b.caller(ctx); p != nil || err != nil {
 		d.KeepTopics(func(topic string) bool { return b.MayDescribe(ctx, acl.Topic(topic)) })
@@ -154,7 +154,7 @@ type GroupQuery struct {
 }
 
 // Groups returns the groups and cursors that the caller may describe, in order of name.
-func (b *Broker) Groups(ctx context.Context, q GroupQuery) ([]group.Description, error) {
+func (b *groupOps) Groups(ctx context.Context, q GroupQuery) ([]group.Description, error) {
 	shards := slices.DeleteFunc(slices.Clone(b.View().Groups), func(id shard.ID) bool { return q.Local && !b.node.Leads(id) })
 	lists := make([][]group.Description, len(shards))
 	err := fanout.Each(ctx, shards, func(ctx context.Context, i int, id shard.ID) error {
@@ -180,19 +180,19 @@ func (b *Broker) Groups(ctx context.Context, q GroupQuery) ([]group.Description,
 }
 
 // DeleteGroup removes a cursor, or a group that has no members, and so frees what it held back.
-func (b *Broker) DeleteGroup(ctx context.Context, name string) error {
+func (b *groupOps) DeleteGroup(ctx context.Context, name string) error {
 	_, err := askGroup(ctx, b, acl.Delete, name, group.Delete, &group.Name{Group: name})
 	return err
 }
 
 // DeleteOffsets removes a group's positions in some partitions, and returns each one's outcome.
-func (b *Broker) DeleteOffsets(ctx context.Context, name string, partitions []Partition) ([]error, error) {
+func (b *groupOps) DeleteOffsets(ctx context.Context, name string, partitions []Partition) ([]error, error) {
 	req := &group.DeleteOffsetsRequest{Group: name}
 	errs := make([]error, len(partitions))
 	var sent []int
 	for i, p := range partitions {
 		if errs[i] = b.Authorize(ctx, acl.Read, acl.Topic(p.Topic)); errs[i] == nil {
-			req.Partitions, sent = append(req.Partitions, group.Partition(p)), append(sent, i)
+			req.Partitions, sent = append(req.Partitions, p), append(sent, i)
 		}
 	}
 	reply, err := askGroup(ctx, b, acl.Delete, name, group.DeleteOffsets, req)

@@ -28,14 +28,14 @@ type Lag struct {
 
 // Lags returns the lag of each position of each group, with one call to each partition.
 // It counts offsets, which is exact unless gaps or markers lie among the records, and no bytes.
-func (b *Broker) Lags(ctx context.Context, groups []group.Description) [][]Lag {
+func (b *groupOps) Lags(ctx context.Context, groups []group.Description) [][]Lag {
 	lags := make([][]Lag, len(groups))
 	byPartition := map[Partition][]*Lag{}
 	for i, d := range groups {
 		lags[i] = make([]Lag, len(d.Positions))
 		for j, pos := range d.Positions {
 			lags[i][j] = Lag{Position: pos, Protecting: b.node.Standing(d.Name, pos.Partition) == group.Protecting}
-			p := Partition(pos.Partition)
+			p := pos.Partition
 			byPartition[p] = append(byPartition[p], &lags[i][j])
 		}
 	}
@@ -46,13 +46,13 @@ func (b *Broker) Lags(ctx context.Context, groups []group.Description) [][]Lag {
 	return lags
 }
 
-func (b *Broker) fillLags(ctx context.Context, p Partition, lags []*Lag) {
+func (b *groupOps) fillLags(ctx context.Context, p Partition, lags []*Lag) {
 	slices.SortFunc(lags, func(a, b *Lag) int { return cmp.Compare(a.Offset, b.Offset) })
 	req := &partition.Offsets{Offsets: make([]int64, len(lags))}
 	for i, lag := range lags {
 		req.Offsets[i] = max(lag.Offset, 0)
 	}
-	next, err := ask(ctx, b, acl.Describe, p, partition.NextData, req)
+	next, err := ask(ctx, b.core, acl.Describe, p, partition.NextData, req)
 	for i, lag := range lags {
 		if lag.Err = err; err == nil {
 			lag.Ends, lag.Missed = next.Ends, next.Ends.Missed(req.Offsets[i])
@@ -62,10 +62,10 @@ func (b *Broker) fillLags(ctx context.Context, p Partition, lags []*Lag) {
 }
 
 // ExactLags is Lags for one group, with records and bytes counted from the partitions' batches.
-func (b *Broker) ExactLags(ctx context.Context, d *group.Description) []Lag {
+func (b *groupOps) ExactLags(ctx context.Context, d *group.Description) []Lag {
 	lags := b.Lags(ctx, []group.Description{*d})[0]
 	_ = fanout.Each(ctx, d.Positions, func(ctx context.Context, i int, pos group.Position) error {
-		lag, p := &lags[i], Partition(pos.Partition)
+		lag, p := &lags[i], pos.Partition
 		var backlog cursor.Backlog
 		switch {
 		case lag.Err != nil:

@@ -21,7 +21,7 @@ var rightOfIDOp = map[idset.Op]acl.Operation{
 //
 // A call that is refused changes nothing. If some of the set's shards answer and others
 // do not, the others' IDs have status idset.Failed, and may or may not have changed.
-func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*idset.Reply, error) {
+func (b *idSetOps) CallIDs(ctx context.Context, set string, call *idset.Call) (*idset.Reply, error) {
 	right := rightOfIDOp[call.Op]
 	if err := b.Authorize(ctx, right, acl.IDSet(set)); err != nil {
 		return nil, err
@@ -63,13 +63,13 @@ func (b *Broker) CallIDs(ctx context.Context, set string, call *idset.Call) (*id
 	return call.Join(shares, replies), nil
 }
 
-func (b *Broker) splitIDs(v *meta.View, s *meta.IDSet, call *idset.Call) []idset.Share {
+func (b *idSetOps) splitIDs(v *meta.View, s *meta.IDSet, call *idset.Call) []idset.Share {
 	base := idset.Request{Settings: node.IDSettings(s), Timeout: s.LockTimeout, LocksMax: b.Settings().IDLocksMax}
 	return call.Split(v.Keys, len(s.Shards), base)
 }
 
 // sendIDs never repeats a change: done twice, it could undo another caller's in between.
-func (b *Broker) sendIDs(ctx context.Context, s *meta.IDSet, share *idset.Share) (*idset.Reply, error) {
+func (b *idSetOps) sendIDs(ctx context.Context, s *meta.IDSet, share *idset.Share) (*idset.Reply, error) {
 	if share.Request.Op == idset.Check {
 		return idset.Query.Call(ctx, b.router, s.Shards[share.Shard], &share.Request)
 	}

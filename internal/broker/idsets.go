@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/node"
@@ -44,12 +46,12 @@ func (o IDSetOptions) check() error {
 }
 
 // IDSet returns the ID set of a name, to a caller who may describe it.
-func (b *Broker) IDSet(ctx context.Context, name string) (*meta.IDSet, error) {
+func (b *idSetOps) IDSet(ctx context.Context, name string) (*meta.IDSet, error) {
 	return b.idSetFor(ctx, acl.Describe, name)
 }
 
 // idSetFor checks the right before it looks, so that a refusal says nothing of what exists.
-func (b *Broker) idSetFor(ctx context.Context, op acl.Operation, name string) (*meta.IDSet, error) {
+func (b *idSetOps) idSetFor(ctx context.Context, op acl.Operation, name string) (*meta.IDSet, error) {
 	if err := b.Authorize(ctx, op, acl.IDSet(name)); err != nil {
 		return nil, err
 	}
@@ -68,7 +70,7 @@ func (b *Broker) idSetFor(ctx context.Context, op acl.Operation, name string) (*
 
 // EnsureIDSet returns the set of a name, creating or altering it to match o.
 // It needs only the right to describe a set that matches already.
-func (b *Broker) EnsureIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
+func (b *idSetOps) EnsureIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
 	if err := b.Authorize(ctx, acl.Describe, acl.IDSet(name)); err != nil {
 		return nil, err
 	}
@@ -90,7 +92,7 @@ func (b *Broker) EnsureIDSet(ctx context.Context, name string, o IDSetOptions) (
 }
 
 // IDSets returns the sets that the caller may describe, in order of name.
-func (b *Broker) IDSets(ctx context.Context) ([]*meta.IDSet, error) {
+func (b *idSetOps) IDSets(ctx context.Context) ([]*meta.IDSet, error) {
 	v, err := b.FreshView(ctx)
 	if err != nil {
 		return nil, err
@@ -101,7 +103,7 @@ func (b *Broker) IDSets(ctx context.Context) ([]*meta.IDSet, error) {
 }
 
 // CreateIDSet returns once every shard of the new set can take calls.
-func (b *Broker) CreateIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
+func (b *idSetOps) CreateIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
 	if b.Authorize(ctx, acl.Create, acl.Cluster) != nil {
 		if err := b.Authorize(ctx, acl.Create, acl.IDSet(name)); err != nil {
 			return nil, err
@@ -122,7 +124,7 @@ func (b *Broker) CreateIDSet(ctx context.Context, name string, o IDSetOptions) (
 
 // AlterIDSet returns once every shard has the new settings. A longer window
 // does not bring back IDs that have expired, and held locks keep their deadlines.
-func (b *Broker) AlterIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
+func (b *idSetOps) AlterIDSet(ctx context.Context, name string, o IDSetOptions) (*meta.IDSet, error) {
 	s, err := b.idSetFor(ctx, acl.Alter, name)
 	if err != nil {
 		return nil, err
@@ -136,7 +138,7 @@ func (b *Broker) AlterIDSet(ctx context.Context, name string, o IDSetOptions) (*
 	return b.changeIDSet(ctx, meta.AlterIDSet, &meta.IDSetRequest{Name: name, ID: s.ID, Window: o.Window, LockTimeout: o.LockTimeout})
 }
 
-func (b *Broker) changeIDSet(ctx context.Context, c meta.Command[meta.IDSetRequest], req *meta.IDSetRequest) (*meta.IDSet, error) {
+func (b *idSetOps) changeIDSet(ctx context.Context, c meta.Command[meta.IDSetRequest], req *meta.IDSetRequest) (*meta.IDSet, error) {
 	v, err := node.Change(ctx, b.node, c, req, false)
 	if err != nil {
 		return nil, err
@@ -149,7 +151,7 @@ func (b *Broker) changeIDSet(ctx context.Context, c meta.Command[meta.IDSetReque
 }
 
 // DeleteIDSet forgets a set with all its IDs and locks.
-func (b *Broker) DeleteIDSet(ctx context.Context, s *meta.IDSet) error {
+func (b *idSetOps) DeleteIDSet(ctx context.Context, s *meta.IDSet) error {
 	if err := b.Authorize(ctx, acl.Delete, acl.IDSet(s.Name)); err != nil {
 		return err
 	}
@@ -158,9 +160,34 @@ func (b *Broker) DeleteIDSet(ctx context.Context, s *meta.IDSet) error {
 }
 
 // DescribeIDSet returns the figures of each of a set's shards.
-func (b *Broker) DescribeIDSet(ctx context.Context, s *meta.IDSet) ([]idset.Stats, error) {
+func (b *idSetOps) DescribeIDSet(ctx context.Context, s *meta.IDSet) ([]idset.Stats, error) {
 	if err := b.Authorize(ctx, acl.Describe, acl.IDSet(s.Name)); err != nil {
 		return nil, err
 	}
 	return b.node.DescribeIDSet(ctx, s)
+}
+
+// PreviewIDSet returns a sentence if AlterIDSet would forget IDs now.
+func (b *idSetOps) PreviewIDSet(ctx context.Context, name string, o IDSetOptions) ([]string, error) {
+	s, err := b.idSetFor(ctx, acl.Alter, name)
+	if err == nil {
+		err = o.check()
+	}
+	if err != nil || o.Window == 0 || o.Window >= s.Window {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, previewTimeout)
+	defer cancel()
+	shards, err := b.DescribeIDSet(ctx, s)
+	if err != nil {
+		return []string{fmt.Sprintf("ID set %s may forget IDs, which could not be counted: %v.", name, err)}, nil
+	}
+	var total idset.Stats
+	for _, stats := range shards {
+		total.Add(stats)
+	}
+	if total.Store.Oldest == 0 || total.OldestAge < o.Window {
+		return nil, nil
+	}
+	return []string{fmt.Sprintf("ID set %s forgets the IDs older than %s, of about %d.", name, settings.FormatMillis(o.Window.Milliseconds()), total.Store.IDs)}, nil
 }

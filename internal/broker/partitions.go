@@ -32,7 +32,7 @@ func PartitionsOf(t *meta.Topic) []Partition {
 }
 
 // Partition is Topic and then PartitionOf.
-func (b *Broker) Partition(ctx context.Context, topic string, index int32) (Partition, error) {
+func (b *partitionOps) Partition(ctx context.Context, topic string, index int32) (Partition, error) {
 	t, err := b.Topic(ctx, topic)
 	if err != nil {
 		return Partition{}, err
@@ -42,7 +42,7 @@ func (b *Broker) Partition(ctx context.Context, topic string, index int32) (Part
 
 // Following returns this node's replica of a partition, leading or not, to a caller with
 // the right to op on its topic. It fails with fault.NotLeader if there is none that is ready.
-func (b *Broker) Following(ctx context.Context, op acl.Operation, p Partition) (*partition.Partition, shard.Replica, error) {
+func (b *partitionOps) Following(ctx context.Context, op acl.Operation, p Partition) (*partition.Partition, shard.Replica, error) {
 	if err := b.Authorize(ctx, op, acl.Topic(p.Topic)); err != nil {
 		return nil, nil, err
 	}
@@ -51,7 +51,7 @@ func (b *Broker) Following(ctx context.Context, op acl.Operation, p Partition) (
 
 // Leading is Following for a partition that this node leads. The Status's Term is the leader
 // epoch. A caller that proposes to the machine then calls the driver's Dispatch or Commit.
-func (b *Broker) Leading(ctx context.Context, op acl.Operation, p Partition) (*partition.Partition, shard.Status, error) {
+func (b *partitionOps) Leading(ctx context.Context, op acl.Operation, p Partition) (*partition.Partition, shard.Status, error) {
 	machine, r, err := b.Following(ctx, op, p)
 	if err != nil {
 		return nil, shard.Status{}, err
@@ -67,7 +67,7 @@ func (b *Broker) Leading(ctx context.Context, op acl.Operation, p Partition) (*p
 }
 
 // ask checks a right on a partition's topic, then sends it a message that is safe to repeat.
-func ask[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, p Partition, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
+func ask[Req, Reply any](ctx context.Context, b *core, op acl.Operation, p Partition, m *shard.Message[Req, Reply], req *Req) (*Reply, error) {
 	if err := b.Authorize(ctx, op, acl.Topic(p.Topic)); err != nil {
 		return nil, err
 	}
@@ -76,15 +76,15 @@ func ask[Req, Reply any](ctx context.Context, b *Broker, op acl.Operation, p Par
 }
 
 // Tell returns a partition's ends.
-func (b *Broker) Tell(ctx context.Context, p Partition) (*partition.Ends, error) {
-	return ask(ctx, b, acl.Describe, p, partition.Tell, &shard.None{})
+func (b *partitionOps) Tell(ctx context.Context, p Partition) (*partition.Ends, error) {
+	return ask(ctx, b.core, acl.Describe, p, partition.Tell, &shard.None{})
 }
 
 // Describe returns what an operator wants to know of each of a topic's partitions.
-func (b *Broker) Describe(ctx context.Context, t *meta.Topic, req partition.DescribeRequest) ([]*partition.Description, error) {
+func (b *partitionOps) Describe(ctx context.Context, t *meta.Topic, req partition.DescribeRequest) ([]*partition.Description, error) {
 	all := make([]*partition.Description, len(t.Partitions))
 	err := fanout.Each(ctx, PartitionsOf(t), func(ctx context.Context, i int, p Partition) (err error) {
-		all[i], err = ask(ctx, b, acl.Describe, p, partition.Describe, &req)
+		all[i], err = ask(ctx, b.core, acl.Describe, p, partition.Describe, &req)
 		return err
 	})
 	return all, err
@@ -93,9 +93,9 @@ func (b *Broker) Describe(ctx context.Context, t *meta.Topic, req partition.Desc
 // Locate returns the offset of a position. An offset is taken as it is, and an unset
 // position is the earliest. For a time that no record has reached, Found is false and
 // the offset is the end.
-func (b *Broker) Locate(ctx context.Context, p Partition, pos record.Position, uncommitted bool) (*partition.Location, error) {
+func (b *partitionOps) Locate(ctx context.Context, p Partition, pos record.Position, uncommitted bool) (*partition.Location, error) {
 	req := locateRequest(pos, uncommitted)
-	at, err := ask(ctx, b, acl.Describe, p, partition.Locate, req)
+	at, err := ask(ctx, b.core, acl.Describe, p, partition.Locate, req)
 	if err == nil && pos.Kind == record.PositionOffset {
 		at.Offset = pos.Value
 	}
@@ -103,12 +103,12 @@ func (b *Broker) Locate(ctx context.Context, p Partition, pos record.Position, u
 }
 
 // Trim runs retention on a partition now.
-func (b *Broker) Trim(ctx context.Context, p Partition, dryRun bool) (*partition.TrimReply, error) {
-	return ask(ctx, b, acl.Delete, p, partition.Retain, &partition.RetainRequest{DryRun: dryRun})
+func (b *partitionOps) Trim(ctx context.Context, p Partition, dryRun bool) (*partition.TrimReply, error) {
+	return ask(ctx, b.core, acl.Delete, p, partition.Retain, &partition.RetainRequest{DryRun: dryRun})
 }
 
 // Truncate deletes a partition's records below a position, whatever cursors say.
-func (b *Broker) Truncate(ctx context.Context, p Partition, before record.Position, dryRun bool) (*partition.TrimReply, error) {
+func (b *partitionOps) Truncate(ctx context.Context, p Partition, before record.Position, dryRun bool) (*partition.TrimReply, error) {
 	offset := before.Value
 	switch before.Kind {
 	case record.PositionUnset:
@@ -124,5 +124,5 @@ func (b *Broker) Truncate(ctx context.Context, p Partition, before record.Positi
 		}
 		offset = at.Offset
 	}
-	return ask(ctx, b, acl.Delete, p, partition.Truncate, &partition.TruncateRequest{Before: offset, DryRun: dryRun})
+	return ask(ctx, b.core, acl.Delete, p, partition.Truncate, &partition.TruncateRequest{Before: offset, DryRun: dryRun})
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/security/acl"
@@ -22,7 +21,7 @@ const (
 )
 
 // PreviewTopic returns a sentence for each thing that AlterTopic would delete now.
-func (b *Broker) PreviewTopic(ctx context.Context, name string, a Alteration) ([]string, error) {
+func (b *topicOps) PreviewTopic(ctx context.Context, name string, a Alteration) ([]string, error) {
 	_, old, next, err := b.tryTopic(ctx, name, a)
 	if err != nil {
 		return nil, err
@@ -33,7 +32,7 @@ func (b *Broker) PreviewTopic(ctx context.Context, name string, a Alteration) ([
 }
 
 // PreviewDefaults returns a sentence for each thing that AlterDefaults would delete now.
-func (b *Broker) PreviewDefaults(ctx context.Context, a Alteration) ([]string, error) {
+func (b *topicOps) PreviewDefaults(ctx context.Context, a Alteration) ([]string, error) {
 	_, old, next, err := b.tryDefaults(ctx, a)
 	if err != nil {
 		return nil, err
@@ -64,7 +63,7 @@ func (b *Broker) PreviewDefaults(ctx context.Context, a Alteration) ([]string, e
 	return losses, nil
 }
 
-func (b *Broker) topicLosses(ctx context.Context, t *meta.Topic, next *settings.Topic) (losses []string) {
+func (b *topicOps) topicLosses(ctx context.Context, t *meta.Topic, next *settings.Topic) (losses []string) {
 	say := func(format string, args ...any) {
 		losses = append(losses, fmt.Sprintf("Topic %s ", t.Name)+fmt.Sprintf(format, args...)+".")
 	}
@@ -106,7 +105,7 @@ func (b *Broker) topicLosses(ctx context.Context, t *meta.Topic, next *settings.
 	return losses
 }
 
-func (b *Broker) measureLoss(ctx context.Context, t *meta.Topic, next *settings.Topic) (total partition.Loss, _ error) {
+func (b *topicOps) measureLoss(ctx context.Context, t *meta.Topic, next *settings.Topic) (total partition.Loss, _ error) {
 	if err := shard.Require(b.router.Rules(), shard.Rules2, "counting them"); err != nil {
 		return total, err
 	}
@@ -122,29 +121,4 @@ func (b *Broker) measureLoss(ctx context.Context, t *meta.Topic, next *settings.
 		total.Records, total.Kept, total.IDs = total.Records+loss.Records, total.Kept+loss.Kept, total.IDs+loss.IDs
 	}
 	return total, err
-}
-
-// PreviewIDSet returns a sentence if AlterIDSet would forget IDs now.
-func (b *Broker) PreviewIDSet(ctx context.Context, name string, o IDSetOptions) ([]string, error) {
-	s, err := b.idSetFor(ctx, acl.Alter, name)
-	if err == nil {
-		err = o.check()
-	}
-	if err != nil || o.Window == 0 || o.Window >= s.Window {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, previewTimeout)
-	defer cancel()
-	shards, err := b.DescribeIDSet(ctx, s)
-	if err != nil {
-		return []string{fmt.Sprintf("ID set %s may forget IDs, which could not be counted: %v.", name, err)}, nil
-	}
-	var total idset.Stats
-	for _, stats := range shards {
-		total.Add(stats)
-	}
-	if total.Store.Oldest == 0 || total.OldestAge < o.Window {
-		return nil, nil
-	}
-	return []string{fmt.Sprintf("ID set %s forgets the IDs older than %s, of about %d.", name, settings.FormatMillis(o.Window.Milliseconds()), total.Store.IDs)}, nil
 }

@@ -61,7 +61,7 @@ func (r *Reader) Batches(ctx context.Context) iter.Seq2[[]record.Record, error] 
 }
 
 // ownCopy returns this node's replica if it should answer reads: a read-only node exists to.
-func (b *Broker) ownCopy(ctx context.Context, p Partition) *partition.Partition {
+func (b *partitionOps) ownCopy(ctx context.Context, p Partition) *partition.Partition {
 	if self := b.View().Nodes[b.NodeID()]; self == nil || !self.ReadOnly {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (b *Broker) ownCopy(ctx context.Context, p Partition) *partition.Partition 
 }
 
 // keepsUp reports whether this node's copy is as good as any that it can reach.
-func (b *Broker) keepsUp(p Partition) bool {
+func (b *partitionOps) keepsUp(p Partition) bool {
 	led := b.driver.Leader(p.Shard)
 	return led.Node == 0 || slices.Contains(led.Following, b.NodeID())
 }
@@ -124,7 +124,7 @@ func (r *Reader) fetch(ctx context.Context, s *span, to int64, wait time.Duratio
 		err = r.b.node.Explain(s.p, err)
 	}
 	if !local || fault.Retriable(err) && ctx.Err() == nil { // A snapshot may have replaced the copy.
-		reply, err = ask(ctx, r.b, acl.Read, s.p, partition.Read, req)
+		reply, err = ask(ctx, r.b.core, acl.Read, s.p, partition.Read, req)
 	}
 	if err != nil {
 		return nil, err

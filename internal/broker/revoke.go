@@ -19,7 +19,7 @@ type accessWatches struct {
 // WhileAllowed returns a context that ends, with the refusal as its cause, once the caller's login
 // has ended or the caller has lost the right to op on any of the resources. It ends a moment after
 // the change, so whoever hands out data must still call Authorize for each piece.
-func (b *Broker) WhileAllowed(ctx context.Context, op acl.Operation, on ...acl.Resource) (context.Context, context.CancelFunc) {
+func (b *core) WhileAllowed(ctx context.Context, op acl.Operation, on ...acl.Resource) (context.Context, context.CancelFunc) {
 	p := acl.PrincipalOf(ctx)
 	if !b.cfg.Auth || p == nil {
 		return ctx, func() {}
@@ -56,7 +56,7 @@ func (b *Broker) WhileAllowed(ctx context.Context, op acl.Operation, on ...acl.R
 }
 
 // followAccess checks every watch again after each change of users or ACLs, until the broker closes.
-func (b *Broker) followAccess() {
+func (b *core) followAccess() {
 	for seen := new(meta.View); ; {
 		v := b.View()
 		if !maps.Equal(v.Users, seen.Users) || !slices.Equal(v.ACLs, seen.ACLs) {

@@ -34,7 +34,7 @@ type Selection struct {
 
 // Reader is a Selection resolved to offsets.
 type Reader struct {
-	b     *Broker
+	b     *partitionOps
 	topic *meta.Topic
 	sel   Selection
 	spans []*span
@@ -61,7 +61,7 @@ type span struct {
 }
 
 // Select resolves a selection. Records appended later are read only with Follow.
-func (b *Broker) Select(ctx context.Context, t *meta.Topic, sel Selection) (*Reader, error) {
+func (b *partitionOps) Select(ctx context.Context, t *meta.Topic, sel Selection) (*Reader, error) {
 	if err := b.Authorize(ctx, acl.Read, acl.Topic(t.Name)); err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ func (a Alteration) changesTo(given settings.Values) []meta.Change {
 }
 
 // TopicSettings returns each of a topic's settings with its value and source, in order of name.
-func (b *Broker) TopicSettings(ctx context.Context, name string) ([]meta.Setting, error) {
+func (b *topicOps) TopicSettings(ctx context.Context, name string) ([]meta.Setting, error) {
 	if _, err := b.topicFor(ctx, acl.DescribeConfigs, name); err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (b *Broker) TopicSettings(ctx context.Context, name string) ([]meta.Setting
 }
 
 // AlterTopic returns once every partition has the new settings.
-func (b *Broker) AlterTopic(ctx context.Context, name string, a Alteration) (*meta.Topic, error) {
+func (b *topicOps) AlterTopic(ctx context.Context, name string, a Alteration) (*meta.Topic, error) {
 	req, _, next, err := b.tryTopic(ctx, name, a)
 	if err != nil || a.DryRun {
 		return next, err
@@ -61,7 +61,7 @@ func (b *Broker) AlterTopic(ctx context.Context, name string, a Alteration) (*me
 }
 
 // tryTopic returns the command for an alteration, and the topic without and with it.
-func (b *Broker) tryTopic(ctx context.Context, name string, a Alteration) (req *meta.AlterRequest, old, next *meta.Topic, err error) {
+func (b *topicOps) tryTopic(ctx context.Context, name string, a Alteration) (req *meta.AlterRequest, old, next *meta.Topic, err error) {
 	if old, err = b.topicFor(ctx, acl.AlterConfigs, name); err != nil {
 		return nil, nil, nil, err
 	}
@@ -83,7 +83,7 @@ func (b *Broker) tryTopic(ctx context.Context, name string, a Alteration) (req *
 
 // NodeSettings returns this node's settings in order of name, with the topic defaults
 // under Kafka's names for them.
-func (b *Broker) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
+func (b *topicOps) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 	if err := b.Authorize(ctx, acl.DescribeConfigs, acl.Cluster); err != nil {
 		return nil, err
 	}

@@ -54,7 +54,7 @@ type LagSummary struct {
 // Status gathers the overview for a caller who may describe the cluster, leaving out the
 // topics, groups and transactions that they may not. It needs no quorum: it starts from
 // what this node knows, and what does not answer becomes a problem.
-func (b *Broker) Status(ctx context.Context) (*Status, error) {
+func (b *clusterOps) Status(ctx context.Context) (*Status, error) {
 	if err := b.Authorize(ctx, acl.Describe, acl.Cluster); err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ type described struct {
 	err error
 }
 
-func (b *Broker) summarizePartitions(ctx context.Context, s *Status) {
+func (b *clusterOps) summarizePartitions(ctx context.Context, s *Status) {
 	v := b.View()
 	topics := slices.DeleteFunc(v.SortedTopics(), func(t *meta.Topic) bool { return b.Authorize(ctx, acl.Describe, acl.Topic(t.Name)) != nil })
 	var all []Partition
@@ -167,7 +167,7 @@ func (s *Status) summarizeTopic(t *meta.Topic, answers []described) TopicSummary
 	return sum
 }
 
-func (b *Broker) summarizeLags(ctx context.Context, s *Status) {
+func (b *clusterOps) summarizeLags(ctx context.Context, s *Status) {
 	groups, err := b.Groups(ctx, GroupQuery{Detail: true})
 	if err != nil {
 		s.problemf("the cursors could not be listed: %v", err)
@@ -194,7 +194,7 @@ func (b *Broker) summarizeLags(ctx context.Context, s *Status) {
 	}
 }
 
-func (b *Broker) summarizeTxns(ctx context.Context, s *Status) {
+func (b *clusterOps) summarizeTxns(ctx context.Context, s *Status) {
 	var err error
 	if s.OpenTxns, err = b.Txns(ctx, TxnQuery{Open: true}); err != nil {
 		s.problemf("the transactions could not be listed: %v", err)
@@ -203,7 +203,7 @@ func (b *Broker) summarizeTxns(ctx context.Context, s *Status) {
 }
 
 // summarizeDamage names the damage on this node, and that of the other nodes' leaders.
-func (b *Broker) summarizeDamage(ctx context.Context, s *Status, answers []described) {
+func (b *clusterOps) summarizeDamage(ctx context.Context, s *Status, answers []described) {
 	s.Problems = append(s.Problems, b.node.DamageProblems(func(topic string) bool { return b.MayDescribe(ctx, acl.Topic(topic)) })...)
 	for _, d := range answers {
 		if leader := b.driver.Leader(d.p.Shard).Node; d.err == nil && d.Description != nil && d.Damage != "" && leader != b.NodeID() {

@@ -14,12 +14,12 @@ import (
 )
 
 // Topic returns the topic of a name, to a caller who may describe it.
-func (b *Broker) Topic(ctx context.Context, name string) (*meta.Topic, error) {
+func (b *topicOps) Topic(ctx context.Context, name string) (*meta.Topic, error) {
 	return b.topicFor(ctx, acl.Describe, name)
 }
 
 // topicFor checks the right before it looks, so that a refusal says nothing of what exists.
-func (b *Broker) topicFor(ctx context.Context, op acl.Operation, name string) (*meta.Topic, error) {
+func (b *topicOps) topicFor(ctx context.Context, op acl.Operation, name string) (*meta.Topic, error) {
 	if err := b.Authorize(ctx, op, acl.Topic(name)); err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (b *Broker) topicFor(ctx context.Context, op acl.Operation, name string) (*
 }
 
 // Topics returns the topics that the caller may describe, in order of name.
-func (b *Broker) Topics(ctx context.Context) ([]*meta.Topic, error) {
+func (b *topicOps) Topics(ctx context.Context) ([]*meta.Topic, error) {
 	v, err := b.FreshView(ctx)
 	if err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func (b *Broker) Topics(ctx context.Context) ([]*meta.Topic, error) {
 }
 
 // TopicOrCreate is Topic, but creates a missing one where auto.create.topics.enable allows.
-func (b *Broker) TopicOrCreate(ctx context.Context, name string) (*meta.Topic, error) {
+func (b *topicOps) TopicOrCreate(ctx context.Context, name string) (*meta.Topic, error) {
 	t, err := b.Topic(ctx, name)
 	if !errors.Is(err, fault.UnknownTopic) || !b.Settings().AutoCreateTopics {
 		return t, err
@@ -61,7 +61,7 @@ func (b *Broker) TopicOrCreate(ctx context.Context, name string) (*meta.Topic, e
 }
 
 // changeTopic runs a command on one topic, and waits until its partitions have the result.
-func changeTopic[Req any](ctx context.Context, b *Broker, c meta.Command[Req], req *Req, id meta.UUID, dryRun bool) (*meta.Topic, *meta.View, error) {
+func changeTopic[Req any](ctx context.Context, b *topicOps, c meta.Command[Req], req *Req, id meta.UUID, dryRun bool) (*meta.Topic, *meta.View, error) {
 	v, err := node.Change(ctx, b.node, c, req, dryRun)
 	if err != nil {
 		return nil, nil, err
@@ -83,7 +83,7 @@ func newUUID() (id meta.UUID) {
 
 // AddPartitions raises a topic's partitions to total. assignment, if set, lists the
 // replicas of each new one.
-func (b *Broker) AddPartitions(ctx context.Context, name string, total int32, assignment [][]shard.NodeID, dryRun bool) (*meta.Topic, error) {
+func (b *topicOps) AddPartitions(ctx context.Context, name string, total int32, assignment [][]shard.NodeID, dryRun bool) (*meta.Topic, error) {
 	t, err := b.topicFor(ctx, acl.Alter, name)
 	if err != nil {
 		return nil, err
@@ -91,4 +91,20 @@ func (b *Broker) AddPartitions(ctx context.Context, name string, total int32, as
 	growth := meta.Growth{Partitions: total, Assignment: assignment, Limit: b.Settings().PartitionsMax, Down: b.node.DownNodes()}
 	t, _, err = changeTopic(ctx, b, meta.AddPartitions, &meta.AddPartitionsRequest{ID: t.ID, Growth: growth}, t.ID, dryRun)
 	return t, err
+}
+
+// TopicWithID returns the topic of a name, which must have the ID if that is not empty.
+func (b *topicOps) TopicWithID(ctx context.Context, name, id string) (*meta.Topic, error) {
+	t, err := b.Topic(ctx, name)
+	if err != nil || id == "" || t.ID.String() == id {
+		return t, err
+	}
+	v, err := b.FreshView(ctx) // The caller may have heard of a newer topic than this node has.
+	if err != nil {
+		return nil, err
+	}
+	if t = v.Topics.Get(name); t == nil || t.ID.String() != id {
+		return nil, fault.New(fault.UnknownTopic, "topic %q has been deleted, and its offsets mean nothing in a later topic of that name", name)
+	}
+	return t, nil
 }

@@ -28,13 +28,13 @@ type NewTopic struct {
 }
 
 // CreateTopic returns once every partition can take writes. The View is one that has the topic.
-func (b *Broker) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *meta.View, error) {
+func (b *topicOps) CreateTopic(ctx context.Context, n NewTopic) (*meta.Topic, *meta.View, error) {
 	created, v, errs := b.CreateTopics(ctx, []NewTopic{n}, n.DryRun)
 	return created[0], v, errs[0]
 }
 
 // CreateTopics is CreateTopic for several topics in one change. It returns each one, or its own error.
-func (b *Broker) CreateTopics(ctx context.Context, topics []NewTopic, dryRun bool) ([]*meta.Topic, *meta.View, []error) {
+func (b *topicOps) CreateTopics(ctx context.Context, topics []NewTopic, dryRun bool) ([]*meta.Topic, *meta.View, []error) {
 	created, errs := make([]*meta.Topic, len(topics)), make([]error, len(topics))
 	var reqs []meta.CreateTopicRequest
 	var positions []int // of each request among topics
@@ -58,7 +58,7 @@ func (b *Broker) CreateTopics(ctx context.Context, topics []NewTopic, dryRun boo
 }
 
 // createRequest checks the caller's right to create a topic, and fills in the node's defaults.
-func (b *Broker) createRequest(ctx context.Context, n NewTopic) (*meta.CreateTopicRequest, error) {
+func (b *topicOps) createRequest(ctx context.Context, n NewTopic) (*meta.CreateTopicRequest, error) {
 	if b.Authorize(ctx, acl.Create, acl.Cluster) != nil {
 		if err := b.Authorize(ctx, acl.Create, acl.Topic(n.Name)); err != nil {
 			return nil, err

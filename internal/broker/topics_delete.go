@@ -12,12 +12,12 @@ import (
 )
 
 // DeleteTopic returns once the topic is gone for good, and its files have left this node.
-func (b *Broker) DeleteTopic(ctx context.Context, t *meta.Topic) error {
+func (b *topicOps) DeleteTopic(ctx context.Context, t *meta.Topic) error {
 	return b.DeleteTopics(ctx, []*meta.Topic{t})[0]
 }
 
 // DeleteTopics is DeleteTopic for several topics in one change. It returns each one's own error.
-func (b *Broker) DeleteTopics(ctx context.Context, topics []*meta.Topic) []error {
+func (b *topicOps) DeleteTopics(ctx context.Context, topics []*meta.Topic) []error {
 	errs := make([]error, len(topics))
 	enabled := sync.OnceValue(func() error { return b.checkDeletionEnabled(ctx) })
 	var refs []meta.TopicRef
@@ -43,7 +43,7 @@ func (b *Broker) DeleteTopics(ctx context.Context, topics []*meta.Topic) []error
 	return errs
 }
 
-func (b *Broker) checkDeletionEnabled(ctx context.Context) error {
+func (b *topicOps) checkDeletionEnabled(ctx context.Context) error {
 	v, err := b.FreshView(ctx)
 	if err == nil && !b.node.SettingsIn(v).DeleteTopicEnable {
 		return fault.New(fault.DeletionDisabled, "topics cannot be deleted while delete.topic.enable is false")

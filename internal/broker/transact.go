@@ -51,7 +51,7 @@ type txnWrite struct {
 
 // Transact stores appends and moves cursors, all or none, and returns each append's results.
 // After an error nothing was committed, unless it is fault.OutcomeUnknown.
-func (b *Broker) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAck) ([][]record.Result, error) {
+func (b *txnOps) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAck) ([][]record.Result, error) {
 	writes, results, err := b.planWrites(ctx, appends)
 	switch {
 	case err != nil:
@@ -70,7 +70,7 @@ func (b *Broker) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAc
 	return results, nil
 }
 
-func (b *Broker) planWrites(ctx context.Context, appends []TxnAppend) (writes []*txnWrite, results [][]record.Result, err error) {
+func (b *txnOps) planWrites(ctx context.Context, appends []TxnAppend) (writes []*txnWrite, results [][]record.Result, err error) {
 	byShard := map[shard.ID]*txnWrite{}
 	for i, a := range appends {
 		if err := b.Authorize(ctx, acl.Write, acl.Topic(a.Topic.Name)); err != nil {
@@ -98,7 +98,7 @@ func (b *Broker) planWrites(ctx context.Context, appends []TxnAppend) (writes []
 	return writes, results, nil
 }
 
-func (b *Broker) write(ctx context.Context, w *txnWrite, in *partition.Txn) error {
+func (b *txnOps) write(ctx context.Context, w *txnWrite, in *partition.Txn) error {
 	req := w.request
 	req.Txn = in
 	got, err := b.Append(ctx, w.partition, &req)
@@ -110,7 +110,7 @@ func (b *Broker) write(ctx context.Context, w *txnWrite, in *partition.Txn) erro
 
 // transact writes a transaction under one of the node's own IDs, and commits it. Given a
 // client's session, it writes under that ID instead, and leaves the transaction open.
-func (b *Broker) transact(ctx context.Context, session *txnSlot, writes []*txnWrite, acks []TxnAck) error {
+func (b *txnOps) transact(ctx context.Context, session *txnSlot, writes []*txnWrite, acks []TxnAck) error {
 	var partitions []Partition
 	var groups []string
 	for _, w := range writes {
@@ -164,14 +164,14 @@ func (b *Broker) transact(ctx context.Context, session *txnSlot, writes []*txnWr
 }
 
 // renewEpoch gives a slot a new epoch.
-func (b *Broker) renewEpoch(ctx context.Context, slot *txnSlot) (err error) {
+func (b *txnOps) renewEpoch(ctx context.Context, slot *txnSlot) (err error) {
 	slot.producer, err = b.initTxn(ctx, b.router, b.View().TxnShard(slot.id), &txn.InitRequest{ID: slot.id, Timeout: transactTimeout, Native: true})
 	slot.hasEpoch = err == nil
 	return err
 }
 
 // attempt opens a transaction and writes it.
-func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, writes []*txnWrite, acks []TxnAck) error {
+func (b *txnOps) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, writes []*txnWrite, acks []TxnAck) error {
 	if !slot.hasEpoch {
 		if err := b.renewEpoch(ctx, slot); err != nil {
 			return err
@@ -195,7 +195,7 @@ func (b *Broker) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 	return fanout.Each(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) })
 }
 
-func (b *Broker) commit(ctx context.Context, slot *txnSlot) error {
+func (b *txnOps) commit(ctx context.Context, slot *txnSlot) error {
 	return commitStep(ctx, func(ctx context.Context) error {
 		_, err := txn.End.Call(ctx, b.router, b.View().TxnShard(slot.id), &txn.EndRequest{ID: slot.id, Producer: slot.producer, Commit: true, Number: slot.number})
 		return err

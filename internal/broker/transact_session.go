@@ -21,7 +21,7 @@ type PreparedTxn struct {
 
 // PrepareTxn is Transact without the commit. The coordinator holds all that CommitTxn needs,
 // so a client can repeat that through any node until it learns the outcome.
-func (b *Broker) PrepareTxn(ctx context.Context, session uint64, appends []TxnAppend, acks []TxnAck) (PreparedTxn, [][]record.Result, error) {
+func (b *txnOps) PrepareTxn(ctx context.Context, session uint64, appends []TxnAppend, acks []TxnAck) (PreparedTxn, [][]record.Result, error) {
 	id, err := b.sessionTxnID(ctx, session)
 	if err != nil {
 		return PreparedTxn{}, nil, err
@@ -42,7 +42,7 @@ func (b *Broker) PrepareTxn(ctx context.Context, session uint64, appends []TxnAp
 
 // CommitTxn commits a prepared transaction, or reports that it was aborted. After an error
 // the outcome is unknown.
-func (b *Broker) CommitTxn(ctx context.Context, t PreparedTxn) (committed bool, err error) {
+func (b *txnOps) CommitTxn(ctx context.Context, t PreparedTxn) (committed bool, err error) {
 	id, err := b.sessionTxnID(ctx, t.Session)
 	if err != nil {
 		return false, err
@@ -67,7 +67,7 @@ func (b *Broker) CommitTxn(ctx context.Context, t PreparedTxn) (committed bool, 
 }
 
 // AbortSession aborts a session's open transaction, if it has one.
-func (b *Broker) AbortSession(ctx context.Context, session uint64) error {
+func (b *txnOps) AbortSession(ctx context.Context, session uint64) error {
 	id, err := b.sessionTxnID(ctx, session)
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (b *Broker) AbortSession(ctx context.Context, session uint64) error {
 
 // sessionTxnID returns the transactional ID of the caller's session. The user is part of it,
 // so nobody can commit or abort another's transaction.
-func (b *Broker) sessionTxnID(ctx context.Context, session uint64) (string, error) {
+func (b *txnOps) sessionTxnID(ctx context.Context, session uint64) (string, error) {
 	if err := b.CheckLogin(ctx); err != nil {
 		return "", err
 	}

@@ -17,7 +17,7 @@ import (
 const nativeTxnPrefix = "__oncelog-"
 
 // txnShard checks a right on a transactional ID, and returns the shard that holds it.
-func (b *Broker) txnShard(ctx context.Context, op acl.Operation, id string) (shard.ID, error) {
+func (b *txnOps) txnShard(ctx context.Context, op acl.Operation, id string) (shard.ID, error) {
 	if err := b.Authorize(ctx, op, acl.Txn(id)); err != nil {
 		return 0, err
 	}
@@ -32,7 +32,7 @@ func (b *Broker) txnShard(ctx context.Context, op acl.Operation, id string) (sha
 }
 
 // txnCoordinator is txnShard for a Kafka producer, which finds the coordinator by itself.
-func (b *Broker) txnCoordinator(ctx context.Context, id string) (shard.ID, error) {
+func (b *txnOps) txnCoordinator(ctx context.Context, id string) (shard.ID, error) {
 	at, err := b.txnShard(ctx, acl.Write, id)
 	switch {
 	case err != nil:
@@ -46,7 +46,7 @@ func (b *Broker) txnCoordinator(ctx context.Context, id string) (shard.ID, error
 }
 
 // InitIdempotentProducer returns a new producer, to a caller who may write to some topic.
-func (b *Broker) InitIdempotentProducer(ctx context.Context) (txn.Producer, error) {
+func (b *txnOps) InitIdempotentProducer(ctx context.Context) (txn.Producer, error) {
 	if denied := b.Authorize(ctx, acl.IdempotentWrite, acl.Cluster); denied != nil && !b.authorizeSome(ctx, acl.Write, acl.TypeTopic) {
 		return txn.Producer{}, denied
 	}
@@ -57,7 +57,7 @@ func (b *Broker) InitIdempotentProducer(ctx context.Context) (txn.Producer, erro
 // InitTxnProducer takes a transactional ID over: it aborts the ID's open transaction and
 // fences its producer. current is set by a running producer that wants a new epoch. Like
 // AddToTxn and EndTxn, it works only on the ID's coordinator.
-func (b *Broker) InitTxnProducer(ctx context.Context, id string, timeout time.Duration, current *txn.Producer) (txn.Producer, error) {
+func (b *txnOps) InitTxnProducer(ctx context.Context, id string, timeout time.Duration, current *txn.Producer) (txn.Producer, error) {
 	at, err := b.txnCoordinator(ctx, id)
 	if err != nil {
 		return txn.Producer{}, err
@@ -65,7 +65,7 @@ func (b *Broker) InitTxnProducer(ctx context.Context, id string, timeout time.Du
 	return b.initTxn(ctx, b.driver, at, &txn.InitRequest{ID: id, Timeout: timeout, Current: current})
 }
 
-func (b *Broker) initTxn(ctx context.Context, via shard.Router, at shard.ID, req *txn.InitRequest) (p txn.Producer, err error) {
+func (b *txnOps) initTxn(ctx context.Context, via shard.Router, at shard.ID, req *txn.InitRequest) (p txn.Producer, err error) {
 	if req.Spare, err = b.node.NewProducerID(ctx); err != nil {
 		return p, err
 	}
@@ -77,7 +77,7 @@ func (b *Broker) initTxn(ctx context.Context, via shard.Router, at shard.ID, req
 }
 
 // AddToTxn lets a producer write to partitions, and commit offsets for groups, in its transaction.
-func (b *Broker) AddToTxn(ctx context.Context, id string, p txn.Producer, partitions []Partition, groups []string) error {
+func (b *txnOps) AddToTxn(ctx context.Context, id string, p txn.Producer, partitions []Partition, groups []string) error {
 	at, err := b.txnCoordinator(ctx, id)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (b *Broker) AddToTxn(ctx context.Context, id string, p txn.Producer, partit
 }
 
 // participants checks the rights that a transaction needs, and returns its shards, each once.
-func (b *Broker) participants(ctx context.Context, partitions []Partition, groups []string) (to txn.Participants, err error) {
+func (b *txnOps) participants(ctx context.Context, partitions []Partition, groups []string) (to txn.Participants, err error) {
 	for _, p := range partitions {
 		if err := b.Authorize(ctx, acl.Write, acl.Topic(p.Topic)); err != nil {
 			return to, err
@@ -109,7 +109,7 @@ func (b *Broker) participants(ctx context.Context, partitions []Partition, group
 }
 
 // EndTxn commits or aborts a producer's transaction. The outcome is durable on return.
-func (b *Broker) EndTxn(ctx context.Context, id string, p txn.Producer, commit bool) error {
+func (b *txnOps) EndTxn(ctx context.Context, id string, p txn.Producer, commit bool) error {
 	at, err := b.txnCoordinator(ctx, id)
 	if err == nil {
 		_, err = txn.End.Call(ctx, b.driver, at, &txn.EndRequest{ID: id, Producer: p, Commit: commit})

@@ -27,7 +27,7 @@ type TxnInfo struct {
 	Offsets bool
 }
 
-func (b *Broker) txnInfo(ctx context.Context, t *txn.Info) TxnInfo {
+func (b *txnOps) txnInfo(ctx context.Context, t *txn.Info) TxnInfo {
 	info := TxnInfo{ID: t.ID, Producer: t.Producer, State: t.State, Timeout: t.Timeout, Offsets: len(t.Participants.Groups) > 0}
 	if t.State != txn.Empty {
 		info.Began = time.Unix(0, t.BeganWall)
@@ -43,7 +43,7 @@ func (b *Broker) txnInfo(ctx context.Context, t *txn.Info) TxnInfo {
 }
 
 // DescribeTxn returns a transactional ID, or fault.UnknownTxn.
-func (b *Broker) DescribeTxn(ctx context.Context, id string) (TxnInfo, error) {
+func (b *txnOps) DescribeTxn(ctx context.Context, id string) (TxnInfo, error) {
 	at, err := b.txnShard(ctx, acl.Describe, id)
 	if err != nil {
 		return TxnInfo{}, err
@@ -59,7 +59,7 @@ func (b *Broker) DescribeTxn(ctx context.Context, id string) (TxnInfo, error) {
 type TxnQuery = node.TxnQuery
 
 // Txns returns the transactional IDs that the caller may describe, in order of name.
-func (b *Broker) Txns(ctx context.Context, q TxnQuery) ([]TxnInfo, error) {
+func (b *txnOps) Txns(ctx context.Context, q TxnQuery) ([]TxnInfo, error) {
 	all, err := b.node.ListTxns(ctx, q)
 	var infos []TxnInfo
 	for i := range all {
@@ -71,7 +71,7 @@ func (b *Broker) Txns(ctx context.Context, q TxnQuery) ([]TxnInfo, error) {
 }
 
 // AbortTxn aborts an ID's open transaction and fences its producer. It returns that transaction.
-func (b *Broker) AbortTxn(ctx context.Context, id string, dryRun bool) (TxnInfo, error) {
+func (b *txnOps) AbortTxn(ctx context.Context, id string, dryRun bool) (TxnInfo, error) {
 	at, err := b.txnShard(ctx, acl.Write, id)
 	if err != nil {
 		return TxnInfo{}, err
@@ -91,7 +91,7 @@ func (b *Broker) AbortTxn(ctx context.Context, id string, dryRun bool) (TxnInfo,
 // AbortTxnAt aborts the transaction that a producer has open in one partition. It goes
 // through the coordinator, so the rest of that transaction is aborted too. Only a
 // transaction that no coordinator knows gets a marker in this partition alone.
-func (b *Broker) AbortTxnAt(ctx context.Context, topic string, index int32, p txn.Producer, commit bool) error {
+func (b *txnOps) AbortTxnAt(ctx context.Context, topic string, index int32, p txn.Producer, commit bool) error {
 	if b.Authorize(ctx, acl.ClusterAction, acl.Cluster) != nil {
 		if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 			return err
@@ -119,6 +119,6 @@ func (b *Broker) AbortTxnAt(ctx context.Context, topic string, index int32, p tx
 		_, err := txn.Abort.Call(ctx, b.router, b.View().TxnShard(t.ID), &txn.AbortRequest{ID: t.ID, Number: t.Number})
 		return err
 	}
-	_, err = ask(ctx, b, acl.Write, at, partition.ForceEndTxn, &partition.Marker{Txn: partition.Txn{ProducerID: p.ID, Epoch: p.Epoch}, CoordinatorEpoch: -1})
+	_, err = ask(ctx, b.core, acl.Write, at, partition.ForceEndTxn, &partition.Marker{Txn: partition.Txn{ProducerID: p.ID, Epoch: p.Epoch}, CoordinatorEpoch: -1})
 	return err
 }

@@ -20,7 +20,7 @@ type PartitionState struct {
 
 // PartitionStates describes partitions, each apart from the others' failures. With an empty request
 // it fills in only Stats, and takes them from this node's replica where there is one.
-func (b *Broker) PartitionStates(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []PartitionState {
+func (b *partitionOps) PartitionStates(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []PartitionState {
 	ctx, cancel := context.WithTimeout(ctx, statesTimeout)
 	defer cancel()
 	all := make([]PartitionState, len(partitions))
@@ -37,8 +37,8 @@ func (b *Broker) PartitionStates(ctx context.Context, partitions []Partition, re
 	return all
 }
 
-func (b *Broker) describeOne(ctx context.Context, p Partition, req partition.DescribeRequest) PartitionState {
-	d, err := ask(ctx, b, acl.Describe, p, partition.Describe, &req)
+func (b *partitionOps) describeOne(ctx context.Context, p Partition, req partition.DescribeRequest) PartitionState {
+	d, err := ask(ctx, b.core, acl.Describe, p, partition.Describe, &req)
 	if err != nil {
 		return PartitionState{Err: err}
 	}
@@ -54,7 +54,7 @@ const holdersTimeout = 3 * time.Second
 
 // DescribeEach is PartitionStates for an operator: it always asks the leaders, waits for them
 // as other calls do, and says which cursors hold data back if it can.
-func (b *Broker) DescribeEach(ctx context.Context, partitions []Partition) []PartitionState {
+func (b *partitionOps) DescribeEach(ctx context.Context, partitions []Partition) []PartitionState {
 	brief, cancel := context.WithTimeout(ctx, holdersTimeout)
 	defer cancel()
 	all := make([]PartitionState, len(partitions))
