@@ -24,13 +24,10 @@ func topicGrowthRows() []Row {
 		side := func(name string, topics int) Side {
 			return Side{Name: name, Peer: oncelogPeer(nodes), Run: func(t *Trial) error { return manyTopics(t, topics) }}
 		}
-		// The kernel counts CPU in steps of 10 ms, so the ratio of two small figures says nothing.
-		idle := atMost(restCPU, 15, "a tenth")
-		idle.OrUnder = 100
 		return Row{
 			Name: name, Work: "3,000 topics instead of 300, one at a time, on " + where, Order: order, Cold: true, Rounds: 1,
 			Sides:   []Side{side("oncelog", 3000), side("a tenth", 300)},
-			Targets: []Target{atMost(createCPU, 15, "a tenth"), idle, atMost(deleteCPU, 15, "a tenth"), atMost(batchTime, 1000, "")},
+			Targets: []Target{atMost(createCPU, 15, "a tenth"), atMost(restCPU, 15, "a tenth"), atMost(deleteCPU, 15, "a tenth"), atMost(batchTime, 1000, "")},
 		}
 	}
 	return []Row{row("grow-topics", "one node", 803, 1), row("grow-topics-cluster", "three nodes", 804, 3)}
