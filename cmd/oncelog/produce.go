@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 	_ "time/tzdata" // for --timezone on systems without a zone database
@@ -43,11 +44,14 @@ unless a FIELD flag is given. A FIELD is a column or a JSON field; user.id reach
 At a bad row it stops, with all before it stored, and says what --skip resumes there.`,
 		Example: `  oncelog produce logs /var/log/dpkg.log
   oncelog produce orders orders.csv --key customer --id order_id --time created --timezone UTC
-  tail -f events.jsonl | oncelog produce events --id event.id`,
+  tail -f events.jsonl | oncelog produce events --id source --id event.id`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completeTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			for _, name := range []string{"key", "id", "time"} {
+			if slices.Contains(o.ID, "") {
+				return usagef("--id needs the name of a field")
+			}
+			for _, name := range []string{"key", "time"} {
 				if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
 					return usagef("--%s needs the name of a field", name)
 				}
@@ -59,7 +63,7 @@ At a bad row it stops, with all before it stored, and says what --skip resumes t
 	flags.SortFlags = false
 	flags.StringVar((*string)(&o.Format), "format", "", "the input's `FORMAT`: lines, jsonl, json, csv or tsv")
 	flags.StringVar(&o.Key, "key", "", "take each record's key from `FIELD`")
-	flags.StringVar(&o.ID, "id", "", "take each record's ID from `FIELD`, so that the topic stores it once")
+	flags.StringArrayVar(&o.ID, "id", nil, "take each record's ID from `FIELD`, so that the topic stores it once; several make one ID")
 	flags.StringVar(&o.Time, "time", "", "take each record's time from `FIELD`")
 	flags.Int64Var(&p.skip, "skip", 0, "pass over the first `N` records")
 	partitionFlag(flags, &p.partition, "append everything to this partition")
@@ -197,7 +201,7 @@ func (p *producer) explain(err error, up *upload) error {
 	switch {
 	case badRow || up.refusedOne:
 		return fmt.Errorf("%w\n--skip %d resumes there, and --skip %d after it", err, resume, resume+1)
-	case up.inDoubt > 0 && p.options.ID == "":
+	case up.inDoubt > 0 && len(p.options.ID) == 0:
 		return fmt.Errorf("%w\n--skip %d resumes there; some of the next %s may be stored already", err, resume, plural(up.inDoubt, "record"))
 	case resume > 0:
 		return fmt.Errorf("%w\n--skip %d resumes there", err, resume)

@@ -46,11 +46,27 @@ const (
 type Error struct {
 	Code    Code   `cbor:"1,keyasint"`
 	Message string `cbor:"2,keyasint"`
+	// Cause, if set, tells apart failures that share a code. It is a constant, fit to label a metric.
+	Cause string `cbor:"3,keyasint,omitempty"`
 }
 
 // New returns an Error with a formatted message.
 func New(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Because sets e's Cause, and returns e.
+func (e *Error) Because(cause string) *Error {
+	e.Cause = cause
+	return e
+}
+
+// CauseOf returns the Cause in err's chain, or else its code.
+func CauseOf(err error) string {
+	if e, ok := errors.AsType[*Error](err); ok && e.Cause != "" {
+		return e.Cause
+	}
+	return string(CodeOf(err))
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -77,7 +93,11 @@ func From(err error) *Error {
 	if err == nil {
 		return nil
 	}
-	return &Error{Code: CodeOf(err), Message: err.Error()}
+	flat := &Error{Code: CodeOf(err), Message: err.Error()}
+	if e, ok := errors.AsType[*Error](err); ok {
+		flat.Cause = e.Cause
+	}
+	return flat
 }
 
 // Retriable reports whether the same call may succeed a moment later.

@@ -9,13 +9,13 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/oncelog/oncelog/internal/base/jsonfield"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/files/recordjson"
 )
 
 // newJSONSource tells JSON Lines from an array, or from values that span lines, by the first line.
 func newJSONSource(t *text, format Format) source {
-	var finder recordjson.Finder
+	var finder jsonfield.Finder
 	firstLine := func(b []byte) (line, rest []byte, ended bool) {
 		return bytes.Cut(bytes.TrimLeft(b, " \t\r\n"), []byte{t.newline})
 	}
@@ -52,7 +52,7 @@ var lenientJSON = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontex
 // document is a row that is one JSON value.
 type document struct {
 	row    []byte
-	finder recordjson.Finder
+	finder jsonfield.Finder
 }
 
 func (d *document) field(path string) ([]byte, error) {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
@@ -47,8 +47,10 @@ var cureOfExtension = map[string]string{
 // Options say how to read. Errors call each by the name of its command-line flag.
 type Options struct {
 	Format Format
-	// Key, ID and Time name the column or JSON field that gives each, if any.
-	Key, ID, Time string
+	// Key and Time name the column or JSON field that gives each, if any.
+	Key, Time string
+	// ID names those that together give the ID.
+	ID []string
 	// Encoding is a name such as windows-1252. Empty means UTF-8. A byte-order mark of UTF-8 or UTF-16 overrides it.
 	Encoding string
 
@@ -58,7 +60,7 @@ type Options struct {
 	HeaderLine int64
 	// Columns names the columns of a table with no header, or replaces the names on HeaderLine.
 	Columns []string
-	// KeepNames stores columns' names as written, not as recordjson.FoldName has them.
+	// KeepNames stores columns' names as written, not as jsonfield.FoldName has them.
 	KeepNames bool
 	// KeepTotals stores rows of totals like any others.
 	KeepTotals bool
@@ -86,6 +88,9 @@ func (o *Options) Check() error {
 	if o.Time == "" && (o.TimeFormat != "" || o.Zone != nil) {
 		return errors.New("--time-format and --timezone need --time FIELD")
 	}
+	if len(o.ID) > eventid.PartsMax {
+		return fmt.Errorf("--id may be given at most %d times", eventid.PartsMax)
+	}
 	if o.HeaderLine < 0 {
 		return errors.New("--header-line counts from 1")
 	}
@@ -96,7 +101,7 @@ func (o *Options) Check() error {
 	return err
 }
 
-func (o *Options) needsFields() bool { return o.Key != "" || o.ID != "" || o.Time != "" }
+func (o *Options) needsFields() bool { return o.Key != "" || len(o.ID) > 0 || o.Time != "" }
 
 func (o *Options) describesTable() bool {
 	return o.Delimiter != 0 || o.HeaderLine != 0 || o.Columns != nil || o.KeepNames || o.KeepTotals
@@ -137,6 +142,7 @@ type Reader struct {
 	text    *text
 	source  source
 	times   *timeParser
+	id      []byte
 }
 
 // NewReader starts reading a file with the given name, which may be empty.
@@ -209,9 +215,6 @@ func (r *Reader) Next(rec *record.Record) error {
 	return nil
 }
 
-// roundedNumber is how a spreadsheet saves a long number, with its last digits lost.
-var roundedNumber = regexp.MustCompile(`^\d([.,]\d+)?[eE]\+\d\d$`)
-
 func (r *Reader) read(rec *record.Record) (err error) {
 	*rec = record.Record{}
 	o := &r.options
@@ -226,15 +229,8 @@ func (r *Reader) read(rec *record.Record) (err error) {
 			return fmt.Errorf("--key: %w", err)
 		}
 	}
-	if o.ID != "" {
-		id, err := r.required("--id", o.ID)
-		if err != nil {
-			return err
-		}
-		if len(id) > 4 && id[len(id)-3] == '+' && roundedNumber.Match(id) {
-			return fmt.Errorf("--id: %s has been rounded, so different events could share it: save the column as text", id)
-		}
-		rec.ID = string(id)
+	if rec.ID, err = r.readID(); err != nil {
+		return fmt.Errorf("--id: %w", err)
 	}
 	if o.Time != "" {
 		text, err := r.required("--time", o.Time)
@@ -246,6 +242,21 @@ func (r *Reader) read(rec *record.Record) (err error) {
 		}
 	}
 	return nil
+}
+
+func (r *Reader) readID() (string, error) {
+	var parts [eventid.PartsMax][]byte
+	for i, name := range r.options.ID {
+		var err error
+		if parts[i], err = r.source.field(name); err != nil {
+			return "", err
+		}
+		if err = eventid.CheckField(name, parts[i]); err != nil {
+			return "", err
+		}
+	}
+	r.id = eventid.Join(r.id[:0], parts[:len(r.options.ID)]...)
+	return string(r.id), nil
 }
 
 func (r *Reader) required(flag, name string) ([]byte, error) {

@@ -114,7 +114,7 @@ func TestTablesAsSaved(t *testing.T) {
 			}
 			t.Run(layout+"/"+saving, func(t *testing.T) {
 				input := save(arrange(clean))
-				expect(t, input, "", Options{Key: "user", ID: "order_id", Time: "at"}, want...)
+				expect(t, input, "", Options{Key: "user", ID: []string{"order_id"}, Time: "at"}, want...)
 				expect(t, input, "orders.CSV", Options{}, want[0][strings.Index(want[0], "{"):], want[1][strings.Index(want[1], "{"):])
 			})
 		}
@@ -140,7 +140,7 @@ func TestJSONAsSaved(t *testing.T) {
 	} {
 		for saving, save := range savings {
 			t.Run(layout+"/"+saving, func(t *testing.T) {
-				expect(t, save(input), "", Options{Key: "User.Name", ID: "id"}, "Zoë|9007199254740993|"+first, "Bö|b|"+second)
+				expect(t, save(input), "", Options{Key: "User.Name", ID: []string{"id"}}, "Zoë|9007199254740993|"+first, "Bö|b|"+second)
 			})
 		}
 	}
@@ -164,10 +164,10 @@ func TestForms(t *testing.T) {
 		{"", "t.json", Options{}, nil},
 		{"", "t.csv", Options{}, nil},
 		{"a,b\n", "t.csv", Options{}, nil},
-		{`{"a.b":"x","a":{"c":["y"]},"k":null}`, "", Options{ID: "a.b", Key: "a.c.0"}, []string{`y|x|{"a.b":"x","a":{"c":["y"]},"k":null}`}},
+		{`{"a.b":"x","a":{"c":["y"]},"k":null}`, "", Options{ID: []string{"a.b"}, Key: "a.c.0"}, []string{`y|x|{"a.b":"x","a":{"c":["y"]},"k":null}`}},
 		{"a,b\r\n\"x\r\n\"\"y\"\",\",5\" pipe\r\n", "t.csv", Options{}, []string{`{"a":"x\n\"y\",","b":"5\" pipe"}`}},
 		{"a;b\n1,5;2,5\n3,5;4\n", "t.csv", Options{}, []string{`{"a":"1,5","b":"2,5"}`, `{"a":"3,5","b":"4"}`}},
-		{"a,b\n x , y \n", "t.csv", Options{ID: "a"}, []string{`x|{"a":" x ","b":" y "}`}},
+		{"a,b\n x , y \n", "t.csv", Options{ID: []string{"a"}}, []string{`x|{"a":" x ","b":" y "}`}},
 		{"a,b\nx,\ny,\n", "t.csv", Options{}, []string{`{"a":"x","b":""}`, `{"a":"y","b":""}`}},
 		{"name\nAnn\nBo\n", "t.csv", Options{}, []string{`{"name":"Ann"}`, `{"name":"Bo"}`}},
 		{",a\n0,x\n", "t.csv", Options{}, []string{`{"column_1":"0","a":"x"}`}},
@@ -197,10 +197,10 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"{} {}\n", "t.jsonl", Options{}, []string{"line 1", "more follows"}},
 		{"[\n{},\n{bad}\n]", "t.json", Options{}, []string{"line 3", "not valid JSON"}},
 		{"[\n{},\n{}", "t.json", Options{}, []string{"line 3", "ends in the middle"}},
-		{"[\n{\"a\":1},\n\n{\n\"b\":2}]", "t.json", Options{ID: "a"}, []string{"line 4", `no field "a", only "b"`}},
-		{`{"a":1,"a":2}`, "", Options{ID: "a"}, []string{"2 fields"}},
-		{`{"a":{"b":1}}`, "", Options{ID: "a"}, []string{"--id", "an object"}},
-		{`{"a":null}`, "", Options{ID: "a"}, []string{"--id", "empty"}},
+		{"[\n{\"a\":1},\n\n{\n\"b\":2}]", "t.json", Options{ID: []string{"a"}}, []string{"line 4", `no field "a", only "b"`}},
+		{`{"a":1,"a":2}`, "", Options{ID: []string{"a"}}, []string{"2 fields"}},
+		{`{"a":{"b":1}}`, "", Options{ID: []string{"a"}}, []string{"--id", "an object"}},
+		{`{"a":null}`, "", Options{ID: []string{"a"}}, []string{"--id", "empty"}},
 		{"{\"a\":\"\xe9\"}", "t.jsonl", Options{}, []string{"line 1", "--encoding"}},
 		{"a,b\nx,\xe9\n", "t.csv", Options{}, []string{"line 2", "--encoding"}},
 		{"\xff\xfea\x00\n\x00\x00\xd8x\x00", "t.csv", Options{}, []string{"line 2", "not valid UTF-16"}},
@@ -218,7 +218,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{"tags\nred\nred;blue\nblue;green\nred;7\n", "t.csv", Options{}, []string{"line 1", "';'", "--header-line 3"}},
 		{"a,A\nx,y\n", "t.csv", Options{}, []string{"both named"}},
 		{"a,b\nx,y\n", "", Options{Key: "c"}, []string{`no column "c"`, `"a" "b"`}},
-		{"a,b\n1.23457E+11,y\n", "", Options{ID: "a"}, []string{"line 2", "rounded"}},
+		{"a,b\n1.23457E+11,y\n", "", Options{ID: []string{"a"}}, []string{"line 2", "rounded"}},
 		{"a\n", "", Options{HeaderLine: 5}, []string{"--header-line 5"}},
 		{"PK\x03\x04", "t.csv", Options{}, []string{"save it as CSV"}},
 		{"PK\x03\x04", "t.csv.zip", Options{}, []string{".zip", "unpack"}},

@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/oncelog/oncelog/internal/files/recordjson"
+	"github.com/oncelog/oncelog/internal/base/jsonfield"
 )
 
 // column is one column of a table.
@@ -95,7 +95,7 @@ func (s *tableSource) name(written []string) error {
 		} else {
 			s.required = i + 1
 		}
-		if plain := recordjson.FoldName(c.name); plain != c.name && !s.options.KeepNames && s.options.Columns == nil {
+		if plain := jsonfield.FoldName(c.name); plain != c.name && !s.options.KeepNames && s.options.Columns == nil {
 			renamed, c.name = append(renamed, fmt.Sprintf("%q as %q", c.name, plain)), plain
 		}
 		if first, ok := taken[c.name]; ok {
@@ -117,15 +117,15 @@ func (s *tableSource) name(written []string) error {
 }
 
 func (o *Options) fields() []string {
-	return slices.DeleteFunc([]string{o.Key, o.ID, o.Time}, func(name string) bool { return name == "" })
+	return slices.DeleteFunc(slices.Concat([]string{o.Key}, o.ID, []string{o.Time}), func(name string) bool { return name == "" })
 }
 
 func findColumn(names []string, want string) int {
 	if i := slices.Index(names, want); i >= 0 {
 		return i
 	}
-	want = recordjson.FoldName(want)
-	return slices.IndexFunc(names, func(name string) bool { return recordjson.FoldName(name) == want })
+	want = jsonfield.FoldName(want)
+	return slices.IndexFunc(names, func(name string) bool { return jsonfield.FoldName(name) == want })
 }
 
 func (s *tableSource) next() error {

@@ -9,7 +9,7 @@ func TestTotalsAreNotRecords(t *testing.T) {
 	const table = "id;who;net\nx;Ann;1.200,10\ny;Bo;-0,2\n"
 	x, y := `{"id":"x","who":"Ann","net":"1.200,10"}`, `{"id":"y","who":"Bo","net":"-0,2"}`
 	expect(t, table+"Total;;1.199,90 €\n", "t.csv", Options{}, x, y)
-	expect(t, table+";SUM:;1199.9\n", "t.csv", Options{ID: "id"}, "x|"+x, "y|"+y)
+	expect(t, table+";SUM:;1199.9\n", "t.csv", Options{ID: []string{"id"}}, "x|"+x, "y|"+y)
 	expect(t, table+"Subtotal;;1199,9\ny;Bo;-0,2\nSubtotal;;-0,2\nGrand total;;1199,7\n", "t.csv", Options{}, x, y, y)
 	expect(t, table+"Total;;1199,9\n", "t.csv", Options{KeepTotals: true}, x, y, `{"id":"Total","who":"","net":"1199,9"}`)
 }

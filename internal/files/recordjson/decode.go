@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/jsonfield"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
@@ -32,7 +33,7 @@ func Decode(body []byte, recordsMax int) ([]record.Record, error) {
 	refuse := func(err error) error {
 		at := d.InputOffset()
 		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-			at, err = syntax.ByteOffset, notJSON(err)
+			at, err = syntax.ByteOffset, jsonfield.NotJSON(err)
 		}
 		line := 1 + bytes.Count(body[:min(int(at), len(body))], []byte{'\n'})
 		return fault.New(fault.InvalidRequest, "record %d (line %d): %v", len(records), line, err)
@@ -150,7 +151,7 @@ func (d decoder) text(name string) ([]byte, error) {
 	case err != nil || raw.Kind() == 'n':
 		return nil, err
 	case raw.Kind() != '"':
-		return nil, fmt.Errorf("%.80q must be a string, not %s: put it in quotes", name, describe(raw.Kind()))
+		return nil, fmt.Errorf("%.80q must be a string, not %s: put it in quotes", name, jsonfield.Describe(raw.Kind()))
 	}
 	return jsontext.AppendUnquote(make([]byte, 0, len(raw)), raw)
 }
@@ -230,34 +231,4 @@ func (d decoder) header() (record.Header, error) {
 		err = errHeaders
 	}
 	return record.Header{Key: string(key.data), Value: value.data}, err
-}
-
-func describe(kind jsontext.Kind) string {
-	switch kind {
-	case '{':
-		return "an object"
-	case '[':
-		return "an array"
-	case '0':
-		return "a number"
-	case '"':
-		return "a string"
-	case 'n':
-		return "null"
-	}
-	return "true or false"
-}
-
-// notJSON words the parser's complaint for a user.
-func notJSON(err error) error {
-	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
-	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return errors.New("not valid JSON: it ends too soon")
-	case !ok:
-		return fmt.Errorf("not valid JSON: %w", err)
-	case errors.Is(err, jsontext.ErrDuplicateName):
-		return fmt.Errorf("the field %.80q is given twice", syntax.JSONPointer.LastToken())
-	}
-	return fmt.Errorf("not valid JSON: %w", syntax.Err)
 }

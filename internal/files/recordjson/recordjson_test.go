@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/jsonfield"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
@@ -80,7 +81,7 @@ func FuzzDecode(f *testing.F) {
 		if _, err := Decode(body, 10); err != nil && fault.CodeOf(err) == fault.Internal {
 			t.Fatalf("%v has no code", err)
 		}
-		var finder Finder
+		var finder jsonfield.Finder
 		if finder.Check(body) == nil {
 			if text, _ := finder.Text(body, path); len(text) > 3*len(body) {
 				t.Fatalf("found %q in %q", text, body)

@@ -2,12 +2,15 @@ package rest
 
 import (
 	"bytes"
-	"fmt"
+	"errors"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/jsonfield"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/files/recordjson"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -36,7 +39,7 @@ func postRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error
 	if err != nil {
 		return err
 	}
-	records, err := decodeRecords(body, query, r.Header)
+	records, err := decodeRecords(body, r, query)
 	if err != nil {
 		return err
 	}
@@ -58,11 +61,11 @@ func postRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error
 	return nil
 }
 
-func decodeRecords(body []byte, query url.Values, header http.Header) ([]record.Record, error) {
+func decodeRecords(body []byte, r *http.Request, query url.Values) ([]record.Record, error) {
 	switch format := query.Get("format"); format {
 	case "raw":
-		r, err := rawRecord(body, query, header)
-		return []record.Record{r}, err
+		raw, err := rawRecord(body, r, query)
+		return []record.Record{raw}, err
 	case "", "json", "jsonl":
 		for _, name := range rawParameters {
 			if query.Has(name) {
@@ -75,42 +78,63 @@ func decodeRecords(body []byte, query url.Values, header http.Header) ([]record.
 	}
 }
 
-func rawRecord(body []byte, query url.Values, header http.Header) (r record.Record, err error) {
-	r = record.Record{Partition: recordjson.AnyPartition, Value: body}
-	if r.Key, err = rawPart("key", body, query, header); err != nil {
-		return r, err
+func rawRecord(body []byte, r *http.Request, query url.Values) (record.Record, error) {
+	raw := record.Record{Partition: recordjson.AnyPartition, Value: body}
+	if query.Has("key_field") && query.Has("key_header") {
+		return raw, fault.New(fault.InvalidRequest, "give key_field or key_header, not both")
 	}
-	id, err := rawPart("id", body, query, header)
-	r.ID = string(id)
-	return r, err
+	if count := len(query["id_field"]) + len(query["id_header"]); count > eventid.PartsMax {
+		return raw, fault.New(fault.InvalidRequest, "an ID may have at most %d parts, not %d", eventid.PartsMax, count)
+	}
+	var parts [][]byte
+	// The order of an ID's parts matters, and url.Values forgets it.
+	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+		one, _ := url.ParseQuery(pair) // readQuery has passed it.
+		for _, parameter := range rawParameters {
+			if !one.Has(parameter) {
+				continue
+			}
+			name, isID := one.Get(parameter), strings.HasPrefix(parameter, "id_")
+			value, err := rawPart(strings.HasSuffix(parameter, "_header"), name, body, r.Header)
+			if err == nil && isID {
+				err = eventid.CheckField(name, value)
+			}
+			switch {
+			case err != nil && isID:
+				return raw, fault.New(fault.InvalidRequest, "%s: %v", parameter, err).Because(fault.CauseOf(err))
+			case err != nil:
+				return raw, fault.New(fault.InvalidRequest, "%s: %v", parameter, err)
+			case isID:
+				parts = append(parts, value)
+			default:
+				raw.Key = value
+			}
+		}
+	}
+	raw.ID = string(eventid.Join(nil, parts...))
+	return raw, nil
 }
 
-// rawPart returns a raw body's "id" or "key", or nil if the query does not say where it is.
-func rawPart(part string, body []byte, query url.Values, header http.Header) (value []byte, err error) {
-	field, name := part+"_field", part+"_header"
-	switch {
-	case query.Has(field) && query.Has(name):
-		return nil, fault.New(fault.InvalidRequest, "give %s or %s, not both", field, name)
-	case query.Has(name):
-		values := header.Values(query.Get(name))
+// rawPart returns a header of the request, or a field of its body.
+func rawPart(inHeader bool, name string, body []byte, header http.Header) ([]byte, error) {
+	if inHeader {
+		values := header.Values(name)
 		if len(values) != 1 || values[0] == "" {
-			return nil, fault.New(fault.InvalidRequest, "%s: the request must have one header %.80q, and it must not be empty", name, query.Get(name))
+			return nil, eventid.Refuse(eventid.CauseMissing, "the request must have one header %.80q, and it must not be empty", name)
 		}
 		return []byte(values[0]), nil
-	case !query.Has(field):
-		return nil, nil
 	}
-	var finder recordjson.Finder
+	var finder jsonfield.Finder
 	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
-	if err = finder.Check(body); err != nil {
-		return nil, fault.New(fault.InvalidRequest, "%s: the body is %v", field, err)
+	if err := finder.Check(body); err != nil {
+		return nil, eventid.Refuse(eventid.CauseUnreadable, "the body is %v", err)
 	}
-	value, err = finder.Text(body, query.Get(field))
-	if err == nil && part == "id" && len(value) == 0 {
-		err = fmt.Errorf("the field %.80q is empty", query.Get(field))
-	}
-	if err != nil {
-		return nil, fault.New(fault.InvalidRequest, "%s: %v", field, err)
+	value, err := finder.Text(body, name)
+	switch {
+	case errors.Is(err, jsonfield.ErrNoField):
+		return nil, eventid.Refuse(eventid.CauseMissing, "%v", err)
+	case err != nil:
+		return nil, eventid.Refuse(eventid.CauseUnreadable, "%v", err)
 	}
 	return value, nil
 }

@@ -84,7 +84,7 @@ func readQuery(r *http.Request, known ...string) (url.Values, error) {
 		if !slices.Contains(known, name) {
 			return nil, fault.New(fault.InvalidRequest, "unknown parameter %q: this route takes %s", name, strings.Join(known, ", "))
 		}
-		if len(query[name]) > 1 {
+		if len(query[name]) > 1 && name != "id_field" && name != "id_header" { // Each of those gives a part of one ID.
 			return nil, fault.New(fault.InvalidRequest, "the parameter %s is given more than once", name)
 		}
 	}

@@ -1,4 +1,4 @@
-package recordjson
+package jsonfield
 
 import (
 	"bytes"
@@ -37,7 +37,7 @@ func (f *Finder) open(doc []byte) {
 func (f *Finder) Check(doc []byte) error {
 	f.open(doc)
 	if _, err := f.decoder.ReadValue(); err != nil {
-		return notJSON(err)
+		return NotJSON(err)
 	}
 	if _, err := f.decoder.ReadToken(); !errors.Is(err, io.EOF) {
 		return errors.New("not valid JSON: more follows the first value")
@@ -59,14 +59,14 @@ func (f *Finder) Text(doc []byte, path string) ([]byte, error) {
 	case 'n':
 		return nil, nil
 	case '{', '[':
-		return nil, fmt.Errorf("the field %q is %s: name a string or a number inside it, with a dot between", path, describe(kind))
+		return nil, fmt.Errorf("the field %q is %s: name a string or a number inside it, with a dot between", path, Describe(kind))
 	case '"':
 		if bytes.IndexByte(value, '\\') < 0 {
 			return value[1 : len(value)-1 : len(value)-1], nil
 		}
 		text, err := jsontext.AppendUnquote([]byte{}, value)
 		if err != nil {
-			return nil, fmt.Errorf("the field %q is %w", path, notJSON(err))
+			return nil, fmt.Errorf("the field %q is %w", path, NotJSON(err))
 		}
 		return text, nil
 	}
@@ -124,7 +124,7 @@ func (f *Finder) children(doc []byte, visit func(name []byte, value jsontext.Val
 	f.open(doc)
 	token, err := f.decoder.ReadToken()
 	if err != nil {
-		return notJSON(err)
+		return NotJSON(err)
 	}
 	kind := token.Kind()
 	for i := int64(0); kind == '{' || kind == '['; i++ {
@@ -134,13 +134,13 @@ func (f *Finder) children(doc []byte, visit func(name []byte, value jsontext.Val
 		if kind == '[' {
 			f.name = strconv.AppendInt(f.name[:0], i, 10)
 		} else if quoted, err := f.decoder.ReadValue(); err != nil {
-			return notJSON(err)
+			return NotJSON(err)
 		} else {
 			f.name, _ = jsontext.AppendUnquote(f.name[:0], quoted) // A mangled name just fails to match.
 		}
 		value, err := f.decoder.ReadValue()
 		if err != nil {
-			return notJSON(err)
+			return NotJSON(err)
 		}
 		end := int(f.decoder.InputOffset())
 		visit(f.name, slices.Clip(doc[end-len(value):end]))
@@ -152,4 +152,35 @@ func (f *Finder) children(doc []byte, visit func(name []byte, value jsontext.Val
 // one underscore for each run of spaces inside it. " Order ID" becomes "order_id".
 func FoldName(name string) string {
 	return strings.ToLower(strings.Join(strings.Fields(name), "_"))
+}
+
+// Describe names a kind of value for a user.
+func Describe(kind jsontext.Kind) string {
+	switch kind {
+	case '{':
+		return "an object"
+	case '[':
+		return "an array"
+	case '0':
+		return "a number"
+	case '"':
+		return "a string"
+	case 'n':
+		return "null"
+	}
+	return "true or false"
+}
+
+// NotJSON words the parser's complaint for a user.
+func NotJSON(err error) error {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("not valid JSON: it ends too soon")
+	case !ok:
+		return fmt.Errorf("not valid JSON: %w", err)
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		return fmt.Errorf("the field %.80q is given twice", syntax.JSONPointer.LastToken())
+	}
+	return fmt.Errorf("not valid JSON: %w", syntax.Err)
 }
