@@ -65,13 +65,13 @@ func keepsMajority(copies []candidate) bool {
 
 // choice is the copy that a shard goes on from, and the highest numbers that any copy reached.
 type choice struct {
-	checkpointer shard.NodeID
-	term, index  uint64
-	generation   uint32
+	source      shard.NodeID
+	term, index uint64
+	generation  uint32
 }
 
 // choose returns a choice for each shard that needs one, and all the shards that have a usable
-// copy. The metadata always gets a choice, since its checkpointer records the recovery there.
+// copy. The metadata always gets a choice, since its source records the recovery there.
 func (s survivors) choose() (choices map[shard.ID]choice, held map[shard.ID]bool) {
 	choices, held = map[shard.ID]choice{}, map[shard.ID]bool{}
 	for id, copies := range s.candidates() {
@@ -81,7 +81,7 @@ func (s survivors) choose() (choices map[shard.ID]choice, held map[shard.ID]bool
 		if held[id] = true; id != shard.MetaID && keepsMajority(copies) {
 			continue
 		}
-		chosen := choice{checkpointer: copies[0].node}
+		chosen := choice{source: copies[0].node}
 		for _, c := range copies {
 			chosen.term, chosen.index, chosen.generation = max(chosen.term, c.Term), max(chosen.index, c.Last), max(chosen.generation, c.Generation)
 		}

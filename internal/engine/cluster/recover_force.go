@@ -47,7 +47,7 @@ func (d *Driver) force(own *Inventory, all survivors) error {
 	for _, r := range replicas {
 		switch c, chosen := choices[r.spec.ID]; {
 		case !chosen:
-		case c.checkpointer != d.cfg.NodeID:
+		case c.source != d.cfg.NodeID:
 			next.Superseded[r.spec.ID] = r.id
 		default:
 			if err := r.force(c, outcome); err != nil {
