@@ -21,6 +21,7 @@ type parts struct {
 	segments  *segment.Pool
 	ids       *idstore.Pool
 	claimer   *claim.Claimer
+	audits    *partition.Audits
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
 	txnPause  txnPause
@@ -36,7 +37,7 @@ func (n *Node) assemble() map[shard.Kind]shard.Factory {
 	n.closers = append(n.closers, func() error { n.segments.Close(); return nil })
 	n.cleaner = n.newCleaner()
 	n.ids = idstore.NewPool(s.IDMemoryBytes)
-	n.claimer = n.newClaimer()
+	n.claimer, n.audits = n.newClaimer(), partition.NewAudits()
 
 	return map[shard.Kind]shard.Factory{
 		shard.KindGroup:     n.newGroupMachine,
@@ -77,6 +78,8 @@ func (n *Node) partitionOptions() *partition.Options {
 		IDs:        n.ids,
 		Process:    n.process,
 		Claimer:    n.claimer,
+		Audits:     n.audits,
+		Partitions: n.freshPartitions,
 		Now:        n.now,
 		Ages:       n.clock,
 		Disk:       n.disk,

@@ -52,6 +52,7 @@ func (n *Node) startWork() {
 		n.reporter("measuring the disk")(n.checkDisk(n.life)) // A snapshot may be offered at once.
 		n.every(forgottenCheckEvery, "aborting forgotten transactions", n.abortForgottenTxns())
 	}
+	n.workers.Go(n.runAudits)
 	n.startCompaction()
 	n.startFileWork()
 	n.driver.HandleNode(n.serveNode)

@@ -15,6 +15,7 @@ var (
 	errContested = errors.New("other appends hold the same IDs")
 	errStale     = errors.New("the partitions do not all have the topic's newest settings")
 	errFull      = errors.New("too many IDs are on their way already")
+	errPaused    = errors.New("the topic may have lost records, and waits for an audit of its IDs")
 )
 
 // queued is one append, through all its attempts. The topic's lock guards it until it is proposed.
@@ -156,6 +157,8 @@ func (a *queued) answered(s *share, answer *Answer, ticket Ticket) {
 		} else {
 			a.refuse(fault.New(fault.LimitReached, "open transactions may hold %d IDs in each home of topic %q; commit more often", TxnIDsMax, a.l.spec.Name))
 		}
+	case Paused:
+		a.restart(errPaused, false)
 	default:
 		a.restart(errStale, true)
 	}

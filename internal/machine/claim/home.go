@@ -40,6 +40,8 @@ type Home struct {
 	Shard shard.ID
 	Since uint64 // of its Homes, or zero if it has none
 	IDs   *idstore.Store
+	// Paused says that IDs may not match the topic's records, until an audit has ended.
+	Paused bool
 	// Locker, if set, returns the open transaction that stored ID i without a claim, or the zero Txn.
 	Locker func(prints idstore.Prints, i int) Txn
 }
@@ -58,6 +60,10 @@ func (s *State) ApplyClaim(e *shard.Entry, req *Request, home Home) (*Reply, err
 		w, a := &req.Wants[i], &reply.Answers[i]
 		if home.Since == 0 || w.Since != home.Since || home.IDs.Admit(w.Prints) != nil {
 			a.Status = Stale
+			continue
+		}
+		if home.Paused {
+			a.Status = Paused
 			continue
 		}
 		if earlier := s.claims[w.Attempt]; earlier != nil { // The message was sent twice.
@@ -88,6 +94,8 @@ func (s *State) Look(req *Request, home Home, mark shard.Time) (*Reply, error) {
 		var err error
 		if home.Since == 0 || w.Since != home.Since || home.IDs.CheckKeys(w.Prints) != nil {
 			a.Status = Stale
+		} else if home.Paused {
+			a.Status = Paused
 		} else if *a, err = s.judge(w, home, mark, false); err != nil {
 			return nil, err
 		}

@@ -97,6 +97,7 @@ const (
 	Locked                  // An open transaction stored one of the IDs without a claim.
 	Stale                   // The home has other Homes, or a newer fingerprint key.
 	Full                    // The home holds as many IDs as it may.
+	Paused                  // The home waits for an audit.
 )
 
 // Answer is the reply to one Want.

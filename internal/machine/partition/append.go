@@ -292,6 +292,9 @@ func (p *Partition) accept(a *appending) error {
 		p.sessions.use(a.session.ID, now, session{}).accept(a.session.Sequence, a.reply)
 	}
 	p.wroteAs(a.writer, now)
+	if !p.state.Config.claims() { // The partition has its own records' IDs, however old the copy was.
+		p.state.Recovered = false
+	}
 
 	duplicates := int64(len(a.reply.Duplicates))
 	p.counted.RecordsIn += int64(a.count) - duplicates

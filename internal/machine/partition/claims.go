@@ -128,7 +128,7 @@ func (p *Partition) errSettingsChanged() error {
 
 // home returns what claims need of the partition. The caller holds mu.
 func (p *Partition) home() claim.Home {
-	home := claim.Home{Shard: p.env.Spec.ID, IDs: p.ids}
+	home := claim.Home{Shard: p.env.Spec.ID, IDs: p.ids, Paused: p.state.Recovered || p.state.Audit != 0}
 	if c := p.state.Config; c != nil {
 		home.Since = c.Homes.Since
 	}

@@ -21,6 +21,7 @@ import (
 //
 // The lost records' IDs cannot be read. They are among those committed between the IDs of the
 // records on either side, and are the ones of these that no surviving record has.
+// A topic whose IDs have homes needs an audit for that: see audit.go.
 
 const (
 	// suspectsMax is how many IDs are held in memory. More take more passes over the log.
@@ -49,17 +50,20 @@ func joinSpans(spans []Span) (joined []Span) {
 
 // forgetLost returns once the partition has forgotten the records that a repair cut out, if any.
 func (p *Partition) forgetLost(ctx context.Context) error {
+	if p.Config().claims() {
+		return p.opts.Audits.await(ctx, p.env.Spec.Name)
+	}
 	if !p.hasLost.Load() || !p.show().leading || p.env.Router.Rules() < shard.Rules2 {
 		return nil
 	}
-	select {
-	case p.forgetting <- struct{}{}:
-		defer func() { <-p.forgetting }()
-	case <-ctx.Done():
-		return ctx.Err()
+	release, err := acquire(ctx, p.forgetting)
+	if err != nil {
+		return err
 	}
+	defer release()
+	now := p.env.Self.Now()
 	p.mu.Lock()
-	lost := p.lost
+	lost, reused := p.lost, p.forgotOnRequest(now)
 	p.mu.Unlock()
 	if len(lost) == 0 {
 		return nil
@@ -74,7 +78,7 @@ func (p *Partition) forgetLost(ctx context.Context) error {
 	}
 	forgotten := 0
 	if v.Config != nil && v.Config.dedups() {
-		search := lossSearch{p: p, view: v, hasher: v.Config.idHasher()}
+		search := lossSearch{p: p, view: v, hasher: v.Config.idHasher(), reused: reused}
 		err := search.run(lost, func(ids []byte) error {
 			forgotten += len(ids) / idstore.FingerprintBytes
 			return forget(&forgetCommand{IDs: ids})
@@ -95,6 +99,7 @@ type lossSearch struct {
 	p       *Partition
 	view    view
 	hasher  idHasher
+	reused  bool // a neighbour's ID may have been forgotten on request, and committed again
 	aborted txnindex.Filter
 	prints  idstore.Prints
 }
@@ -116,7 +121,7 @@ func (s *lossSearch) run(lost []Span, forget func(ids []byte) error) error {
 		if err := errors.Join(fromErr, toErr); err != nil {
 			return err
 		}
-		if from > to { // The neighbour's ID has been used again.
+		if from > to || s.reused { // The neighbour's ID has been used again.
 			from = 0
 		}
 		periods = append(periods, period{from, to})
@@ -187,14 +192,19 @@ func (s *lossSearch) idsOf(b batch.Batch) (idstore.Prints, error) {
 	if b.Control() || s.aborted.Aborted(b) {
 		return s.prints, nil
 	}
-	source := s.view.Config.idSource()
-	err := eachRecord(b, func(r *batch.Record) error {
+	err := s.view.Config.eachID(b, func(id []byte, tombstone bool) { s.hasher.add(&s.prints, id, tombstone) })
+	return s.prints, err
+}
+
+// eachID visits the IDs of a stored batch's records.
+func (c *Config) eachID(b batch.Batch, visit func(id []byte, tombstone bool)) error {
+	source := c.idSource()
+	return eachRecord(b, func(r *batch.Record) error {
 		if id := source.Of(r); len(id) > 0 {
-			s.hasher.add(&s.prints, id, r.Value == nil)
+			visit(id, r.Value == nil)
 		}
 		return nil
 	})
-	return s.prints, err
 }
 
 // firstCommit returns the earliest commit time of a batch's IDs, or never if none is remembered.

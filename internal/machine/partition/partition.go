@@ -25,6 +25,10 @@ type Options struct {
 	Process  Process
 	// Claimer carries the claims of topics that have several partitions. Without it they refuse IDs.
 	Claimer *claim.Claimer
+	// Audits, if set, has those topics audited when they lose records. It needs Partitions, which
+	// returns a topic's shards as of the call.
+	Audits     *Audits
+	Partitions func(ctx context.Context, topic string) ([]shard.ID, error)
 	// ProducerExpiry returns producer.id.expiration.ms, which Maintain passes on to the replicas
 	// in place of their current one. Without it they keep that.
 	ProducerExpiry func(ctx context.Context, current time.Duration) time.Duration
@@ -105,6 +109,7 @@ type Partition struct {
 
 	// The rest is the leader's.
 	leadTerm  uint64                       // zero on a follower; only the driver's calls use it
+	auditDue  bool                         // what Audits was last told; likewise
 	leader    atomic.Pointer[claim.Leader] // nil until appends need claims
 	orphan    atomic.Uint64                // the token of a writer that died with this node's previous run
 	quotaRoom atomic.Int64                 // bytes that may be appended before the backlog is measured again
@@ -208,6 +213,7 @@ func (p *Partition) Flush() error {
 	p.startClaims()
 	p.claims.Flush(p.leader.Load())
 	p.config.Store(p.state.Config)
+	p.noteAudit()
 	p.viewMu.Lock()
 	old := p.view.Ends
 	p.view.state = p.state
@@ -232,6 +238,7 @@ func (p *Partition) Lead(term uint64, leading bool) {
 		p.leadTerm = term
 		p.startClaims()
 	}
+	p.noteAudit()
 	if w := p.state.Writer; leading && p.opts.Process.succeeds(w.Process) {
 		p.orphan.Store(w.Token)
 	}
@@ -255,6 +262,7 @@ func (p *Partition) serveLocate(_ context.Context, req *LocateRequest) (*Locatio
 // Close implements shard.Machine.
 func (p *Partition) Close() error {
 	p.stopClaims()
+	p.noteAudit()
 	p.viewMu.Lock()
 	p.view.closed, p.view.leading = true, false
 	p.wakeLocked()

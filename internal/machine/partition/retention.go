@@ -63,7 +63,10 @@ func (p *Partition) Maintain(ctx context.Context) error {
 	if !v.leading {
 		return p.freeDisk(ctx)
 	}
-	if err := p.forgetLost(ctx); err != nil { // First, since it needs the records that retention deletes.
+	if p.opts.Audits.pending(p.env.Spec.Name) != nil { // It needs the records that retention deletes.
+		return nil
+	}
+	if err := p.forgetLost(ctx); err != nil { // So does this.
 		return err
 	}
 	var err error

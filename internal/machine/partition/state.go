@@ -44,6 +44,12 @@ type state struct {
 	ForgotAt shard.Time `cbor:"13,keyasint,omitempty"`
 	// StrayAt is no earlier than the commit of the last ID that is remembered here and has its home elsewhere.
 	StrayAt shard.Time `cbor:"14,keyasint,omitempty"`
+	// ForgotOnRequest is when a client last had an ID forgotten.
+	ForgotOnRequest shard.Time `cbor:"15,keyasint,omitempty"`
+	// Recovered marks a copy that may be old, until the topic has been audited or has shown that it needs no audit.
+	Recovered bool `cbor:"16,keyasint,omitempty"`
+	// Audit is the token of the audit that has paused the partition, or zero.
+	Audit uint64 `cbor:"17,keyasint,omitempty"`
 }
 
 // settle works out the ends that follow from the others.

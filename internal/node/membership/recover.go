@@ -7,6 +7,7 @@ import (
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/machine/txn"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -52,8 +53,11 @@ func CancelRecovery(at node.Config) (pending bool, err error) {
 
 // recovered implements cluster.Config.Recovered.
 func recovered(kept shard.Machine, outcome cluster.Outcome) error {
-	if c, ok := kept.(*txn.Coordinator); ok {
-		c.RetireProducers()
+	switch m := kept.(type) {
+	case *txn.Coordinator:
+		m.RetireProducers()
+	case *partition.Partition:
+		m.Recovered()
 	}
 	return meta.Recover(kept, meta.Recovery(outcome))
 }

@@ -11,24 +11,32 @@ import (
 // CommitTime returns when ID i of p was committed, or zero if it is not remembered.
 // It may run beside any other method.
 func (s *Store) CommitTime(p Prints, i int) (shard.Time, error) {
+	at, _, err := s.Recall(p, i)
+	return at, err
+}
+
+// Recall is CommitTime that also says whether the ID was forgotten. A merge may drop the trace
+// of that, so replicas need not agree on it.
+func (s *Store) Recall(p Prints, i int) (_ shard.Time, forgotten bool, _ error) {
 	sc := scratches.Get().(*scratch)
 	defer scratches.Put(sc)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
-		return 0, s.err
+		return 0, false, s.err
 	}
 	for age := range p.Width {
 		f := p.At(i, age)
 		sc.probes[0] = probe{f: f, mask: maskOf(f)}
 		if err := s.probeLayers(sc.probes[:1], sc); err != nil {
-			return 0, err
+			return 0, false, err
 		}
 		if at := sc.probes[0].found; at > s.mark {
-			return at.time(), nil
+			return at.time(), false, nil
 		}
+		forgotten = forgotten || sc.probes[0].found == tombstone
 	}
-	return 0, nil
+	return 0, forgotten, nil
 }
 
 // Committed visits the unexpired IDs that were committed between two times, both included.
