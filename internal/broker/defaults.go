@@ -59,6 +59,9 @@ func (b *topicOps) tryDefaults(ctx context.Context, a Alteration) (req *meta.Alt
 			return nil, nil, nil, err
 		}
 	}
+	if err := meta.RequireRules(b.router.Rules(), a.Changes); err != nil {
+		return nil, nil, nil, err
+	}
 	if old, err = b.FreshView(ctx); err != nil {
 		return nil, nil, nil, err
 	}

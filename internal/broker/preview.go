@@ -97,7 +97,7 @@ func (b *topicOps) topicLosses(ctx context.Context, t *meta.Topic, next *setting
 	case loss.IDs == 0:
 	case next.DedupWindowMs == 0:
 		say("forgets all its IDs, about %d", loss.IDs)
-	case next.DedupHeader != old.DedupHeader:
+	case !next.SameIDs(old):
 		say("reads IDs from another place, so retries may no longer match those that it remembers, about %d", loss.IDs)
 	default:
 		say("forgets the IDs older than %s, of about %d", settings.FormatMillis(next.DedupWindowMs), loss.IDs)

@@ -47,7 +47,7 @@ func (b *topicOps) TopicSettings(ctx context.Context, name string) ([]meta.Setti
 	if err != nil {
 		return nil, err
 	}
-	return v.Describe(t.Overrides), nil
+	return v.DescribeTopic(t), nil
 }
 
 // AlterTopic returns once every partition has the new settings.
@@ -70,6 +70,9 @@ func (b *topicOps) tryTopic(ctx context.Context, name string, a Alteration) (req
 		old, err = v.TopicByID(old.ID)
 	}
 	if err != nil {
+		return nil, nil, nil, err
+	}
+	if err := meta.RequireRules(b.router.Rules(), a.Changes); err != nil {
 		return nil, nil, nil, err
 	}
 	req = &meta.AlterRequest{ID: old.ID, Changes: a.changesTo(old.Overrides)}

@@ -86,6 +86,9 @@ func (b *topicOps) createRequest(ctx context.Context, n NewTopic) (*meta.CreateT
 	if err != nil {
 		return nil, err
 	}
+	if err := meta.RequireRules(b.router.Rules(), meta.Changes(overrides)); err != nil {
+		return nil, err
+	}
 	replicas := req.Replicas
 	if len(n.Assignment) > 0 {
 		replicas = len(n.Assignment[0])

@@ -19,10 +19,12 @@ func (n *Node) SettingsIn(v *meta.View) settings.Broker {
 	return n.cfg.Settings.Under(v.NodeDefaults, v.LiveDefaults)
 }
 
-// ownDefaults returns those of this node's settings that may be stored. Older nodes would refuse the shared ones.
+// ownDefaults returns those of this node's settings that may be stored. Older nodes would refuse the shared ones, and values new to them.
 func (n *Node) ownDefaults(rules uint16) settings.Values {
 	if rules < shard.Rules2 {
-		return n.cfg.Settings.TopicDefaults
+		own := maps.Clone(n.cfg.Settings.TopicDefaults)
+		maps.DeleteFunc(own, settings.Rules1Refuses)
+		return own
 	}
 	return n.cfg.Settings.Defaults()
 }

@@ -235,6 +235,11 @@ func ParseBroker(values Values) (Broker, error) {
 	if _, err := ParseTopic(b.TopicDefaults); err != nil {
 		return Broker{}, err
 	}
+	if text, given := b.TopicDefaults[dedupID]; given {
+		if err := CheckNew(dedupID, text); err != nil {
+			return Broker{}, err
+		}
+	}
 	if err := cmp.Or(CheckPromises(b.Given), CheckMinInSync(b.TopicDefaults[MinInSync], b.DefaultReplicationFactor)); err != nil {
 		return Broker{}, err
 	}

@@ -23,7 +23,7 @@ func (t *Topic) MayLose(was *Topic) bool {
 		lower(t.BacklogQuotaBytes, was.BacklogQuotaBytes), t.BacklogEvict && !was.BacklogEvict:
 	case t.Delete && !was.Delete, t.Compact && !was.Compact:
 	case t.DeleteRetentionMs < was.DeleteRetentionMs, t.MinCompactionLagMs < was.MinCompactionLagMs:
-	case t.DedupWindowMs < was.DedupWindowMs, t.DedupHeader != was.DedupHeader:
+	case t.DedupWindowMs < was.DedupWindowMs, !t.SameIDs(was):
 	case t.LogAppendTime != was.LogAppendTime: // One drops producers' times, and the other lets them decide retention.
 	case t.RetentionCursors != was.RetentionCursors && t.RetentionCursors != CursorsWait:
 	case len(was.CursorNames) == 0 && len(t.CursorNames) > 0, // No names means every group.

@@ -55,7 +55,7 @@ func TestOurOwnSettingsAreKnown(t *testing.T) {
 			ours = append(ours, info.Name)
 		}
 	}
-	const want = "backlog.quota.bytes backlog.quota.policy dedup.id dedup.routing dedup.window.ms message.timestamp.order retention.cursors retention.cursors.names"
+	const want = "backlog.quota.bytes backlog.quota.policy dedup.id dedup.missing dedup.routing dedup.window.ms message.timestamp.order retention.cursors retention.cursors.names"
 	if got := strings.Join(ours, " "); got != want {
 		t.Errorf("got %s", got)
 	}

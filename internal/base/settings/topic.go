@@ -5,8 +5,8 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/base/fault"
 )
 
@@ -37,9 +37,12 @@ type Topic struct {
 	MaxCompactionLagMs     int64   `cbor:"16,keyasint"`
 
 	DedupWindowMs int64 `cbor:"17,keyasint,omitempty"` // 0: off
-	// DedupHeader names the header that holds a record's ID. Empty means that the key is the ID.
+	// DedupHeader names the header that holds a record's ID. With it and DedupParts empty, the key is the ID.
 	DedupHeader     string `cbor:"18,keyasint,omitempty"`
 	DedupAnyRouting bool   `cbor:"19,keyasint,omitempty"`
+	// DedupParts is where the ID is, unless that is one header or the key.
+	DedupParts   eventid.Source `cbor:"24,keyasint,omitempty"`
+	DedupNeedsID bool           `cbor:"25,keyasint,omitempty"` // dedup.missing=refuse
 
 	RetentionCursors  CursorRetention `cbor:"20,keyasint,omitempty"`
 	CursorNames       []string        `cbor:"21,keyasint,omitempty"`
@@ -109,7 +112,10 @@ var topicTable = table[Topic]{
 
 	long("dedup.window.ms", 0, 0, "A record whose ID the topic stored within the window is acknowledged and not stored again. 0 is off.",
 		func(t *Topic) *int64 { return &t.DedupWindowMs }),
-	{Info{Name: "dedup.id", Type: TypeString, Default: "header:id", Doc: "Where a record's ID is: `header:NAME` or `key`."}, setDedupID},
+	{Info{Name: "dedup.id", Type: TypeString, Default: "header:id", Doc: "Where a record's ID is: `header:NAME`, `key`, `json:FIELD` of its value, " +
+		"`content` for its key and value, or several of those with commas between them."}, setDedupID},
+	choice("dedup.missing", []string{"store", "refuse"}, "What a topic with a window does with a record that has no ID. A tombstone is always stored.",
+		func(t *Topic, word string) { t.DedupNeedsID = word == "refuse" }),
 	choice("dedup.routing", []string{"any", "murmur2"}, "`any` stores an ID once in the topic, wherever its records go. "+
 		"`murmur2` is a faster check within each partition, and refuses a record with an ID outside its key's partition.",
 		func(t *Topic, word string) { t.DedupAnyRouting = word == "any" }),
@@ -162,21 +168,6 @@ func setCleanupPolicy(t *Topic, policies []string) error {
 	return nil
 }
 
-func setDedupID(t *Topic, text string) (string, error) {
-	name, isHeader := strings.CutPrefix(text, "header:")
-	switch {
-	case text == "key":
-		t.DedupHeader = ""
-	case !isHeader || name == "":
-		return "", fmt.Errorf("it must be key or header:NAME")
-	case name == "oncelog.ns":
-		return "", fmt.Errorf("that header is reserved for a record's time")
-	default:
-		t.DedupHeader = name
-	}
-	return text, nil
-}
-
 var topicDefaults = topicTable.defaults()
 
 // TopicInfos describes every topic setting, in order of name.
@@ -222,9 +213,9 @@ func ParseTopic(layers ...Values) (Topic, error) {
 		}
 	}
 	switch {
-	case t.Compact && t.DedupWindowMs > 0 && t.DedupHeader == "":
-		return Topic{}, fault.New(fault.InvalidSetting, "dedup.id=key cannot go with cleanup.policy=compact, "+
-			"since every update of a key would be dropped as a duplicate; put the ID in a header")
+	case t.Compact && t.DedupWindowMs > 0 && !t.DedupSource().NamesEvent():
+		return Topic{}, fault.New(fault.InvalidSetting, "dedup.id=%s cannot go with cleanup.policy=compact, since it cannot tell "+
+			"every update of a key from a duplicate; put the ID in a header or a field", t.DedupSource())
 	case t.MinCompactionLagMs > t.MaxCompactionLagMs:
 		return Topic{}, fault.New(fault.InvalidSetting, "min.compaction.lag.ms (%d) is above max.compaction.lag.ms (%d)",
 			t.MinCompactionLagMs, t.MaxCompactionLagMs)

@@ -3,7 +3,6 @@ package meta
 import (
 	"reflect"
 
-	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -29,16 +28,6 @@ func upgrade(e *edit, _ *shard.None) error {
 	}
 	e.Upgraded = e.rules
 	return nil
-}
-
-// parseTopic returns the settings that a topic has under some defaults.
-func (e *edit) parseTopic(node, live settings.Values, t *Topic) (settings.Topic, error) {
-	parsed, err := settings.ParseUnder(node, live, t.Overrides)
-	const routing = "dedup.routing"
-	if e.rules < shard.Rules2 && node[routing]+live[routing]+t.Overrides[routing] == "" {
-		parsed.DedupAnyRouting = false // The default is murmur2 under the first rules.
-	}
-	return parsed, err
 }
 
 // giveHomes chooses where a topic's IDs are remembered, when it begins to deduplicate across its

@@ -20,6 +20,9 @@ var (
 	AlterDefaults = define(0x0121, "AlterDefaults", alterDefaults)
 	// SetNodeDefaults replaces the NodeDefaults.
 	SetNodeDefaults = define(0x0122, "SetNodeDefaults", func(e *edit, values *settings.Values) error {
+		if err := e.checkChanges(Changes(*values)); err != nil && e.rules < shard.Rules2 {
+			return err
+		}
 		return e.setDefaults(*values, e.LiveDefaults)
 	})
 	// SwapNodeDefaults is SetNodeDefaults, but fails with fault.Busy if they have changed since they were read.
@@ -133,7 +136,10 @@ func (v *View) resolve(info settings.Info, overrides settings.Values) Setting {
 }
 
 // changed returns what req makes of values. lookup refuses the names that they may not hold.
-func (v *View) changed(values settings.Values, req *AlterRequest, lookup func(string) (settings.Info, error)) (settings.Values, error) {
+func (e *edit) changed(values settings.Values, req *AlterRequest, lookup func(string) (settings.Info, error)) (settings.Values, error) {
+	if err := e.checkChanges(req.Changes); err != nil {
+		return nil, err
+	}
 	if req.Replace {
 		values = nil
 	}
@@ -152,10 +158,10 @@ func (v *View) changed(values settings.Values, req *AlterRequest, lookup func(st
 		case info.Type != settings.TypeList:
 			return nil, fault.New(fault.InvalidSetting, "%s is not a list, so it can only be set or unset", c.Name)
 		case c.Op == Append:
-			values[c.Name] = v.resolve(info, values).Value + "," + c.Value
+			values[c.Name] = e.resolve(info, values).Value + "," + c.Value
 		default:
 			drop := settings.SplitList(c.Value)
-			items := settings.SplitList(v.resolve(info, values).Value)
+			items := settings.SplitList(e.resolve(info, values).Value)
 			values[c.Name] = strings.Join(slices.DeleteFunc(items, func(item string) bool { return slices.Contains(drop, item) }), ",")
 		}
 	}

@@ -104,6 +104,9 @@ func createTopic(e *edit, req *CreateTopicRequest) error {
 			return fault.New(fault.InvalidTopic, "%q differs only in case from topic %q, and this file system cannot tell them apart", req.Name, t.Name)
 		}
 	}
+	if err := e.checkChanges(Changes(req.Settings)); err != nil {
+		return err
+	}
 	t := Topic{Name: req.Name, ID: req.ID, Created: e.now}
 	var err error
 	if t.Overrides, err = settings.CanonicalTopic(req.Settings); err != nil {

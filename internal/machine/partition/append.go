@@ -166,7 +166,7 @@ func (p *Partition) recheck(a *appending) (refusal error) {
 // collectAgain finds the IDs of an append that had idCount of them under other settings than c.
 func (p *Partition) collectAgain(k *collector, c *Config, cmd *appendCommand, idCount int, rules uint16) (refusal error) {
 	k.reset(c, &p.env.Spec, cmd.has(flagNative))
-	k.skipTombstones = rules < shard.Rules2
+	k.firstRules = rules < shard.Rules2
 	if refusal = eachRecord(cmd.batches, k.visit); refusal != nil {
 		return refusal
 	}
@@ -300,7 +300,10 @@ func (p *Partition) accept(a *appending) error {
 	p.counted.RecordsIn += int64(a.count) - duplicates
 	p.counted.Duplicates += duplicates
 	if p.state.Config.dedups() {
-		p.counted.RecordsWithoutID += int64(a.count) - int64(a.idCount())
+		without := int64(a.count) - int64(a.idCount())
+		if p.counted.RecordsWithoutID += without; a.e.Rules >= shard.Rules2 {
+			p.state.WithoutID += without
+		}
 	}
 	return p.rememberIDs(a.ids.prints, a.s.verdicts, a.txn, now)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -15,14 +16,6 @@ import (
 // The checks of a record that need only its topic's settings.
 
 func (c *Config) dedups() bool { return c.Settings.DedupWindowMs > 0 }
-
-// idSource returns where records keep their IDs: nowhere, unless the topic has a window.
-func (c *Config) idSource() batch.IDSource {
-	if c == nil || !c.dedups() {
-		return batch.IDSource{}
-	}
-	return batch.IDSource{Header: c.Settings.DedupHeader, Key: c.Settings.DedupHeader == ""}
-}
 
 // codec returns the codec that compression.type asks for, if it names one.
 func (c *Config) codec() (codec batch.Codec, named bool) {
@@ -56,12 +49,14 @@ func (c *Config) checkTime(t batch.Time, nowMs int64) error {
 func formatTime(t batch.Time) string { return t.Std().Format("2006-01-02T15:04:05.999999999Z") }
 
 func errNoKey(topic string) error {
-	return fault.New(fault.InvalidRecord, "topic %q is compacted, so each record needs a key", topic)
+	return fault.New(fault.InvalidRecord, "topic %q is compacted, so each record needs a key", topic).Because("key_missing")
 }
 
 func errNoWindow(topic string) error {
-	return fault.New(fault.InvalidRecord, "it has an ID, but topic %q would not drop its duplicates; set dedup.window.ms on the topic, or send no ID", topic)
+	return fault.New(fault.InvalidRecord, "it has an ID, but topic %q would not drop its duplicates; set dedup.window.ms on the topic, or send no ID", topic).Because("no_window")
 }
+
+const causeRoute = "wrong_partition"
 
 const murmur2Settings = "partitioner=murmur2_random in librdkafka (kcat -X, confluent-kafka), " +
 	"Balancer: kafka.Murmur2Balancer{} in kafka-go, Partitioners.DefaultPartitioner in kafkajs, " +
@@ -76,7 +71,7 @@ func (c *Config) checkRoute(topic string, index int32, key, id []byte, native bo
 	if key == nil {
 		if !native {
 			return fault.New(fault.InvalidRecord, "it has an ID but no key, so a copy could reach another partition of topic %q and be stored again; "+
-				"give it a key (the ID will do), or set dedup.routing=any on the topic", topic)
+				"give it a key (the ID will do), or set dedup.routing=any on the topic", topic).Because(causeRoute)
 		}
 		key, by = id, "ID"
 	}
@@ -86,10 +81,10 @@ func (c *Config) checkRoute(topic string, index int32, key, id []byte, native bo
 		return nil
 	case native:
 		return fault.New(fault.InvalidRecord, "its %s belongs in partition %d of topic %q, not %d, and each partition remembers only its own IDs; "+
-			"give the ID as the record's ID and append to the topic, or set dedup.routing=any on it", by, want, topic, index)
+			"give the ID as the record's ID and append to the topic, or set dedup.routing=any on it", by, want, topic, index).Because(causeRoute)
 	}
 	return fault.New(fault.InvalidRecord, "its key belongs in partition %d of topic %q, not %d, and each partition remembers only its own IDs; "+
-		"choose partitions by Java's murmur2 of the key (%s), or set dedup.routing=any on the topic", want, topic, index, murmur2Settings)
+		"choose partitions by Java's murmur2 of the key (%s), or set dedup.routing=any on the topic", want, topic, index, murmur2Settings).Because(causeRoute)
 }
 
 func inRecord(index int, err error) error { return fmt.Errorf("record %d: %w", index, err) }
@@ -120,19 +115,20 @@ type collector struct {
 	index  int32
 	native bool
 	source batch.IDSource
+	finder idFinder
 	hasher idHasher
 	count  int
 	ids    idList
 	// These are as in claim.IDs, and are filled only if the topic needs claims.
 	records, routed []int32
 	homes           []uint8
-	// skipTombstones is the first version of the rules, in which a tombstone has no ID.
-	skipTombstones bool
+	// firstRules is the first version of the rules, in which a tombstone has no ID and no ID is refused.
+	firstRules bool
 }
 
 func (k *collector) reset(c *Config, spec *shard.Spec, native bool) {
 	k.config, k.topic, k.index, k.native, k.source, k.count = c, spec.Name, spec.Index, native, c.idSource(), 0
-	k.skipTombstones, k.records, k.routed, k.homes = false, k.records[:0], k.routed[:0], k.homes[:0]
+	k.firstRules, k.records, k.routed, k.homes = false, k.records[:0], k.routed[:0], k.homes[:0]
 	k.ids = idList{prints: idstore.Prints{Data: k.ids.prints.Data[:0]}, indexes: k.ids.indexes[:0]}
 	if c.dedups() {
 		k.hasher = c.idHasher()
@@ -145,9 +141,16 @@ func (k *collector) visit(r *batch.Record) error {
 	if r.Key == nil && k.config.Settings.Compact {
 		return inRecord(k.count, errNoKey(k.topic))
 	}
-	var id []byte
-	if r.Value != nil || !k.skipTombstones {
-		id = k.source.Of(r)
+	id := k.source.Of(r)
+	switch {
+	case k.firstRules && r.Value == nil:
+		id = nil
+	case k.firstRules, len(id) > 0 && !eventid.Rounded(id), !k.config.dedups():
+	default:
+		var err error
+		if id, err = k.finder.inBatch(k.config, k.topic, r); err != nil {
+			return inRecord(k.count, err)
+		}
 	}
 	if len(id) > 0 {
 		if err := k.config.checkRoute(k.topic, k.index, r.Key, id, k.native); err != nil {

@@ -109,6 +109,7 @@ func (s *scratch) release() {
 	if cap(s.head)+cap(s.body)+cap(s.collector.ids.prints.Data) > scratchBytesMax {
 		return
 	}
+	s.collector.finder.release()
 	s.head, s.body, s.collector.config = s.head[:0], s.body[:0], nil
 	scratches.Put(s)
 }

@@ -16,6 +16,7 @@ func (p *Partition) Stats() Stats {
 	ids := p.ids.Stats() // Under mu, or a key could be missed as its IDs pass from a claim to the store.
 	st := p.counted
 	st.Ends, st.OverQuota, st.BytesOut, st.IDs = v.Ends, v.Quota.Over, p.bytesOut.Load(), ids
+	st.EverWithoutID = max(p.state.WithoutID, st.RecordsWithoutID)
 	st.Segments, st.Bytes = len(segments), p.log.Size()
 	st.Producers, st.OpenTxns, st.LockedIDs = p.producers.len(), len(p.txns), len(p.locks)
 	st.ConfigVersion, st.Claims = v.configVersion(), p.claims.Stats()

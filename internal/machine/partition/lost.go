@@ -198,9 +198,15 @@ func (s *lossSearch) idsOf(b batch.Batch) (idstore.Prints, error) {
 
 // eachID visits the IDs of a stored batch's records.
 func (c *Config) eachID(b batch.Batch, visit func(id []byte, tombstone bool)) error {
+	var f idFinder
+	defer f.release()
 	source := c.idSource()
 	return eachRecord(b, func(r *batch.Record) error {
-		if id := source.Of(r); len(id) > 0 {
+		id := source.Of(r)
+		if source.Parts != nil {
+			id, _ = f.inBatch(c, "", r) // A record that would be refused has no ID to forget.
+		}
+		if len(id) > 0 {
 			visit(id, r.Value == nil)
 		}
 		return nil

@@ -423,4 +423,6 @@ type Stats struct {
 
 	IDs    idstore.Stats `cbor:"15,keyasint"`
 	Claims claim.Stats   `cbor:"20,keyasint,omitzero"`
+	// EverWithoutID is RecordsWithoutID, kept across restarts.
+	EverWithoutID int64 `cbor:"21,keyasint,omitempty"`
 }

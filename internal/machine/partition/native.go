@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"time"
-	"unsafe"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -77,9 +76,10 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 	}
 	nowMs := p.opts.now().UnixMilli()
 	s.collector.reset(c, &p.env.Spec, true)
-	for i := range req.Records {
-		r := &req.Records[i]
-		id, err := c.checkRecord(p.env.Spec.Name, p.env.Spec.Index, r, nowMs)
+	records := c.placeIDs(req.Records)
+	for i := range records {
+		r := &records[i]
+		id, err := c.checkRecord(&s.collector.finder, p.env.Spec.Name, p.env.Spec.Index, r, nowMs)
 		if err != nil {
 			p.queued(bytes)
 			return inRecord(i, err)
@@ -101,7 +101,7 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 		p.stamped = later(p.stamped, later(batch.TimeOf(opts.Now), p.show().Newest))
 		opts.Now = p.stamped.Std()
 	}
-	s.body = c.build(slices.Grow(s.body, bytes+bytes/8), req.Records, opts)
+	s.body = c.build(slices.Grow(s.body, bytes+bytes/8), records, opts)
 	cmd.batches = s.body
 	p.propose(ctx, c, &cmd, s, bytes, done)
 	return nil
@@ -145,12 +145,14 @@ func (c *Config) CheckRecord(topic string, index int32, r *record.Record) error 
 
 // CheckRecordAt is CheckRecord with the system clock at nowMs.
 func (c *Config) CheckRecordAt(topic string, index int32, r *record.Record, nowMs int64) error {
-	_, err := c.checkRecord(topic, index, r, nowMs)
+	var f idFinder
+	defer f.release()
+	_, err := c.checkRecord(&f, topic, index, c.placeID(r), nowMs)
 	return err
 }
 
 // checkRecord also returns the ID that r is deduplicated by, which is read-only.
-func (c *Config) checkRecord(topic string, index int32, r *record.Record, nowMs int64) (id []byte, err error) {
+func (c *Config) checkRecord(f *idFinder, topic string, index int32, r *record.Record, nowMs int64) (id []byte, err error) {
 	if r.Key == nil && c.Settings.Compact {
 		return nil, errNoKey(topic)
 	}
@@ -166,34 +168,8 @@ func (c *Config) checkRecord(topic string, index int32, r *record.Record, nowMs 
 			return nil, err
 		}
 	}
-	if id, err = c.idOf(topic, r); err != nil || len(id) == 0 {
+	if id, err = f.inRecord(c, topic, r); err != nil || len(id) == 0 {
 		return nil, err
 	}
 	return id, c.checkRoute(topic, index, r.Key, id, true)
-}
-
-// idOf returns r's ID, which may also be given in the place where the topic keeps it.
-func (c *Config) idOf(topic string, r *record.Record) ([]byte, error) {
-	if !c.dedups() {
-		if r.ID != "" {
-			return nil, errNoWindow(topic)
-		}
-		return nil, nil
-	}
-	placed, place := r.Key, "key"
-	if name := c.Settings.DedupHeader; name != "" {
-		placed, place = nil, "header"
-		for _, h := range r.Headers {
-			if h.Key == name {
-				placed = h.Value
-			}
-		}
-	}
-	switch {
-	case r.ID == "":
-		return placed, nil
-	case placed != nil && string(placed) != r.ID:
-		return nil, fault.New(fault.InvalidRecord, "its ID differs from the %s that dedup.id of topic %q names; give one, or make them equal", place, topic)
-	}
-	return unsafe.Slice(unsafe.StringData(r.ID), len(r.ID)), nil
 }

@@ -41,7 +41,7 @@ func (p *Partition) Preview(ctx context.Context, next *settings.Topic) (*Loss, e
 	ids := p.ids.Stats()
 	mark, dedups := idMark(&config, p.env.Self.Now())
 	shorter := next.DedupWindowMs < old.DedupWindowMs && (!dedups || ids.Oldest <= mark)
-	if ids.Oldest != 0 && (shorter || next.DedupHeader != old.DedupHeader) {
+	if ids.Oldest != 0 && (shorter || !next.SameIDs(&old)) {
 		loss.IDs = ids.IDs
 	}
 	return loss, nil

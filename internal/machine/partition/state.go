@@ -50,6 +50,8 @@ type state struct {
 	Recovered bool `cbor:"16,keyasint,omitempty"`
 	// Audit is the token of the audit that has paused the partition, or zero.
 	Audit uint64 `cbor:"17,keyasint,omitempty"`
+	// WithoutID counts the records that came with no ID while the topic had a window, from version 2 of the rules on.
+	WithoutID int64 `cbor:"18,keyasint,omitempty"`
 }
 
 // settle works out the ends that follow from the others.

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"strings"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -25,6 +27,9 @@ func createTopics(c *call, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopic
 		out := &resp.Topics[i]
 		*out = kmsg.CreateTopicsResponseTopic{Topic: t.Topic, NumPartitions: -1, ReplicationFactor: -1}
 		n, err := newTopic(t)
+		if _, own := n.Settings["dedup.window.ms"]; !own && isConnectWorker(c.clientID) {
+			n.Settings["dedup.window.ms"] = "0"
+		}
 		if repeated[t.Topic] {
 			err = namedTwice(t.Topic)
 		}
@@ -38,6 +43,12 @@ func createTopics(c *call, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopic
 			describeCreated(c, view, created[i], out)
 		}
 	}
+}
+
+// isConnectWorker reports whether a client is Kafka Connect making a topic for itself, which a default window
+// must not reach. Its dead-letter topics and its own state can have any name, so only the client's ID tells.
+func isConnectWorker(clientID string) bool {
+	return strings.HasPrefix(clientID, "connector-dlq-adminclient-") || strings.HasSuffix(clientID, "-shared-admin")
 }
 
 func newTopic(t kmsg.CreateTopicsRequestTopic) (broker.NewTopic, error) {
@@ -71,7 +82,7 @@ func describeCreated(c *call, view *meta.View, created *meta.Topic, out *kmsg.Cr
 	}
 	out.NumPartitions = int32(len(created.Partitions))
 	out.ReplicationFactor = int16(len(view.Shards.Get(created.Partitions[0]).Replicas))
-	for _, s := range view.Describe(created.Overrides) {
+	for _, s := range view.DescribeTopic(created) {
 		out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: s.Name, Value: &s.Value, Source: int8(s.Source)})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
@@ -14,10 +15,21 @@ import (
 type IDSource struct {
 	Header string // the name of the header that holds it
 	Key    bool   // the key is the ID
+	// Parts, in place of those, make the ID from what the record holds. A Builder adds nothing for them.
+	Parts eventid.Source
 }
 
-// Of returns r's ID, which is empty if it has none.
-func (s IDSource) Of(r *Record) []byte {
+// MakeID returns what m makes of r's ID.
+func (r *Record) MakeID(m *eventid.Maker, source eventid.Source) ([]byte, error) {
+	m.Begin(source)
+	for name, value := range r.Headers() {
+		m.Header(name, value)
+	}
+	return m.End(r.Key, r.Value)
+}
+
+// Of returns r's ID if that is one header or the key, and otherwise nothing.
+func (s *IDSource) Of(r *Record) []byte {
 	if s.Key {
 		return r.Key
 	}

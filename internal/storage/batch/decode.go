@@ -5,17 +5,19 @@ import (
 	"slices"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 // Decoder turns batches back into records. One goroutine uses it at a time.
 type Decoder struct {
 	Partition int32
-	// ID says where IDs are. A header that holds one moves to the record's ID.
+	// ID says where IDs are. A header that holds a whole one moves to the record's ID.
 	ID IDSource
 
 	headers []record.Header // unused part of a slab that many records share
 	names   [8]string       // the header names last seen at each place, to be shared
+	maker   *eventid.Maker  // nil until an ID has Parts
 }
 
 const headerSlabSize = 128
@@ -38,13 +40,24 @@ func (d *Decoder) Append(dst []record.Record, b Batch) ([]record.Record, error) 
 		if d.ID.Key {
 			out.ID = string(it.Key)
 		}
+		if d.ID.Parts != nil {
+			out.ID = d.makeID(&it.Record)
+		}
 		if it.headerCount > 0 {
 			d.decodeHeaders(out, &it.Record)
-		} else if !d.ID.Key && !it.appendTime {
+		} else if !d.ID.Key && d.ID.Parts == nil && !it.appendTime {
 			dst = d.appendPlain(dst, &it)
 		}
 	}
 	return dst, it.Err()
+}
+
+func (d *Decoder) makeID(r *Record) string {
+	if d.maker == nil {
+		d.maker = new(eventid.Maker)
+	}
+	id, _ := r.MakeID(d.maker, d.ID.Parts) // A record stored under other settings may have none to show.
+	return string(id)
 }
 
 // appendPlain adds the plain records that come next, and leaves it.Record stale but for its Index.
