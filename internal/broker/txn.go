@@ -31,18 +31,22 @@ func (b *txnOps) txnShard(ctx context.Context, op acl.Operation, id string) (sha
 	return v.TxnShard(id), nil
 }
 
-// txnCoordinator is txnShard for a Kafka producer, which finds the coordinator by itself.
-func (b *txnOps) txnCoordinator(ctx context.Context, id string) (shard.ID, error) {
+// producerShard is txnShard for a Kafka producer.
+func (b *txnOps) producerShard(ctx context.Context, id string) (shard.ID, error) {
 	at, err := b.txnShard(ctx, acl.Write, id)
-	switch {
-	case err != nil:
-		return 0, err
-	case strings.HasPrefix(id, nativeTxnPrefix):
+	if err == nil && strings.HasPrefix(id, nativeTxnPrefix) {
 		return 0, fault.New(fault.InvalidRequest, "transactional IDs that start with %s are the server's own", nativeTxnPrefix)
-	case !b.node.Leads(at):
+	}
+	return at, err
+}
+
+// txnCoordinator is producerShard for the requests that a producer sends to the coordinator itself.
+func (b *txnOps) txnCoordinator(ctx context.Context, id string) (shard.ID, error) {
+	at, err := b.producerShard(ctx, id)
+	if err == nil && !b.node.Leads(at) {
 		return 0, fault.New(fault.NotCoordinator, "node %d does not coordinate transactional ID %q", b.NodeID(), id)
 	}
-	return at, nil
+	return at, err
 }
 
 // InitIdempotentProducer returns a new producer, to a caller who may write to some topic.
@@ -82,6 +86,31 @@ func (b *txnOps) AddToTxn(ctx context.Context, id string, p txn.Producer, partit
 	if err != nil {
 		return err
 	}
+	return b.addToTxn(ctx, at, id, p, partitions, groups)
+}
+
+// joinPatience bounds JoinTxn, which holds up the requests behind it on its connection.
+const joinPatience = 5 * time.Second
+
+// JoinTxn is AddToTxn on any node, for a write that adds its own partition or group. Whatever
+// may pass with time, such as an election of the coordinator, is fault.ConcurrentTxn.
+func (b *txnOps) JoinTxn(ctx context.Context, id string, p txn.Producer, partitions []Partition, groups []string) error {
+	ctx, cancel := context.WithTimeout(ctx, joinPatience)
+	defer cancel()
+	at, err := b.producerShard(ctx, id)
+	if err == nil {
+		err = b.addToTxn(ctx, at, id, p, partitions, groups)
+	}
+	switch code := fault.CodeOf(err); {
+	case code == fault.ProducerFenced: // Clients expect the code that a partition gives a stale write.
+		return fault.New(fault.InvalidProducerEpoch, "%v", err)
+	case fault.Retriable(err), code == fault.UnknownShard, code == fault.Storage:
+		return fault.New(fault.ConcurrentTxn, "the coordinator of %q cannot add to its transaction yet: %v", id, err)
+	}
+	return err
+}
+
+func (b *txnOps) addToTxn(ctx context.Context, at shard.ID, id string, p txn.Producer, partitions []Partition, groups []string) error {
 	to, err := b.participants(ctx, partitions, groups)
 	if err == nil {
 		_, err = txn.Add.Call(ctx, b.driver, at, &txn.AddRequest{ID: id, Producer: p, Participants: to})
@@ -115,4 +144,28 @@ func (b *txnOps) EndTxn(ctx context.Context, id string, p txn.Producer, commit b
 		_, err = txn.End.Call(ctx, b.driver, at, &txn.EndRequest{ID: id, Producer: p, Commit: commit})
 	}
 	return err
+}
+
+// AdvanceTxn is EndTxn for transactions v2. It returns the producer of the next transaction,
+// and from then on no write of p is stored. A repeat gets the same answer.
+func (b *txnOps) AdvanceTxn(ctx context.Context, id string, p txn.Producer, commit bool) (next txn.Producer, err error) {
+	at, err := b.txnCoordinator(ctx, id)
+	if err == nil && b.Rules() < shard.Rules2 { // The producer may have heard of it from another node.
+		if _, err = b.FreshView(ctx); err == nil {
+			err = shard.Require(b.Rules(), shard.Rules2, "version 2 of transactions")
+		}
+	}
+	req := &txn.AdvanceRequest{ID: id, Producer: p, Commit: commit}
+	if err == nil && p.Exhausted() {
+		req.Spare = new(int64)
+		*req.Spare, err = b.node.NewProducerID(ctx)
+	}
+	if err != nil {
+		return next, err
+	}
+	reply, err := txn.Advance.Call(ctx, b.driver, at, req)
+	if err != nil {
+		return next, err
+	}
+	return *reply, nil
 }

@@ -23,7 +23,7 @@ const (
 	Oldest Place = iota
 	// OldestHere says that it waits for none on this connection.
 	OldestHere
-	// Behind says that an earlier batch has been refused, or has no answer yet.
+	// Behind says that a batch must follow another, which may have been refused or have no answer yet.
 	Behind
 )
 
@@ -60,7 +60,7 @@ func (p *Partition) checkFirstBatch(a *appending, pr *producer) error {
 	case p.state.Ends.Next == 0:
 		return fault.New(fault.OutOfOrderSequence, "producer %d sent sequence %d, but %s has never held a record, so 0 comes first", id, sequence, p)
 	case a.has(flagBehind):
-		return fault.New(fault.OutOfOrderSequence, "producer %d sent sequence %d, but %s has refused the batch before it", id, sequence, p)
+		return fault.New(fault.OutOfOrderSequence, "producer %d sent sequence %d, but %s has not stored the batch before it", id, sequence, p)
 	case a.has(flagHandover):
 		// A producer retries in order, so whichever batch it sends twice is its oldest.
 		return fault.New(fault.NoLeader, "%s has a new leader, which may have missed producer %d's batch before sequence %d; send it again", p, id, sequence)

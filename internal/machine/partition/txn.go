@@ -32,6 +32,14 @@ func (p *Partition) openTxn(txn *openTxn) {
 	p.txns[txn.ProducerID] = txn
 }
 
+// InTxn reports whether a producer has a transaction open here at an epoch. It may end at any moment.
+func (p *Partition) InTxn(producerID int64, epoch int16) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	txn := p.txns[producerID]
+	return txn != nil && txn.Epoch == epoch
+}
+
 func (p *Partition) applyBegin(e *shard.Entry, req *Txn) (any, error) {
 	pr, open := p.producers.get(req.ProducerID), p.txns[req.ProducerID]
 	switch {

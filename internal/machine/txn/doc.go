@@ -12,7 +12,8 @@
 //   - A recorded outcome never changes, and whoever leads sends its markers.
 //   - An ID's next transaction opens only after every marker of the last is durable.
 //   - An epoch is given to one producer. An abort that the producer did not ask for raises it.
+//   - After Advance no transaction opens under the epoch that it ended, so no late write of that epoch is stored.
 //
-// state.go is the deterministic part. leader.go holds what a leader does about it: markers
-// and the timer. Coordinator.mu guards both, and is never held across a message.
+// state.go is the deterministic part, and advance.go adds transactions v2 to it. leader.go holds what
+// a leader does about it: markers and the timer. Coordinator.mu guards both, and is never held across a message.
 package txn

@@ -34,6 +34,8 @@ var (
 	// End records the outcome. It then waits for the markers, so that the caller can read
 	// what it committed, but succeeds without them if a participant is slow.
 	End = shard.DefineRequest[EndRequest, shard.None](&requests, 0x0403, "txn.End", (*Coordinator).end)
+	// Advance is End for transactions v2. It also raises the epoch, and returns the producer of the next transaction.
+	Advance = shard.DefineRequest[AdvanceRequest, Producer](&requests, 0x0405, "txn.Advance", (*Coordinator).advance).Since(shard.Rules2)
 	// Abort is an operator's: it aborts an ID's open transaction and fences its producer.
 	Abort = shard.DefineRequest[AbortRequest, Info](&requests, 0x0404, "txn.Abort", (*Coordinator).abort)
 	// Describe returns one ID, or fault.UnknownTxn.
@@ -49,6 +51,8 @@ var (
 	endEntry   = shard.DefineDecision[EndRequest, shard.None](&commands, 0x0442, "txn.endEntry", (*state).end)
 	abortEntry = shard.DefineDecision[AbortRequest, Info](&commands, 0x0443, "txn.abortEntry", (*state).abort)
 	sweepEntry = shard.DefineDecision[sweepCommand, shard.None](&commands, 0x0444, "txn.sweepEntry", (*state).sweep)
+
+	advanceEntry = shard.DefineDecision[advanceCommand, Producer](&commands, 0x0445, "txn.advanceEntry", (*state).advance).Since(shard.Rules2)
 )
 
 // Producer is one holder of a transactional ID.
@@ -107,6 +111,15 @@ type EndRequest struct {
 	Number uint64 `cbor:"4,keyasint,omitempty"`
 }
 
+// AdvanceRequest commits or aborts the transaction of a producer's epoch.
+type AdvanceRequest struct {
+	ID       string   `cbor:"1,keyasint"`
+	Producer Producer `cbor:"2,keyasint"`
+	Commit   bool     `cbor:"3,keyasint,omitempty"`
+	// Spare is a producer ID that was never used. It is required if Producer is Exhausted.
+	Spare *int64 `cbor:"4,keyasint,omitempty"`
+}
+
 // AbortRequest aborts the transaction of a number, which Describe gives.
 type AbortRequest struct {
 	ID     string `cbor:"1,keyasint"`
@@ -161,9 +174,11 @@ type Info struct {
 	Producer Producer      `cbor:"2,keyasint"`
 	Timeout  time.Duration `cbor:"3,keyasint"`
 	Native   bool          `cbor:"4,keyasint,omitempty"`
-	// Previous may still become Producer: it asked for that epoch and may have missed the
-	// answer, or its transaction timed out. It is cleared once Producer is in use.
+	// Previous may still become Producer: it asked for that epoch, by Init or Advance, and may
+	// have missed the answer, or its transaction timed out. It is cleared once Producer is in use.
 	Previous *Producer `cbor:"5,keyasint,omitempty"`
+	// Next replaces Producer, which has run out of epochs, once that one's markers are written.
+	Next *Producer `cbor:"12,keyasint,omitempty"`
 
 	State        State        `cbor:"6,keyasint,omitempty"`
 	Number       uint64       `cbor:"7,keyasint,omitempty"`
@@ -173,6 +188,14 @@ type Info struct {
 	BeganWall int64      `cbor:"9,keyasint,omitempty"`
 	Began     shard.Time `cbor:"10,keyasint,omitempty"`
 	Used      shard.Time `cbor:"11,keyasint,omitempty"`
+}
+
+// holder returns the producer that may begin t's next transaction.
+func (t *Info) holder() Producer {
+	if t.Next != nil {
+		return *t.Next
+	}
+	return t.Producer
 }
 
 // expired reports whether t has been unused for long enough to be forgotten.
@@ -195,6 +218,11 @@ type initCommand struct {
 
 type addCommand struct {
 	AddRequest
+	Marked uint64 `cbor:"20,keyasint,omitempty"`
+}
+
+type advanceCommand struct {
+	AdvanceRequest
 	Marked uint64 `cbor:"20,keyasint,omitempty"`
 }
 

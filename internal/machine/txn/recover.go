@@ -7,6 +7,9 @@ func (c *Coordinator) RetireProducers() {
 	defer c.mu.Unlock()
 	for _, t := range c.state.txns {
 		t.Producer.Epoch, t.Previous = max(t.Producer.Epoch, epochMax), nil
+		if t.Next != nil {
+			t.Next = &Producer{ID: t.Next.ID, Epoch: epochMax}
+		}
 	}
 }
 

@@ -55,7 +55,7 @@ func (s *state) init(e *shard.Entry, c *initCommand) (*Producer, error) {
 
 	s.complete(t, c.Marked)
 	resumes := c.Current != nil && t.Previous != nil && *c.Current == *t.Previous
-	if c.Current != nil && *c.Current != t.Producer && !resumes {
+	if c.Current != nil && *c.Current != t.holder() && !resumes {
 		return nil, fenced(t, *c.Current)
 	}
 	if t.State == Ongoing {
@@ -122,9 +122,9 @@ func (s *state) end(e *shard.Entry, c *EndRequest) (*shard.None, error) {
 	case t.State == Ongoing:
 		s.decide(e, t, c.Commit)
 	case t.State == Empty:
-		return nil, fault.New(fault.InvalidTxnState, "transactional ID %q has no transaction to end", t.ID)
+		return nil, nothingToEnd(t)
 	case t.State.committed() != c.Commit:
-		return nil, fault.New(fault.InvalidTxnState, "the transaction of %q has already ended the other way (%s)", t.ID, t.State)
+		return nil, endedOtherwise(t)
 	}
 	return &shard.None{}, nil
 }
@@ -176,9 +176,9 @@ func (s *state) find(id string) (*Info, error) {
 func (s *state) held(id string, p Producer) (*Info, error) {
 	t := s.txns[id]
 	switch {
-	case t == nil || t.Producer.ID != p.ID:
+	case t == nil || t.holder().ID != p.ID:
 		return nil, fault.New(fault.InvalidProducerID, "producer %d does not hold transactional ID %q, which may have expired; initialize the producer again", p.ID, id)
-	case t.Producer.Epoch != p.Epoch || p.Epoch > epochMax:
+	case t.holder().Epoch != p.Epoch || p.Epoch > epochMax:
 		return nil, fenced(t, p)
 	}
 	return t, nil
@@ -221,13 +221,21 @@ func (t Info) completed() Info {
 	} else {
 		t.State = CompleteAbort
 	}
-	t.Participants = Participants{}
+	t.Participants, t.Producer, t.Next = Participants{}, t.holder(), nil
 	return t
 }
 
 func fenced(t *Info, p Producer) error {
 	return fault.New(fault.ProducerFenced, "producer %d at epoch %d no longer holds transactional ID %q: "+
 		"another producer took the ID, or its transaction timed out or was aborted by an operator", p.ID, p.Epoch, t.ID)
+}
+
+func nothingToEnd(t *Info) error {
+	return fault.New(fault.InvalidTxnState, "transactional ID %q has no transaction to end", t.ID)
+}
+
+func endedOtherwise(t *Info) error {
+	return fault.New(fault.InvalidTxnState, "the transaction of %q has already ended the other way (%s)", t.ID, t.State)
 }
 
 func stillEnding(t *Info) error {

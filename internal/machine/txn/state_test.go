@@ -61,15 +61,18 @@ func TestAnUnusedNativeIDIsForgottenSooner(t *testing.T) {
 
 var update = flag.Bool("update", false, "write the fixture of the current format")
 
-// fixtureEntries has every command and every field.
+func fixtureEntry(t testing.TB, n int, op shard.Op, command any) shard.Entry {
+	data, err := shard.Marshal(command)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return shard.Entry{Rules: shard.RulesNewest, Index: uint64(n), Clock: shard.Time(n), Wall: int64(100 + n), Op: op.Code(), Data: data}
+}
+
+// fixtureEntries has every command and every field of the first version of the rules.
 func fixtureEntries(t testing.TB) (entries []shard.Entry) {
 	add := func(op shard.Op, command any) {
-		data, err := shard.Marshal(command)
-		if err != nil {
-			t.Fatal(err)
-		}
-		n := int64(len(entries) + 1)
-		entries = append(entries, shard.Entry{Rules: shard.RulesNewest, Index: uint64(n), Clock: shard.Time(n), Wall: 100 + n, Op: op.Code(), Data: data})
+		entries = append(entries, fixtureEntry(t, len(entries)+1, op, command))
 	}
 	to := Participants{Partitions: []shard.ID{21, 20}, Groups: []shard.ID{30}}
 	add(initEntry, initCommand{InitRequest{ID: "a", Timeout: time.Minute, Spare: 7}, 0})
@@ -95,10 +98,10 @@ func saved(t testing.TB, c *Coordinator) []byte {
 	return data
 }
 
-func TestStoredFormatIsUnchanged(t *testing.T) {
-	c := &Coordinator{state: newState(nil)}
+// checkFixture applies entries, compares them and the state that they leave with a file, and returns that state.
+func checkFixture(t *testing.T, c *Coordinator, path string, entries []shard.Entry) []byte {
 	var text strings.Builder
-	for _, e := range fixtureEntries(t) {
+	for _, e := range entries {
 		if reply, err := c.Apply(&e); err != nil || asError(reply) != nil {
 			t.Fatalf("entry %d: %v, %v", e.Index, reply, err)
 		}
@@ -106,7 +109,6 @@ func TestStoredFormatIsUnchanged(t *testing.T) {
 	}
 	data := saved(t, c)
 	fmt.Fprintf(&text, "state %x\n", data)
-	const path = "testdata/v1.txt"
 	if *update {
 		if err := os.WriteFile(path, []byte(text.String()), 0o644); err != nil {
 			t.Fatal(err)
@@ -115,7 +117,12 @@ func TestStoredFormatIsUnchanged(t *testing.T) {
 	if want, err := os.ReadFile(path); err != nil || text.String() != string(want) {
 		t.Fatalf("%s differs (%v):\n%s", path, err, text.String())
 	}
+	return data
+}
 
+func TestStoredFormatIsUnchanged(t *testing.T) {
+	c := &Coordinator{state: newState(nil)}
+	data := checkFixture(t, c, "testdata/v1.txt", fixtureEntries(t))
 	restored := new(Coordinator)
 	if err := restored.Restore(data); err != nil || !reflect.DeepEqual(restored.state.txns, c.state.txns) ||
 		len(restored.state.open) != 1 || restored.state.participants != 3 {
@@ -138,6 +145,7 @@ func FuzzState(f *testing.F) {
 		f.Add(saved(f, c), uint16(e.Op), e.Data)
 		_, _ = c.Apply(&e)
 	}
+	f.Add(saved(f, c), uint16(advanceEntry.Code()), fixtureEntry(f, 1, advanceEntry, AdvanceRequest{ID: "a", Producer: Producer{7, 1}}).Data)
 	f.Fuzz(func(t *testing.T, state []byte, op uint16, data []byte) {
 		first, second := new(Coordinator), new(Coordinator)
 		if first.Restore(state) != nil {
