@@ -19,7 +19,6 @@ var layers = []string{
 	".",
 	"internal/serve internal/apiclient internal/backend",
 	"internal/protoconv",
-	"internal/node/membership",
 	"internal/broker",
 	"internal/node",
 	"internal/repair",
@@ -61,6 +60,17 @@ func TestImportsPointDown(t *testing.T) {
 		for _, imported := range paths[1:] {
 			if folder, to := layerOf(imported); strings.HasPrefix(imported, module) && folder != own && to <= from {
 				t.Errorf("%s imports %s, which is not below it", paths[0], imported)
+			}
+		}
+	}
+}
+
+func TestProtocolsReachTheNodeOnlyThroughTheBroker(t *testing.T) {
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/serve/...") {
+		paths := strings.Fields(line)
+		for _, imported := range paths[1:] {
+			if folder, _ := layerOf(imported); folder == "internal/node" || folder == "internal/engine" {
+				t.Errorf("%s imports %s", paths[0], imported)
 			}
 		}
 	}

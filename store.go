@@ -5,9 +5,9 @@ import (
 
 	"github.com/oncelog/oncelog/internal/backend"
 	"github.com/oncelog/oncelog/internal/backend/embedded"
+	"github.com/oncelog/oncelog/internal/node"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/broker"
 )
 
 // Options adjust a Store. The zero value is the safe default.
@@ -43,13 +43,13 @@ func Open(dir string, opts *Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := broker.Open(broker.Config{
+	opened, err := embedded.Open(node.Config{
 		Dir: dir, Settings: &parsed, Log: opts.Logger, SyncNever: opts.SyncNever, MaxDiskBytes: opts.MaxDiskBytes,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return NewStore(embedded.Own(b)), nil
+	return NewStore(opened), nil
 }
 
 // Close finishes the appends under way, ends readers with [ErrClosed] and releases the

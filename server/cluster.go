@@ -92,13 +92,13 @@ func (s *Server) startMember() {
 	if s.httpSocket != nil {
 		http = s.reachableAt(s.cfg.HTTP, s.httpSocket)
 	}
-	s.broker.Advertise(kafka)
-	s.member.Start(s.broker.Node, kafka, http)
+	s.node.Advertise(kafka)
+	s.member.Start(s.node, kafka, http)
 	go func() {
 		select {
 		case err := <-s.member.Failed():
 			s.fail(err)
-		case <-s.broker.Done():
+		case <-s.node.Done():
 		}
 	}()
 }
@@ -123,7 +123,7 @@ func (s *Server) ready() error {
 	case s.draining.Load():
 		return errDraining
 	case s.member != nil:
-		return cmp.Or(s.member.Ready(), s.broker.CheckCaughtUp(), s.broker.CheckAuthFlag())
+		return cmp.Or(s.member.Ready(), s.broker.CheckCaughtUp(), s.node.CheckAuthFlag())
 	}
-	return s.broker.Ready()
+	return s.node.Ready()
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/oncelog/oncelog"
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/server"
@@ -277,7 +277,7 @@ func TestRecoveringALostMajority(t *testing.T) {
 	}
 	survivor.stop()
 
-	recovered, err := membership.Recover(broker.Config{Dir: survivor.dir}, cluster.Loss{Lost: []shard.NodeID{1, 3}}, false)
+	recovered, err := membership.Recover(node.Config{Dir: survivor.dir}, cluster.Loss{Lost: []shard.NodeID{1, 3}}, false)
 	if err != nil || len(recovered.Copies) == 0 {
 		t.Fatalf("recovered %v, %v", recovered, err)
 	}

@@ -11,7 +11,7 @@ import (
 type connectionLimits struct{ port, address int }
 
 func (s *Server) connectionLimits() connectionLimits {
-	limits := connectionLimits{port: s.broker.Descriptors().Port, address: s.broker.Settings().MaxConnectionsPerIP}
+	limits := connectionLimits{port: s.node.Descriptors().Port, address: s.node.Settings().MaxConnectionsPerIP}
 	if limits.address < 0 {
 		limits.address = limits.port - limits.port/10
 	}
@@ -20,7 +20,7 @@ func (s *Server) connectionLimits() connectionLimits {
 
 // withinFiles wraps a listener for clients, so that both ports together keep to their share of open files.
 func (s *Server) withinFiles(socket net.Listener) net.Listener {
-	return &sharingListener{Listener: socket, server: s, most: s.broker.Descriptors().Clients, warning: rate.Sometimes{Interval: time.Minute}}
+	return &sharingListener{Listener: socket, server: s, most: s.node.Descriptors().Clients, warning: rate.Sometimes{Interval: time.Minute}}
 }
 
 // sharingListener leaves its connections unwrapped, so that sendfile still works on them.

@@ -14,7 +14,7 @@ func TestBothPortsDrawOnOneShareOfOpenFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Close()
-	s.httpLimits.connections.Add(int64(s.broker.Descriptors().Clients))
+	s.httpLimits.connections.Add(int64(s.node.Descriptors().Clients))
 	conn, err := net.Dial("tcp", s.KafkaAddr())
 	if err != nil {
 		t.Fatal(err)

@@ -26,14 +26,14 @@ import (
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/broker"
-	"github.com/oncelog/oncelog/internal/serve/rpc"
+	"github.com/oncelog/oncelog/internal/testkit/apitest"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 // unplugged is a node with no socket and no disk, behind two doors: one open, and one that needs a login.
 type unplugged struct {
-	*broker.Broker
+	*brokertest.Broker
 	store        *oncelog.Store
 	open, locked http.Handler
 }
@@ -43,13 +43,13 @@ func newUnplugged(t testing.TB) *unplugged {
 	if err != nil {
 		t.Fatal(err)
 	}
-	b, err := broker.Open(broker.Config{FS: memfs.New(), Dir: "data", Settings: &limits, Auth: true, SyncNever: true})
+	b, err := brokertest.Open(brokertest.Config{FS: memfs.New(), Dir: "data", Settings: &limits, Auth: true, SyncNever: true})
 	if err != nil {
 		t.Fatal(err)
 	}
 	var s *Server
 	door := func(cfg Config) http.Handler {
-		s = &Server{cfg: cfg, log: slog.New(slog.DiscardHandler), broker: b}
+		s = &Server{cfg: cfg, log: slog.New(slog.DiscardHandler), node: b.Node, broker: b.Broker}
 		s.metrics, s.httpLimits = newMetrics(s), newHTTPLimits(b.Settings(), s.connectionLimits())
 		s.serveKafka() // on no listener, for its metrics
 		mux := s.routes()
@@ -97,7 +97,7 @@ func seedOperations(f *testing.F) {
 		f.Fatal(err)
 	}
 	methods := map[string]protoreflect.MethodDescriptor{}
-	for _, m := range rpc.Methods() {
+	for _, m := range apitest.Methods() {
 		methods[string(m.Parent().Name()+"/"+m.Name())] = m
 	}
 	names := strings.NewReplacer("$T", "t", "{topic}", "t", "$G", "g", "{name}", "g", "$X", "x", "$S", "s", "{set}", "s", "{$}", "", "{file...}", "index.html",

@@ -37,7 +37,7 @@ func (s *Server) guard(mux *http.ServeMux, next http.Handler) http.Handler {
 			refuse(w, r, fault.New(fault.ClusterDenied, "a web page from another origin cannot use this server"))
 			return
 		}
-		caller, err := new(acl.Principal), s.broker.CheckAuthFlag()
+		caller, err := new(acl.Principal), s.node.CheckAuthFlag()
 		if s.cfg.Auth {
 			caller, err = rest.Identify(s.broker, r)
 		}

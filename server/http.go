@@ -40,7 +40,7 @@ func (s *Server) serveHTTP() {
 		Protocols:         new(http.Protocols),
 		MaxHeaderBytes:    headerBytesMax,
 		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       settings.Millis(s.broker.Settings().ConnectionsMaxIdleMs),
+		IdleTimeout:       settings.Millis(s.node.Settings().ConnectionsMaxIdleMs),
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
 	s.http.Protocols.SetHTTP1(true)
@@ -52,7 +52,7 @@ func (s *Server) serveHTTP() {
 
 func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, s.broker.Healthy()) })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, s.node.Healthy()) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answerProbe(w, s.ready()) })
 	mux.Handle("GET /metrics", s.needs(acl.Describe, s.metrics.handler()))
 	s.mountProfiles(mux)

@@ -12,23 +12,23 @@ import (
 // cluster no majority, and the broker refuses its clients.
 func (s *Server) keepLogins() error {
 	recorded := false
-	if !s.broker.Clustered() {
-		if err := s.broker.CheckAuthFlag(); err != nil {
+	if !s.node.Clustered() {
+		if err := s.node.CheckAuthFlag(); err != nil {
 			return err
 		}
 		// A full disk must not keep the node from starting, since only then can a topic be deleted.
-		err := s.broker.RecordAuthFlag(context.Background())
+		err := s.node.RecordAuthFlag(context.Background())
 		if recorded = err == nil; recorded || fault.CodeOf(err) != fault.DiskFull {
 			return err
 		}
 	}
 	s.importing.Go(func() {
 		for reported := ""; ; {
-			v, err := s.broker.View(), s.broker.CheckAuthFlag()
+			v, err := s.node.View(), s.node.CheckAuthFlag()
 			// --auth=false acts once and --auth again and again, so logins are required while any node checks them.
 			if err == nil && (!recorded || s.cfg.Auth && !v.LoginsRequired) {
-				if recorded = false; s.broker.Ready() == nil {
-					err = s.broker.RecordAuthFlag(context.Background())
+				if recorded = false; s.node.Ready() == nil {
+					err = s.node.RecordAuthFlag(context.Background())
 					recorded = err == nil
 				}
 			}
@@ -43,7 +43,7 @@ func (s *Server) keepLogins() error {
 			select {
 			case <-retry:
 			case <-v.Superseded():
-			case <-s.broker.Done():
+			case <-s.node.Done():
 				return
 			}
 		}

@@ -4,7 +4,7 @@ func clusterMetrics(s *Server, sc *scrape) {
 	if s.member == nil {
 		return
 	}
-	st, v := s.member.Driver().Stats(), s.broker.View()
+	st, v := s.member.Driver().Stats(), s.node.View()
 	moving := 0
 	for _, p := range v.Shards.All() {
 		if p.Target != nil {
@@ -12,7 +12,7 @@ func clusterMetrics(s *Server, sc *scrape) {
 		}
 	}
 	sc.gauge("cluster_nodes", "Members of the cluster.", float64(len(v.Nodes)))
-	sc.gauge("cluster_nodes_alive", "Members that this node hears from, itself included.", float64(len(s.broker.LiveNodes())))
+	sc.gauge("cluster_nodes_alive", "Members that this node hears from, itself included.", float64(len(s.node.LiveNodes())))
 	sc.gauge("cluster_shards_moving", "Shards that are being moved.", float64(moving))
 	sc.gauge("cluster_shards_led", "Shards that this node leads.", float64(st.Leading))
 	sc.gauge("cluster_shards_leaderless", "Shards on this node that have no leader.", float64(st.Leaderless))

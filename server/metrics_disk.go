@@ -1,7 +1,7 @@
 package server
 
 func diskMetrics(s *Server, sc *scrape) {
-	st := s.broker.DiskStats()
+	st := s.node.DiskStats()
 	sc.gauge("disk_full", "Whether appends are refused for lack of room.", oneIf(st.Full))
 	sc.counter("disk_refusals_total", "Appends refused for lack of room.", float64(st.Refusals))
 	sc.gauge("disk_reserve_bytes", "The free space below which appends are refused.", float64(st.ReserveBytes))

@@ -15,7 +15,7 @@ const (
 
 // groupMetrics reports the groups that this node coordinates, so a cluster reports each once.
 func groupMetrics(s *Server, sc *scrape) {
-	st := s.broker.GroupStats()
+	st := s.node.GroupStats()
 	sc.gauge("groups", "Consumer groups and cursors.", float64(st.Groups))
 	sc.gauge("group_members", "Kafka consumers in groups.", float64(st.Members))
 	sc.gauge("cursor_holes", "Unacknowledged ranges behind acknowledged records.", float64(st.Holes))

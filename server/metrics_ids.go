@@ -31,7 +31,7 @@ func topicIDMetrics(s *Server, sc *scrape) {
 		duplicates, withoutID, locked int64
 	}
 	byTopic := map[string]*totals{}
-	for _, p := range s.broker.LocalPartitions() {
+	for _, p := range s.node.LocalPartitions() {
 		if config := p.Machine.Config(); config == nil || config.Settings.DedupWindowMs <= 0 {
 			continue
 		}
@@ -57,7 +57,7 @@ const idsLockedHelp = "IDs locked by an owner or an open transaction."
 
 func idSetMetrics(s *Server, sc *scrape) {
 	bySet := map[string]*idset.Stats{}
-	for _, l := range s.broker.LocalIDShards() {
+	for _, l := range s.node.LocalIDShards() {
 		name := l.Replica.Spec().Name
 		if bySet[name] == nil {
 			bySet[name] = new(idset.Stats)
@@ -73,5 +73,5 @@ func idSetMetrics(s *Server, sc *scrape) {
 		sc.counter("ids_unlocked_total", "IDs committed without their lock.", float64(st.Counts.Unlocked), "set", set)
 		sc.counter("ids_locks_refused_total", "Locks refused at ids.locks.max.", float64(st.Counts.Refused), "set", set)
 	}
-	sc.gauge("ids_keys", "Fingerprint keys in use: more than one after a rotation.", float64(len(s.broker.View().Keys)))
+	sc.gauge("ids_keys", "Fingerprint keys in use: more than one after a rotation.", float64(len(s.node.View().Keys)))
 }

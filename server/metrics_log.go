@@ -10,7 +10,7 @@ import (
 )
 
 func journalMetrics(s *Server, sc *scrape) {
-	st := s.broker.DriverStats()
+	st := s.node.DriverStats()
 	sc.gauge("ready", "Whether this node can serve.", oneIf(s.ready() == nil))
 	sc.gauge("shards", "Shards on this node.", float64(st.Shards))
 	sc.gauge("shards_stopped", "Shards stopped by an I/O error or damage.", float64(st.Stopped))
@@ -30,7 +30,7 @@ func journalMetrics(s *Server, sc *scrape) {
 	desc := prometheus.NewDesc("oncelog_journal_sync_seconds", "Time to write and sync one group commit.", nil, nil)
 	sc.out <- prometheus.MustNewConstHistogram(desc, st.Journal.Commits, st.Journal.CommitTime.Seconds(), buckets)
 
-	files := s.broker.SegmentStats()
+	files := s.node.SegmentStats()
 	sc.gauge("segment_open_files", "Segment files that are open.", float64(files.OpenFiles))
 	sc.gauge("segment_buffer_bytes", "Memory holding batches that are in the journal but not yet in a segment.", float64(files.BufferBytes))
 }
@@ -39,7 +39,7 @@ func journalMetrics(s *Server, sc *scrape) {
 const partitionSeriesMax = 2000
 
 func topicMetrics(s *Server, sc *scrape) {
-	local := s.broker.LocalPartitions()
+	local := s.node.LocalPartitions()
 	byTopic := map[string]*partition.Stats{}
 	seen := map[[2]string]bool{} // A deleted topic's partition can linger beside its namesake's.
 	for _, p := range local {
@@ -66,7 +66,7 @@ func topicMetrics(s *Server, sc *scrape) {
 			sc.gauge("partition_end_offset", "The high watermark.", float64(st.Ends.High), labels...)
 		}
 	}
-	sc.gauge("topics", "Topics in the cluster.", float64(s.broker.View().Topics.Len()))
+	sc.gauge("topics", "Topics in the cluster.", float64(s.node.View().Topics.Len()))
 	sc.gauge("partitions", "Partition replicas on this node.", float64(len(local)))
 	for topic, sum := range byTopic {
 		sc.counter("records_in_total", "Records stored.", float64(sum.RecordsIn), "topic", topic)

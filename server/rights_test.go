@@ -19,8 +19,8 @@ import (
 	"github.com/oncelog/oncelog"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/serve/rest"
-	"github.com/oncelog/oncelog/internal/serve/rpc"
 	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/testkit/apitest"
 	"github.com/oncelog/oncelog/server"
 )
 
@@ -65,7 +65,7 @@ func newRightsRig(t *testing.T) *rightsRig {
 		r.versions[name], r.untried[name] = api, true
 	}
 	c.ask(&kmsg.InitProducerIDRequest{TransactionalID: new("secret-txn"), TransactionTimeoutMillis: 60000})
-	for _, m := range rpc.Methods() {
+	for _, m := range apitest.Methods() {
 		name := fmt.Sprintf("rpc %s/%s", m.Parent().Name(), m.Name())
 		r.streaming[name], r.untried[name] = m.IsStreamingServer(), true
 	}

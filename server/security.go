@@ -80,12 +80,12 @@ func (s *Server) peerTLS() *tls.Config {
 // importUsers adds the users that `oncelog user add --data` left. A cluster's member can
 // only do so once a majority has gathered, so it keeps trying until the store closes.
 func (s *Server) importUsers() error {
-	if !s.broker.Clustered() {
+	if !s.node.Clustered() {
 		return s.importOnce()
 	}
 	s.importing.Go(func() {
 		for reported := ""; ; {
-			if s.broker.Ready() == nil {
+			if s.node.Ready() == nil {
 				err := s.importOnce()
 				if err == nil {
 					return
@@ -97,7 +97,7 @@ func (s *Server) importUsers() error {
 			}
 			select {
 			case <-time.After(importEvery):
-			case <-s.broker.Done():
+			case <-s.node.Done():
 				return
 			}
 		}
@@ -106,19 +106,19 @@ func (s *Server) importUsers() error {
 }
 
 func (s *Server) importOnce() error {
-	if err := s.broker.ImportUsers(context.Background()); err != nil {
+	if err := s.node.ImportUsers(context.Background()); err != nil {
 		return err
 	}
-	if !s.cfg.Auth || len(s.broker.View().Users) > 0 {
+	if !s.cfg.Auth || len(s.node.View().Users) > 0 {
 		return nil
 	}
 	const problem = "--auth is on, but there is no user to log in as"
-	command := fmt.Sprintf("oncelog user add NAME --admin --data %s --new-password-file FILE", s.broker.Dir())
-	if !s.broker.Clustered() {
+	command := fmt.Sprintf("oncelog user add NAME --admin --data %s --new-password-file FILE", s.node.Dir())
+	if !s.node.Clustered() {
 		return fault.New(fault.InvalidSetting, "%s; add one with `%s`", problem, command)
 	}
 	// A member keeps running, since another may bring the first user, and needs a majority to add it.
-	v, err := s.broker.FreshView(context.Background())
+	v, err := s.node.FreshView(context.Background())
 	if err == nil && len(v.Users) == 0 {
 		s.log.Warn(problem+"; unless another node brings one, stop this node, add one, and start it again", "command", command)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/backend/embedded"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/security/certs"
 	"github.com/oncelog/oncelog/internal/serve/kafka"
@@ -26,7 +27,8 @@ const drainTime = 10 * time.Second
 type Server struct {
 	cfg     Config
 	log     *slog.Logger
-	broker  *broker.Broker
+	node    *node.Node
+	broker  *broker.Broker     // the operations on node
 	member  *membership.Member // nil on a single node
 	metrics *metrics
 	certs   *certs.Source // nil without TLS
@@ -74,11 +76,11 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 	if err := s.secure(); err != nil {
 		return nil, err
 	}
-	// The directory is claimed before the ports, so that a second server hears of that first.
-	if err := s.openBroker(ctx, dir, &parsed); err != nil {
+	// The directory is locked before the ports, so that a second server hears of that first.
+	if err := s.openNode(ctx, dir, &parsed); err != nil {
 		return nil, err
 	}
-	s.metrics, s.httpLimits = newMetrics(s), newHTTPLimits(s.broker.Settings(), s.connectionLimits())
+	s.metrics, s.httpLimits = newMetrics(s), newHTTPLimits(s.node.Settings(), s.connectionLimits())
 	if err := s.importUsers(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -96,8 +98,8 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) openBroker(ctx context.Context, dir string, parsed *settings.Broker) (err error) {
-	cfg := broker.Config{
+func (s *Server) openNode(ctx context.Context, dir string, parsed *settings.Broker) (err error) {
+	cfg := node.Config{
 		Dir: dir, Settings: parsed, Log: s.log, SyncNever: s.cfg.SyncNever, MaxDiskBytes: s.cfg.MaxDiskBytes, Auth: s.cfg.Auth,
 		AuthOff: s.cfg.AuthOff, Joining: s.cfg.Join != "" || len(s.cfg.Cluster) > 0 && s.cfg.NodeID != 0 && s.cfg.Cluster[s.cfg.NodeID] == "",
 	}
@@ -107,10 +109,14 @@ func (s *Server) openBroker(ctx context.Context, dir string, parsed *settings.Br
 	if s.member != nil {
 		cfg.Cluster = s.member
 	}
-	if s.broker, err = broker.Open(cfg); err != nil && s.member != nil {
-		s.member.Stop()
+	if s.node, err = node.Open(cfg); err != nil {
+		if s.member != nil {
+			s.member.Stop()
+		}
+		return err
 	}
-	return err
+	s.broker = broker.New(s.node)
+	return nil
 }
 
 func (s *Server) listen() (err error) {
@@ -121,7 +127,7 @@ func (s *Server) listen() (err error) {
 		}
 		advertised[l.name] = l.advertisedAddress()
 	}
-	s.broker.Advertise(advertised)
+	s.node.Advertise(advertised)
 	if s.cfg.HTTP != "" {
 		s.httpSocket, err = listen("HTTP", s.cfg.HTTP)
 	}
@@ -129,8 +135,8 @@ func (s *Server) listen() (err error) {
 }
 
 func (s *Server) serveKafka() {
-	limits := s.broker.Settings()
-	if shares := s.broker.Descriptors(); shares.Port < limits.MaxConnections {
+	limits := s.node.Settings()
+	if shares := s.node.Descriptors(); shares.Port < limits.MaxConnections {
 		s.log.Info("the limit on open files (ulimit -n) allows fewer connections than max.connections", "on_one_port", shares.Port, "in_all", shares.Clients)
 	}
 	connections := s.connectionLimits()
@@ -211,7 +217,7 @@ func (s *Server) WaitReady(ctx context.Context) error {
 		}
 		select {
 		case <-ticker.C:
-		case <-s.broker.Done():
+		case <-s.node.Done():
 			return err
 		case <-ctx.Done():
 			return errors.Join(err, context.Cause(ctx))
@@ -247,7 +253,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		if s.member != nil {
 			s.member.Stop()
 		}
-		s.closed = s.broker.Close()
+		s.closed = s.node.Close()
 		s.importing.Wait()
 	})
 	return s.closed

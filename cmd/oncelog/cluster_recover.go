@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -24,7 +24,7 @@ type recoveredShard struct {
 }
 
 func newClusterRecover(a *app) *cobra.Command {
-	var at broker.Config
+	var at node.Config
 	var lost, survivors []int32
 	var dryRun, cancel bool
 	cmd := &cobra.Command{
@@ -67,7 +67,7 @@ func nodeIDs(numbers []int32) (ids []shard.NodeID) {
 	return ids
 }
 
-func (a *app) cancelRecovery(at broker.Config) error {
+func (a *app) cancelRecovery(at node.Config) error {
 	pending, err := membership.CancelRecovery(at)
 	if err == nil && pending {
 		a.notef("the recovery is cancelled on this node")

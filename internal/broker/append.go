@@ -17,7 +17,7 @@ import (
 
 // Append stores records in one partition, all or none, and returns once they are durable.
 func (b *partitionOps) Append(ctx context.Context, p Partition, req *partition.AppendRequest) ([]record.Result, error) {
-	if b.Clustered() && req.Session.ID == 0 {
+	if b.node.Clustered() && req.Session.ID == 0 {
 		// A session lets the append be repeated across a failover and still be stored once.
 		withSession := *req
 		withSession.Session = b.sessions.take()

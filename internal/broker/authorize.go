@@ -77,5 +77,5 @@ func (b *core) newAuthenticator() *auth.Authenticator {
 	if !b.cfg.Auth {
 		return nil
 	}
-	return auth.NewAuthenticator(func(name string) *auth.User { return b.View().Users[name] }, b.Log())
+	return auth.NewAuthenticator(func(name string) *auth.User { return b.View().Users[name] }, b.node.Log())
 }

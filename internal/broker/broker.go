@@ -10,9 +10,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// Config is what a node is opened with.
-type Config = node.Config
-
 // Broker is the operations on one node. Its methods may run concurrently.
 // They come in sets by subject, and each set embeds only the one that it builds on.
 type Broker struct {
@@ -55,12 +52,8 @@ type core struct {
 	rotation      atomic.Uint32 // spreads records that have no key
 }
 
-// Open opens a node, and returns its operations. Close closes the node.
-func Open(cfg Config) (*Broker, error) {
-	n, err := node.Open(cfg)
-	if err != nil {
-		return nil, err
-	}
+// New returns the operations on n. Call it once for a node. The broker ends when n is closed.
+func New(n *node.Node) *Broker {
 	b := &Broker{core: &core{Node: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}}
 	b.accessOps = &accessOps{b.core}
 	b.idSetOps = &idSetOps{b.core}
@@ -70,8 +63,20 @@ func Open(cfg Config) (*Broker, error) {
 	b.txnOps = &txnOps{b.groupOps}
 	b.clusterOps = &clusterOps{b.txnOps}
 	b.startCatchUp()
-	if b.authenticator = b.newAuthenticator(); cfg.Auth {
+	if b.authenticator = b.newAuthenticator(); b.cfg.Auth {
 		n.Go(b.followAccess)
 	}
-	return b, nil
+	return b
+}
+
+// Config is what a node is opened with.
+type Config = node.Config
+
+// Open opens a node, and returns its operations. Only test/sim calls it: others use New or package brokertest.
+func Open(cfg Config) (*Broker, error) {
+	n, err := node.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return New(n), nil
 }

@@ -25,7 +25,7 @@ type catchUp struct {
 }
 
 func (b *core) startCatchUp() {
-	if !b.Clustered() || b.cfg.AuthOff {
+	if !b.node.Clustered() || b.cfg.AuthOff {
 		return
 	}
 	waiting, stop := context.WithTimeout(b.life, catchUpPatience)

@@ -17,6 +17,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/repair/backup"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -24,7 +25,7 @@ import (
 type cleanRig struct {
 	*testing.T
 	fs    *memfs.FS
-	b     *broker.Broker
+	b     *brokertest.Broker
 	topic *meta.Topic
 }
 
@@ -36,7 +37,7 @@ func withCleanRigOn(t *testing.T, node *settings.Broker, values settings.Values,
 	synctest.Test(t, func(t *testing.T) {
 		r := &cleanRig{T: t, fs: memfs.New()}
 		var err error
-		r.b, err = broker.Open(broker.Config{FS: r.fs, Dir: "data", Settings: node})
+		r.b, err = brokertest.Open(brokertest.Config{FS: r.fs, Dir: "data", Settings: node})
 		r.check(err)
 		defer r.b.Close()
 		r.topic, _, err = r.b.CreateTopic(t.Context(), broker.NewTopic{Name: "t", Partitions: 3, Replicas: broker.Default, Settings: values})
@@ -150,7 +151,7 @@ func TestEraseReachesEveryPartitionAndTheJournal(t *testing.T) {
 		}
 		r.expectOnDisk("harmless", values...)
 		r.fs = r.fs.Image(memfs.DropUnsynced, 0)
-		b, err := broker.Open(broker.Config{FS: r.fs, Dir: "data"})
+		b, err := brokertest.Open(brokertest.Config{FS: r.fs, Dir: "data"})
 		r.check(err)
 		defer b.Close()
 		r.expectOnDisk("harmless", values...)

@@ -12,6 +12,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
@@ -20,7 +21,7 @@ const day = 24 * time.Hour
 
 // clockRig is a single node with a topic and an ID set that keep everything for a week.
 type clockRig struct {
-	*broker.Broker
+	*brokertest.Broker
 	t     *testing.T
 	fs    *memfs.FS
 	clock *shardtest.Clock
@@ -56,7 +57,7 @@ func (r *clockRig) create(name string, values settings.Values) *meta.Topic {
 
 func (r *clockRig) open() {
 	var err error
-	r.Broker, err = broker.Open(broker.Config{Dir: "data", FS: r.fs, Clock: r.clock})
+	r.Broker, err = brokertest.Open(brokertest.Config{Dir: "data", FS: r.fs, Clock: r.clock})
 	r.must(err)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
@@ -69,7 +70,7 @@ func (m slowPositions) Serve(ctx context.Context, op shard.Code, req any) (any, 
 func (r *trimRace) boot() {
 	ctx := r.t.Context()
 	var err error
-	r.b, err = Open(Config{Dir: "data", FS: r.fs, Tune: func(cfg *engine.Config) {
+	r.b, err = open(node.Config{Dir: "data", FS: r.fs, Tune: func(cfg *engine.Config) {
 		factory := cfg.Factory
 		cfg.Factory = func(env shard.Env) (shard.Machine, error) {
 			m, err := factory(env)
@@ -134,7 +135,7 @@ func (r *trimRace) live(life uint64) {
 	image := r.fs.PowerCut(memfs.Loss(rng.IntN(3)), rng.Uint64())
 	cancel()
 	workers.Wait()
-	_ = r.b.Close() // It has lost its disk.
+	_ = r.b.node.Close() // It has lost its disk.
 	if r.fs = image; failed() {
 		r.t.FailNow()
 	}

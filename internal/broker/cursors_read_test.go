@@ -11,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -36,10 +37,10 @@ func (c *leapingClock) Read() (int64, time.Duration) {
 func withCursorRig(t *testing.T, story func(cursorRig)) {
 	synctest.Test(t, func(t *testing.T) {
 		clock := &leapingClock{began: time.Now()}
-		b, err := Open(Config{Dir: "data", FS: memfs.New(), Clock: clock})
+		b, err := open(node.Config{Dir: "data", FS: memfs.New(), Clock: clock})
 		r := cursorRig{b, t, Cursor{Name: "c"}, clock}
 		r.check(nil, err)
-		defer b.Close()
+		defer b.node.Close()
 		_, _, err = b.CreateTopic(t.Context(), NewTopic{Name: "t", Partitions: 1, Replicas: Default})
 		r.check(nil, err)
 		r.c.Partition, err = b.Partition(t.Context(), "t", 0)
@@ -90,7 +91,7 @@ func TestAWaitingReadStartsAgainAfterASeek(t *testing.T) {
 func TestACursorReadsOnFromASegmentsFileIntoItsWriteBuffer(t *testing.T) {
 	withCursorRig(t, func(r cursorRig) {
 		r.append(4)
-		r.check(nil, r.Driver().Checkpoint(r.t.Context()))
+		r.check(nil, r.driver.Checkpoint(r.t.Context()))
 		r.append(2)
 		r.check(r.AckCursor(r.t.Context(), r.c, 0, []int64{1, 3, 5}, nil))
 		first, next := r.read(cursor.Request{MaxRecords: 10})

@@ -13,6 +13,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/shardtest"
 )
@@ -25,8 +26,8 @@ func TestRotatedKeysLastAsLongAsTheirIDs(t *testing.T) {
 		}
 	}
 	clock := shardtest.NewClock()
-	cfg := broker.Config{Dir: "data", FS: memfs.New(), Clock: clock}
-	b, err := broker.Open(cfg)
+	cfg := brokertest.Config{Dir: "data", FS: memfs.New(), Clock: clock}
+	b, err := brokertest.Open(cfg)
 	must(err)
 	defer func() { must(b.Close()) }()
 	_, err = b.CreateIDSet(ctx, "s", broker.IDSetOptions{Window: 2 * time.Hour, Shards: 4})
@@ -60,7 +61,7 @@ func TestRotatedKeysLastAsLongAsTheirIDs(t *testing.T) {
 		t.Fatalf("a fifth key gives %v", err)
 	}
 	must(b.Close())
-	b, err = broker.Open(cfg)
+	b, err = brokertest.Open(cfg)
 	must(err)
 	for i := range 3 {
 		if had := store(fmt.Sprint(i)); had != [2]bool{true, true} {

@@ -58,7 +58,7 @@ func (b *partitionOps) Leading(ctx context.Context, op acl.Operation, p Partitio
 	}
 	status := r.Status()
 	switch {
-	case status.Err != nil && !b.Clustered():
+	case status.Err != nil && !b.node.Clustered():
 		return nil, status, b.node.Explain(p, status.Err)
 	case !status.Leading:
 		return nil, status, fault.New(fault.NotLeader, "node %d does not lead %s", b.NodeID(), p)

@@ -65,7 +65,7 @@ func (b *partitionOps) ownCopy(ctx context.Context, p Partition) *partition.Part
 	if self := b.View().Nodes[b.NodeID()]; self == nil || !self.ReadOnly {
 		return nil
 	}
-	if b.cfg.Auth && acl.PrincipalOf(ctx) != nil && b.Ready() != nil {
+	if b.cfg.Auth && acl.PrincipalOf(ctx) != nil && b.node.Ready() != nil {
 		return nil // Cut off, it would never hear that the caller has lost access.
 	}
 	machine, _, _ := b.Following(ctx, acl.Read, p)

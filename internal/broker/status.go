@@ -121,7 +121,7 @@ func (b *clusterOps) summarizePartitions(ctx context.Context, s *Status) {
 		s.Nodes = append(s.Nodes, NodeSummary{ID: n.ID, Alive: b.Alive(n.ID), Replicas: replicas[n.ID], Leaders: leaders[n.ID]})
 		if !b.Alive(n.ID) {
 			s.problemf("node %d is not answering", n.ID)
-		} else if b.Clustered() && b.node.Full(n.ID) {
+		} else if b.node.Clustered() && b.node.Full(n.ID) {
 			s.problemf("node %d has no room left, so its replicas fall behind: delete or truncate a topic, give it more disk, or drain it", n.ID)
 		}
 	}

@@ -4,16 +4,17 @@ import (
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
 func TestACommitNeverCallsACommittedTransactionAborted(t *testing.T) {
-	b, err := Open(Config{Dir: "data", FS: memfs.New()})
+	b, err := open(node.Config{Dir: "data", FS: memfs.New()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer b.Close()
+	defer b.node.Close()
 	topic, _, err := b.CreateTopic(t.Context(), NewTopic{Name: "t", Partitions: 1, Replicas: Default})
 	if err != nil {
 		t.Fatal(err)

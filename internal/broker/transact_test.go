@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -26,7 +27,7 @@ type copier struct {
 const copierRecords = 4
 
 func openCopier(ctx context.Context, fsys vfs.FS) (c copier, err error) {
-	if c.b, err = Open(Config{Dir: "data", FS: fsys}); err != nil {
+	if c.b, err = open(node.Config{Dir: "data", FS: fsys}); err != nil {
 		return c, err
 	}
 	if c.in, err = c.b.Topic(ctx, "in"); err == nil {
@@ -69,7 +70,7 @@ func (c copier) run(ctx context.Context) (next int64, err error) {
 
 // check waits until no transaction is open, then holds both partitions to the cursor.
 func (c copier) check(ctx context.Context, acknowledged int64) error {
-	for c.b.TxnStats().Open > 0 && ctx.Err() == nil {
+	for c.b.node.TxnStats().Open > 0 && ctx.Err() == nil {
 		time.Sleep(time.Millisecond)
 	}
 	_, position, err := c.position(ctx)
@@ -102,7 +103,7 @@ func (c copier) check(ctx context.Context, acknowledged int64) error {
 
 func copierDisk(t *testing.T) *memfs.FS {
 	fsys, ctx := memfs.New(), t.Context()
-	b, err := Open(Config{Dir: "data", FS: fsys})
+	b, err := open(node.Config{Dir: "data", FS: fsys})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -112,7 +113,7 @@ func copierDisk(t *testing.T) *memfs.FS {
 	}
 	_, _, createErr := b.CreateTopic(ctx, NewTopic{Name: "out", Partitions: 2, Replicas: Default})
 	_, appendErr := b.AppendRouted(ctx, in, slices.Repeat([]record.Record{{Value: []byte("v")}}, copierRecords), false)
-	if err := errors.Join(createErr, appendErr, b.Close()); err != nil {
+	if err := errors.Join(createErr, appendErr, b.node.Close()); err != nil {
 		t.Fatal(err)
 	}
 	return fsys
@@ -131,14 +132,14 @@ func TestTransactIsAllOrNoneAtEveryPowerCut(t *testing.T) {
 			disk.SetHook(memfs.FailAt(disk.Steps()+step, memfs.ErrPowerCut))
 			// The journal may keep retrying on the dead disk, until it is closed.
 			doomed := c.b
-			time.AfterFunc(time.Second, func() { _ = doomed.Close() })
+			time.AfterFunc(time.Second, func() { _ = doomed.node.Close() })
 			acknowledged, _ := c.run(ctx)
 			if finished = !disk.Halted(); finished && (acknowledged != copierRecords || step < 30) {
 				t.Fatalf("%d records were copied in %d steps", acknowledged, step)
 			}
 			loss := memfs.Loss(step % 3)
 			disk = disk.PowerCut(loss, uint64(step))
-			_ = doomed.Close()
+			_ = doomed.node.Close()
 
 			if c, err = openCopier(ctx, disk); err == nil {
 				err = c.check(ctx, acknowledged)
@@ -147,7 +148,7 @@ func TestTransactIsAllOrNoneAtEveryPowerCut(t *testing.T) {
 				_, err = c.run(ctx)
 			}
 			if err == nil {
-				err = errors.Join(c.check(ctx, copierRecords), c.b.Close())
+				err = errors.Join(c.check(ctx, copierRecords), c.b.node.Close())
 			}
 			if cancel(); err != nil {
 				t.Fatalf("power cut at step %d, %s: %v", step, loss, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/idset"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -171,7 +172,7 @@ func TestManyWritersStayUnderTheLimit(t *testing.T) {
 }
 
 func TestATinyLimitIsRefused(t *testing.T) {
-	if _, err := broker.Open(broker.Config{Dir: "data", FS: memfs.New(), MaxDiskBytes: 1000}); !errors.Is(err, fault.InvalidSetting) {
+	if _, err := brokertest.Open(brokertest.Config{Dir: "data", FS: memfs.New(), MaxDiskBytes: 1000}); !errors.Is(err, fault.InvalidSetting) {
 		t.Fatal(err)
 	}
 }

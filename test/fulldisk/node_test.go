@@ -19,6 +19,7 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -31,7 +32,7 @@ var ctx = context.Background()
 
 // node is a broker with the topics "big" and "kept", and a count of what each acknowledged.
 type node struct {
-	*broker.Broker
+	*brokertest.Broker
 	t     *testing.T
 	fs    vfs.FS
 	root  string
@@ -76,7 +77,7 @@ func (n *node) dir() string { return filepath.Join(n.root, "data") }
 
 func (n *node) open() {
 	n.t.Helper()
-	b, err := broker.Open(broker.Config{Dir: n.dir(), FS: n.fs, MaxDiskBytes: n.limit, Log: slog.New(slog.NewTextHandler(n, nil))})
+	b, err := brokertest.Open(brokertest.Config{Dir: n.dir(), FS: n.fs, MaxDiskBytes: n.limit, Log: slog.New(slog.NewTextHandler(n, nil))})
 	if err != nil {
 		n.t.Fatal(err)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -65,7 +66,7 @@ func attempt(f func()) (err error) {
 
 // node is a broker on a file system in memory.
 type node struct {
-	*broker.Broker
+	*brokertest.Broker
 	fs *memfs.FS
 }
 
@@ -83,7 +84,7 @@ func (m machine) open(fs *memfs.FS) *node {
 	values := settings.Values{"log.retention.check.interval.ms": "1d", "log.cleaner.backoff.ms": "1d",
 		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096"}
 	maps.Copy(values, m.values)
-	b, err := broker.Open(broker.Config{
+	b, err := brokertest.Open(brokertest.Config{
 		Dir: dataDir, FS: fs, Clock: m.clock, SyncNever: m.syncNever, Settings: new(must(settings.ParseBroker(values))),
 		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 },
 	})

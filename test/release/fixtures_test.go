@@ -152,7 +152,7 @@ type reader struct {
 func newReader(t *testing.T, n *node, f *facts, era string) *reader {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	t.Cleanup(cancel)
-	r := &reader{t: t, ctx: ctx, node: n, store: oncelog.NewStore(embedded.Borrow(n.Broker)), facts: f, era: era}
+	r := &reader{t: t, ctx: ctx, node: n, store: oncelog.NewStore(embedded.Borrow(n.Broker.Broker)), facts: f, era: era}
 	r.kafka = must(kgo.NewClient(kgo.SeedBrokers(n.addr), kgo.RecordPartitioner(kgo.ManualPartitioner())))
 	t.Cleanup(r.kafka.Close)
 	return r

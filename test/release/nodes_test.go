@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/serve/kafka"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memnet"
 )
 
@@ -24,7 +24,7 @@ func (c pastClock) Read() (int64, time.Duration) {
 
 // node is this build, running in the test's process.
 type node struct {
-	*broker.Broker
+	*brokertest.Broker
 	member *membership.Member // nil on a single node
 	kafka  *kafka.Server
 	addr   string
@@ -66,11 +66,11 @@ func (s *site) joinerConfig(dir string, id int32, address, join string) membersh
 // open starts a node, which is a single one if member is nil.
 func (s *site) open(dir string, member *membership.Member) (n *node, err error) {
 	n = &node{member: member}
-	cfg := broker.Config{Dir: dir, Log: s.log, Clock: s.clock, Auth: s.auth}
+	cfg := brokertest.Config{Dir: dir, Log: s.log, Clock: s.clock, Auth: s.auth}
 	if member != nil {
 		cfg.Cluster = member
 	}
-	if n.Broker, err = broker.Open(cfg); err != nil {
+	if n.Broker, err = brokertest.Open(cfg); err != nil {
 		if member != nil {
 			member.Stop()
 		}
@@ -78,7 +78,7 @@ func (s *site) open(dir string, member *membership.Member) (n *node, err error) 
 	}
 	s.t.Cleanup(n.stop)
 	socket := must(net.Listen("tcp", "127.0.0.1:0"))
-	n.kafka, n.addr = kafka.NewServer(n.Broker, kafka.Config{RequireLogin: s.auth}), socket.Addr().String()
+	n.kafka, n.addr = kafka.NewServer(n.Broker.Broker, kafka.Config{RequireLogin: s.auth}), socket.Addr().String()
 	go func() { _ = n.kafka.Serve(socket, listenerName) }() // A failure shows in the requests.
 	advertised := map[string]string{listenerName: n.addr}
 	if n.Advertise(advertised); member != nil {

@@ -7,25 +7,32 @@ import (
 	"github.com/oncelog/oncelog/internal/backend"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/idset"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/repair/backup"
 )
 
 type store struct {
 	b     *broker.Broker
-	owner bool
+	owned *node.Node // nil if it is borrowed
 }
 
-// Own returns a backend whose Close closes b.
-func Own(b *broker.Broker) backend.Store { return store{b, true} }
+// Open opens a node, and returns a backend whose Close closes it.
+func Open(cfg node.Config) (backend.Store, error) {
+	n, err := node.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return store{broker.New(n), n}, nil
+}
 
-// Borrow returns a backend whose Close leaves b open.
-func Borrow(b *broker.Broker) backend.Store { return store{b, false} }
+// Borrow returns a backend whose Close leaves b's node open.
+func Borrow(b *broker.Broker) backend.Store { return store{b: b} }
 
 func (s store) Close() error {
-	if !s.owner {
+	if s.owned == nil {
 		return nil
 	}
-	return s.b.Close()
+	return s.owned.Close()
 }
 
 func (s store) Backup(ctx context.Context, send func(backup.Chunk) error) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/oncelog/oncelog/internal/repair/verify"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -23,7 +24,7 @@ import (
 type sender struct {
 	t  *testing.T
 	fs *memfs.FS
-	b  *broker.Broker
+	b  *brokertest.Broker
 	p  broker.Partition
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/oncelog/oncelog/internal/repair/verify"
 	"github.com/oncelog/oncelog/internal/security/auth"
 	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -46,8 +47,8 @@ func event(i int) record.Record {
 	return record.Record{ID: fmt.Sprint("id-", i), Value: fmt.Appendf(nil, "event-%04d%s", i, strings.Repeat(".", 400))}
 }
 
-func open(fs vfs.FS, dir string, values settings.Values) (*broker.Broker, error) {
-	return broker.Open(broker.Config{FS: fs, Dir: dir, Settings: new(must(settings.ParseBroker(values)))})
+func open(fs vfs.FS, dir string, values settings.Values) (*brokertest.Broker, error) {
+	return brokertest.Open(brokertest.Config{FS: fs, Dir: dir, Settings: new(must(settings.ParseBroker(values)))})
 }
 
 // killedStore returns the disk of a killed node that has every kind of file, and a backup of it.

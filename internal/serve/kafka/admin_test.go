@@ -43,7 +43,7 @@ func TestMetadataSelectsAndCreatesTopics(t *testing.T) {
 
 func TestEveryReplyGivesTheAdvertisedAddress(t *testing.T) {
 	s := startServer(t)
-	s.broker.Advertise(map[string]string{"PLAINTEXT": "log.example:19", "OTHER": "other.example:20"})
+	s.node.Advertise(map[string]string{"PLAINTEXT": "log.example:19", "OTHER": "other.example:20"})
 	c := s.dial()
 	m := ask(c, metadataRequest(13)).Brokers[0]
 	d := ask(c, &kmsg.DescribeClusterRequest{Version: 2, EndpointType: endpointOfBrokers}).Brokers[0]

@@ -23,6 +23,8 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/txn"
+	"github.com/oncelog/oncelog/internal/node"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.loop")) }
@@ -33,6 +35,7 @@ const patient = 30 * time.Second
 // testServer is a broker with a Kafka listener, closed when its test ends.
 type testServer struct {
 	*Server
+	node    *node.Node
 	t       testing.TB
 	addr    string
 	options testOptions
@@ -40,7 +43,7 @@ type testServer struct {
 
 type testOptions struct {
 	kafka    Config
-	broker   broker.Config
+	broker   brokertest.Config
 	settings settings.Values
 	listen   func(net.Listener) net.Listener
 }
@@ -48,7 +51,7 @@ type testOptions struct {
 // startServer runs a server on real files, unless an option gives it a file system.
 func startServer(t testing.TB, options ...func(*testOptions)) *testServer {
 	t.Helper()
-	s := &testServer{t: t, options: testOptions{broker: broker.Config{Dir: t.TempDir()}, settings: settings.Values{}}}
+	s := &testServer{t: t, options: testOptions{broker: brokertest.Config{Dir: t.TempDir()}, settings: settings.Values{}}}
 	for _, apply := range options {
 		apply(&s.options)
 	}
@@ -59,7 +62,8 @@ func startServer(t testing.TB, options ...func(*testOptions)) *testServer {
 }
 
 func (s *testServer) open(addr string) {
-	s.Server = NewServer(need(broker.Open(s.options.broker)), s.options.kafka)
+	b := need(brokertest.Open(s.options.broker))
+	s.node, s.Server = b.Node, NewServer(b.Broker, s.options.kafka)
 	l := need(net.Listen("tcp", addr))
 	s.addr = l.Addr().String()
 	if s.options.listen != nil {
@@ -75,7 +79,7 @@ func (s *testServer) open(addr string) {
 func (s *testServer) stop() {
 	ctx, cancel := context.WithTimeout(context.Background(), patient)
 	defer cancel()
-	if err := errors.Join(s.Shutdown(ctx), s.broker.Close()); err != nil {
+	if err := errors.Join(s.Shutdown(ctx), s.node.Close()); err != nil {
 		s.t.Errorf("stop: %v", err)
 	}
 	if held := s.Stats().RequestBytes + s.fetchCopies.Load(); held != 0 {

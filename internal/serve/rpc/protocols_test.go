@@ -16,7 +16,7 @@ import (
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/protoconv"
-	"github.com/oncelog/oncelog/internal/serve/rpc"
+	"github.com/oncelog/oncelog/internal/testkit/apitest"
 	"github.com/oncelog/oncelog/oncelogtest"
 )
 
@@ -59,10 +59,10 @@ func TestReflectionDescribesEveryMethod(t *testing.T) {
 	stream := grpcreflect.NewClient(plainHTTP2(t), oncelogtest.Start(t).URL(), connect.WithGRPC()).NewStream(t.Context())
 	defer stream.Close() //nolint:errcheck // Its answers have been checked.
 	services, err := stream.ListServices()
-	if err != nil || len(rpc.Methods()) < 10 {
-		t.Fatalf("%d methods, %v", len(rpc.Methods()), err)
+	if err != nil || len(apitest.Methods()) < 10 {
+		t.Fatalf("%d methods, %v", len(apitest.Methods()), err)
 	}
-	for _, method := range rpc.Methods() {
+	for _, method := range apitest.Methods() {
 		if _, err := stream.FileContainingSymbol(method.FullName()); err != nil || !slices.Contains(services, method.Parent().FullName()) {
 			t.Errorf("%s: %v", method.FullName(), err)
 		}
@@ -91,7 +91,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		}
 	}
 	// Every field is optional on the wire, so every method must cope with none.
-	for _, method := range rpc.Methods() {
+	for _, method := range apitest.Methods() {
 		if method.IsStreamingServer() || method.IsStreamingClient() {
 			continue
 		}

@@ -3,13 +3,10 @@ package rpc
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpcreflect"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/broker"
@@ -65,26 +62,6 @@ func Register(mux *http.ServeMux, b *broker.Broker) {
 }
 
 const reflectionBytesMax = 64 << 10
-
-// Methods describes every method that Register serves, apart from reflection's, in order of name.
-// A method's path is "/" + its parent's full name + "/" + its name.
-func Methods() []protoreflect.MethodDescriptor {
-	var methods []protoreflect.MethodDescriptor
-	for _, s := range services(nil, connect.WithHandlerOptions()) {
-		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(s.path, "/")))
-		if err != nil {
-			panic(err) // The generated code that gave the path also registers the name.
-		}
-		list := found.(protoreflect.ServiceDescriptor).Methods()
-		for i := range list.Len() {
-			methods = append(methods, list.Get(i))
-		}
-	}
-	slices.SortFunc(methods, func(a, b protoreflect.MethodDescriptor) int {
-		return strings.Compare(string(a.FullName()), string(b.FullName()))
-	})
-	return methods
-}
 
 // faultCodes turns handlers' errors into statuses.
 type faultCodes struct{}
