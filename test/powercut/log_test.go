@@ -51,6 +51,9 @@ func TestEverySyncIsNeeded(t *testing.T) {
 		if strings.HasPrefix(site, "journal/witness.go") {
 			continue // They protect no data. The journal's own tests show what needs them.
 		}
+		if strings.HasPrefix(site, "timekeeper/") {
+			continue // They matter only after the clock has jumped, as the timekeeper's own tests show.
+		}
 		t.Run(site, func(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(seedsMax) {
