@@ -21,8 +21,8 @@ func (b *core) CheckLogin(ctx context.Context) error {
 
 // MayDescribe reports whether a listing may name a resource to the caller.
 func (b *core) MayDescribe(ctx context.Context, on acl.Resource) bool {
-	p, rules, err := b.caller(ctx)
-	return err == nil && (p == nil || rules.Allow(p, acl.Describe, on))
+	p, acls, err := b.caller(ctx)
+	return err == nil && (p == nil || acls.Allow(p, acl.Describe, on))
 }
 
 // Authorize refuses an operation that the caller in ctx has no right to. It is the only
@@ -35,8 +35,8 @@ func (b *core) Authorize(ctx context.Context, op acl.Operation, on acl.Resource)
 			return err
 		}
 	}
-	p, rules, err := b.caller(ctx)
-	if p == nil || rules.Allow(p, op, on) {
+	p, acls, err := b.caller(ctx)
+	if p == nil || acls.Allow(p, op, on) {
 		return err
 	}
 	return acl.Denied(p, op, on)
@@ -44,11 +44,11 @@ func (b *core) Authorize(ctx context.Context, op acl.Operation, on acl.Resource)
 
 // authorizeSome is Authorize for a right on any one resource of a type.
 func (b *core) authorizeSome(ctx context.Context, op acl.Operation, t acl.ResourceType) bool {
-	p, rules, err := b.caller(ctx)
-	return err == nil && (p == nil || rules.AllowSome(p, op, t))
+	p, acls, err := b.caller(ctx)
+	return err == nil && (p == nil || acls.AllowSome(p, op, t))
 }
 
-// caller returns whom to check against which rules. With no principal, err is the verdict.
+// caller returns whom to check against which ACLs. With no principal, err is the verdict.
 func (b *core) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 	p := acl.PrincipalOf(ctx)
 	if p == nil {

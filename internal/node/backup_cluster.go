@@ -18,7 +18,7 @@ import (
 )
 
 // A member's replicas lag their leaders by different amounts, so no moment of its own is a
-// moment of the cluster. Three rules make its cut consistent all the same:
+// moment of the cluster. Three conditions make its cut consistent all the same:
 //
 //   - The transaction coordinators stand still, and every other shard is cut after catching up
 //     with its leader. So the participants have all that the coordinators' copies rely on, and
@@ -132,7 +132,7 @@ func (n *Node) catchUp(ctx context.Context, ids []shard.ID) (map[shard.ID]uint64
 		if p := n.View().Shards.Get(id); p == nil {
 			continue
 		} else if !slices.Contains(p.Replicas, n.NodeID()) && n.driver.Replica(id) == nil {
-			return nil, n.errNotHeld(p.Spec)
+			return nil, n.errNotHosted(p.Spec)
 		} else if !await(ctx, Patience, func() bool { leader = n.driver.Leader(id).Node; return leader != 0 }) {
 			return nil, fault.New(fault.NoLeader, "%s has no leader, so this node cannot tell whether its copy is up to date", p.Spec)
 		}
@@ -173,25 +173,25 @@ func (n *Node) appliedOfLed(ctx context.Context, ids *[]shard.ID) (*[]uint64, er
 	})
 }
 
-func (n *Node) errNotHeld(spec shard.Spec) error {
+func (n *Node) errNotHosted(spec shard.Spec) error {
 	return fault.New(fault.PolicyViolation, "node %d has no copy of %s, so its backup would lack it; "+
 		"back up a node that holds every shard, or try again if it is new", n.NodeID(), spec)
 }
 
 // makeAlone turns a member's cut into a single node's, which can be restored without the others.
 func (n *Node) makeAlone(cut *engine.Cut) (err error) {
-	held := map[shard.ID]*engine.Saved{}
+	hosted := map[shard.ID]*engine.Saved{}
 	for i := range cut.Shards {
 		if saved := &cut.Shards[i].Saved; saved.Index > 0 {
-			held[saved.Spec.ID] = saved
+			hosted[saved.Spec.ID] = saved
 		}
 	}
 	wanted := []shard.Spec{meta.Spec}
-	if saved := held[shard.MetaID]; saved != nil {
+	if saved := hosted[shard.MetaID]; saved != nil {
 		saved.State, wanted, err = meta.Alone(saved.State, n.NodeID())
 	}
-	if i := slices.IndexFunc(wanted, func(s shard.Spec) bool { return held[s.ID] == nil }); i >= 0 {
-		return errors.Join(err, n.errNotHeld(wanted[i]))
+	if i := slices.IndexFunc(wanted, func(s shard.Spec) bool { return hosted[s.ID] == nil }); i >= 0 {
+		return errors.Join(err, n.errNotHosted(wanted[i]))
 	}
 	return err
 }

@@ -43,7 +43,7 @@ func TestATopicCostsNoMoreAmongMany(t *testing.T) {
 		}
 		_, _, errs := b.CreateTopics(ctx, many, false)
 		w.check(errors.Join(errs...))
-		time.Sleep(10 * time.Second) // Their groups fall asleep.
+		time.Sleep(10 * time.Second) // Their Raft groups fall asleep.
 		if amongMany := allocations(churn); amongMany > 1.5*amongNone {
 			t.Errorf("20 topics take %.0f allocations among 500 others, and %.0f among none", amongMany, amongNone)
 		}

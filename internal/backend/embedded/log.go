@@ -99,11 +99,11 @@ func (l *log) OpenWriter(ctx context.Context, name string, takeOver bool) (backe
 
 type writer struct {
 	log
-	held broker.Partition
+	opened broker.Partition
 }
 
 func (w *writer) Close() error {
-	return w.topic.b.ReleaseWriter(context.Background(), w.held, w.writer)
+	return w.topic.b.ReleaseWriter(context.Background(), w.opened, w.writer)
 }
 
 // cursorSource keeps the reference by which a transaction names the cursor.

@@ -23,7 +23,7 @@ func (c Code) Kafka() int16 {
 	return table[Internal].kafka
 }
 
-// Class groups codes by what a caller should do next.
+// Class sorts codes by what a caller should do next.
 type Class uint8
 
 // The classes. Only ClassUnavailable is worth retrying unchanged at once.

@@ -53,14 +53,14 @@ func (p *Partition) applyAcquire(e *shard.Entry, req *WriterRequest) (any, error
 	if req.Token == 0 || req.Lease < 0 || len(req.Owner) > OwnerBytesMax {
 		return fault.New(fault.InvalidRequest, "a writer needs a token, a lease that is not negative, and a name of at most %d bytes", OwnerBytesMax), nil
 	}
-	held := &p.state.Writer
-	if !req.TakeOver && req.Token != held.Token && !req.Process.succeeds(held.Process) {
+	current := &p.state.Writer
+	if !req.TakeOver && req.Token != current.Token && !req.Process.succeeds(current.Process) {
 		if refusal := p.checkWriter(0, e.Clock); refusal != nil {
 			return refusal, nil
 		}
 	}
-	*held = writer{Token: req.Token, Owner: req.Owner, Lease: req.Lease, Process: req.Process}
-	held.renew(e.Clock)
+	*current = writer{Token: req.Token, Owner: req.Owner, Lease: req.Lease, Process: req.Process}
+	current.renew(e.Clock)
 	return new(p.state.Ends), nil
 }
 

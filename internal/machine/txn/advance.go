@@ -48,7 +48,7 @@ func (s *state) advance(e *shard.Entry, c *advanceCommand) (*Producer, error) {
 
 // endEpoch ends the transaction of an ID's current producer, and raises the epoch.
 func (s *state) endEpoch(e *shard.Entry, c *advanceCommand) error {
-	t, err := s.held(c.ID, c.Producer)
+	t, err := s.ownedBy(c.ID, c.Producer)
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (s *state) init(e *shard.Entry, c *initCommand) (*Producer, error) {
 }
 
 func (s *state) add(e *shard.Entry, c *addCommand) (*Opened, error) {
-	t, err := s.held(c.ID, c.Producer)
+	t, err := s.ownedBy(c.ID, c.Producer)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func union(have, more []shard.ID) []shard.ID {
 }
 
 func (s *state) end(e *shard.Entry, c *EndRequest) (*shard.None, error) {
-	t, err := s.held(c.ID, c.Producer)
+	t, err := s.ownedBy(c.ID, c.Producer)
 	switch {
 	case err != nil:
 		return nil, err
@@ -172,8 +172,8 @@ func (s *state) find(id string) (*Info, error) {
 	return nil, fault.New(fault.UnknownTxn, "transactional ID %q does not exist", id)
 }
 
-// held returns an ID's state if p is its producer.
-func (s *state) held(id string, p Producer) (*Info, error) {
+// ownedBy returns an ID's state if p is its producer.
+func (s *state) ownedBy(id string, p Producer) (*Info, error) {
 	t := s.txns[id]
 	switch {
 	case t == nil || t.holder().ID != p.ID:

@@ -245,7 +245,7 @@ func (c *conn) reply(h header, answer func() kmsg.Response) error {
 		size := cap(e.buf)
 		if reservation.Fit(size) {
 			c.end(h)
-			return c.answered(c.writeHeld(e.buf))
+			return c.answered(c.writeCounted(e.buf))
 		}
 		if err := reservation.Await(c.ctx, size+size/4); err != nil { // It may grow meanwhile.
 			return err

@@ -1,4 +1,4 @@
-// Package kafka serves the Kafka protocol from a broker. It has no rules of its own: a
+// Package kafka serves the Kafka protocol from a broker. It decides nothing itself: a
 // handler decodes, calls the broker and encodes. The table in apis.go gives each request's
 // versions, size cap and handler. The handler is in a file named for the request's key.
 //

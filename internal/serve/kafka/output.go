@@ -32,8 +32,8 @@ func (c *conn) tryWrite(b []byte, more bool) int {
 // write sends all of b, or fails once the client has stopped reading.
 func (c *conn) write(b []byte) error { return c.writePart(b, false) }
 
-// writeHeld is write for a reply that c.unread accounts for.
-func (c *conn) writeHeld(b []byte) error {
+// writeCounted is write for a reply that c.unread accounts for.
+func (c *conn) writeCounted(b []byte) error {
 	if !c.unread.Holds() {
 		return c.write(b)
 	}

@@ -15,7 +15,7 @@ const (
 	KindCommand Kind = 1
 	// KindRaftEntry is a Raft entry. It replaces the shard's entries from its index on.
 	KindRaftEntry Kind = 2
-	// KindRaftConfig is a Raft entry that changes the group's members.
+	// KindRaftConfig is a Raft entry that changes the Raft group's members.
 	KindRaftConfig Kind = 3
 	// KindRaftState is Raft's hard state: the term, the commit index, and the vote as Data.
 	KindRaftState Kind = 4

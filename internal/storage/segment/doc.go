@@ -1,5 +1,5 @@
 // Package segment stores one partition's record batches in a row of segment files,
-// with their seek and transaction indexes. It knows offsets and bytes; the rules about
+// with their seek and transaction indexes. It knows offsets and bytes; the
 // log start, stable offsets and producers belong to the partition above it.
 //
 // Invariants:

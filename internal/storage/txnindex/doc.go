@@ -1,5 +1,5 @@
 // Package txnindex is the index of aborted transactions that a segment keeps, in
-// Kafka's layout, and the rules for using it: which entries a read needs, which
+// Kafka's layout, and how to use it: which entries a read needs, which
 // batches they hide, and how to derive them again from the log.
 //
 // Entries are in the order of their abort markers, and each lives with the segment
