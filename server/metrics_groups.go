@@ -40,7 +40,7 @@ func groupMetrics(s *Server, sc *scrape) {
 		for topic, sum := range byTopic {
 			if worst = max(worst, sum.Records); series <= lagSeriesMax {
 				labels := []string{"group", groups[i].Name, "topic", topic}
-				sc.gauge("group_lag", "Unacknowledged offsets from the next record on, over a topic's partitions.", float64(sum.Records), labels...)
+				sc.gauge("group_lag", "Unacknowledged records that can be read, over a topic's partitions.", float64(sum.Records), labels...)
 				sc.gauge("group_missed", "Unacknowledged offsets that have been deleted.", float64(sum.Missed), labels...)
 			}
 		}

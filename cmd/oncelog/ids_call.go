@@ -43,9 +43,13 @@ type idsAnswer struct {
 func idsCall(a *app, op idset.Op) *cobra.Command {
 	call := idset.Call{Op: op}
 	var dryRun bool
+	var topic topicIDFlags
 	cmd := idsCommand(a, op.String()+" SET [ID...]", idOpHelp[op], cobra.MinimumNArgs(1), func(ctx context.Context, service idClient, args []string) (err error) {
+		if topic.given() {
+			return topic.run(ctx, a, service, args, op == idset.Forget, dryRun)
+		}
 		if call.IDs = args[1:]; len(call.IDs) == 0 {
-			if call.IDs, err = readIDs(a); err != nil {
+			if call.IDs, err = readIDs(a, idset.IDBytesMax); err != nil {
 				return err
 			}
 		}
@@ -83,13 +87,16 @@ func idsCall(a *app, op idset.Op) *cobra.Command {
 	if op == idset.Forget {
 		cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the statuses, and forget nothing")
 	}
+	if op == idset.Check || op == idset.Forget {
+		topic.define(cmd)
+	}
 	return cmd
 }
 
 func newOwner() string { return strings.ToLower(rand.Text()) }
 
 // readIDs reads one ID a line, skipping blank lines.
-func readIDs(a *app) (ids []string, err error) {
+func readIDs(a *app, bytesMax int) (ids []string, err error) {
 	lines, n := bufio.NewScanner(a.stdin), 1
 	for ; lines.Scan(); n++ {
 		id := lines.Text()
@@ -97,8 +104,8 @@ func readIDs(a *app) (ids []string, err error) {
 			id = strings.TrimPrefix(id, "\uFEFF")
 		}
 		switch {
-		case len(id) > idset.IDBytesMax:
-			return nil, fmt.Errorf("line %d is longer than an ID's limit of %d bytes", n, idset.IDBytesMax)
+		case len(id) > bytesMax:
+			return nil, fmt.Errorf("line %d is longer than an ID's limit of %d bytes", n, bytesMax)
 		case id != "" && len(ids) == idset.IDsMax:
 			return nil, fmt.Errorf("line %d is past the limit of %d IDs in one call; split the input", n, idset.IDsMax)
 		case id != "":
@@ -106,7 +113,7 @@ func readIDs(a *app) (ids []string, err error) {
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return nil, fmt.Errorf("line %d is longer than an ID's limit of %d bytes", n, idset.IDBytesMax)
+		return nil, fmt.Errorf("line %d is longer than an ID's limit of %d bytes", n, bytesMax)
 	}
 	if lines.Err() == nil && len(ids) == 0 {
 		return nil, usagef("give IDs as arguments, or one a line on standard input")

@@ -45,6 +45,9 @@ type Topic interface {
 	AddPartitions(ctx context.Context, total int32) error
 	Delete(ctx context.Context) error
 
+	// RecallIDs returns what the topic remembers of each ID, and with forget then forgets them.
+	RecallIDs(ctx context.Context, ids []string, forget bool) ([]record.IDMemory, error)
+
 	// Clean and Erase report on each partition.
 	Clean(ctx context.Context) ([]Cleaned, error)
 	Erase(ctx context.Context, key []byte) ([]Cleaned, error)

@@ -12,6 +12,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // Lag is how far a position is behind its partition.
@@ -26,28 +27,79 @@ type Lag struct {
 	Err error
 }
 
-// Lags returns the lag of each position of each group, with one call to each partition.
-// It counts offsets, which is exact unless gaps or markers lie among the records, and no bytes.
+// A call of Lags reads about lagReadBytes of the logs, or lagReadBytesMin of each if that is more.
+const lagReadBytes, lagReadBytesMin = 64 << 20, 64 << 10
+
+// Lags returns the lag of each position of each group, with one call to each partition. It counts records
+// as ExactLags does, and no bytes. What it cannot read in one call is estimated, until later calls have read it.
 func (b *groupOps) Lags(ctx context.Context, groups []group.Description) [][]Lag {
-	lags := make([][]Lag, len(groups))
-	byPartition := map[Partition][]*Lag{}
-	for i, d := range groups {
-		lags[i] = make([]Lag, len(d.Positions))
-		for j, pos := range d.Positions {
-			lags[i][j] = Lag{Position: pos, Protecting: b.node.Standing(d.Name, pos.Partition) == group.Protecting}
-			p := pos.Partition
-			byPartition[p] = append(byPartition[p], &lags[i][j])
-		}
-	}
+	lags, byPartition := b.emptyLags(groups)
+	readBytes := max(lagReadBytes/int64(max(len(byPartition), 1)), lagReadBytesMin)
 	_ = fanout.Each(ctx, slices.Collect(maps.Keys(byPartition)), func(ctx context.Context, _ int, p Partition) error {
-		b.fillLags(ctx, p, byPartition[p])
+		if b.router.Rules() < shard.Rules2 {
+			b.countOffsets(ctx, p, byPartition[p])
+		} else {
+			b.countRecords(ctx, p, byPartition[p], readBytes)
+		}
 		return nil
 	})
 	return lags
 }
 
-func (b *groupOps) fillLags(ctx context.Context, p Partition, lags []*Lag) {
-	slices.SortFunc(lags, func(a, b *Lag) int { return cmp.Compare(a.Offset, b.Offset) })
+// groupLag is a Lag that is being worked out.
+type groupLag struct {
+	*Lag
+	group *group.Description
+}
+
+// skipsAcked reports whether single acknowledgements count. Kafka's consumers know nothing of them.
+func (l groupLag) skipsAcked() bool { return l.Holes > 0 && len(l.group.Members) == 0 }
+
+func (b *groupOps) emptyLags(groups []group.Description) ([][]Lag, map[Partition][]groupLag) {
+	lags, byPartition := make([][]Lag, len(groups)), map[Partition][]groupLag{}
+	for i, d := range groups {
+		lags[i] = make([]Lag, len(d.Positions))
+		for j, pos := range d.Positions {
+			lags[i][j] = Lag{Position: pos, Protecting: b.node.Standing(d.Name, pos.Partition) == group.Protecting}
+			p := Partition(pos.Partition)
+			byPartition[p] = append(byPartition[p], groupLag{&lags[i][j], &groups[i]})
+		}
+	}
+	return lags, byPartition
+}
+
+func (b *groupOps) countRecords(ctx context.Context, p Partition, lags []groupLag, readBytes int64) {
+	req, unacked := &partition.TallyRequest{ReadBytes: readBytes}, make([][]group.Range, len(lags))
+	for i, lag := range lags {
+		if lag.skipsAcked() {
+			lag.Err = b.eachUnacked(ctx, acl.Describe, Cursor{Name: lag.group.Name, Partition: p}, 0, func(page *group.UnackedReply) (bool, error) {
+				unacked[i] = append(unacked[i], page.Ranges...)
+				return true, nil
+			})
+		} else {
+			unacked[i] = []group.Range{{From: max(lag.Offset, 0), To: math.MaxInt64}}
+		}
+		for _, r := range unacked[i] {
+			req.Spans = append(req.Spans, partition.Span{From: r.From, To: r.To})
+		}
+	}
+	reply, err := ask(ctx, b.core, acl.Describe, p, partition.Tally, req)
+	next := 0
+	for i, lag := range lags {
+		if lag.Err = cmp.Or(lag.Err, err); err != nil {
+			continue
+		}
+		lag.Ends, lag.Missed = reply.Ends, offsetsBelow(unacked[i], reply.Ends.Deleted)
+		for range unacked[i] {
+			lag.Records += reply.Records[next]
+			next++
+		}
+	}
+}
+
+// countOffsets is for a cluster in which some node cannot count records. Gaps and markers among them count too.
+func (b *groupOps) countOffsets(ctx context.Context, p Partition, lags []groupLag) {
+	slices.SortFunc(lags, func(a, b groupLag) int { return cmp.Compare(a.Offset, b.Offset) })
 	req := &partition.Offsets{Offsets: make([]int64, len(lags))}
 	for i, lag := range lags {
 		req.Offsets[i] = max(lag.Offset, 0)
@@ -61,7 +113,7 @@ func (b *groupOps) fillLags(ctx context.Context, p Partition, lags []*Lag) {
 	}
 }
 
-// ExactLags is Lags for one group, with records and bytes counted from the partitions' batches.
+// ExactLags is Lags for one group, with bytes too, and with no limit on what it reads.
 func (b *groupOps) ExactLags(ctx context.Context, d *group.Description) []Lag {
 	lags := b.Lags(ctx, []group.Description{*d})[0]
 	_ = fanout.Each(ctx, d.Positions, func(ctx context.Context, i int, pos group.Position) error {
@@ -69,7 +121,7 @@ func (b *groupOps) ExactLags(ctx context.Context, d *group.Description) []Lag {
 		var backlog cursor.Backlog
 		switch {
 		case lag.Err != nil:
-		case pos.Holes > 0 && len(d.Members) == 0: // Kafka's consumers know nothing of single acknowledgements.
+		case groupLag{lag, d}.skipsAcked():
 			backlog, lag.Err = b.CursorBacklog(ctx, Cursor{Name: d.Name, Partition: p})
 		default:
 			lag.Err = b.addBacklog(ctx, &backlog, p, []group.Range{{From: max(pos.Offset, 0), To: math.MaxInt64}})

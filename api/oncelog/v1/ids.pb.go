@@ -9,6 +9,7 @@ package oncelogv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -568,6 +569,281 @@ func (x *ForgetIDsResponse) GetStatus() []uint32 {
 	return nil
 }
 
+type CheckTopicIDsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// If set, the topic must have this ID.
+	TopicId string `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// An ID of several parts is written ["a","b"], with a backslash before each quote and backslash in a part.
+	Ids           [][]byte `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckTopicIDsRequest) Reset() {
+	*x = CheckTopicIDsRequest{}
+	mi := &file_oncelog_v1_ids_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckTopicIDsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckTopicIDsRequest) ProtoMessage() {}
+
+func (x *CheckTopicIDsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_ids_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckTopicIDsRequest.ProtoReflect.Descriptor instead.
+func (*CheckTopicIDsRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CheckTopicIDsRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *CheckTopicIDsRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *CheckTopicIDsRequest) GetIds() [][]byte {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type CheckTopicIDsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []*IDMemory            `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckTopicIDsResponse) Reset() {
+	*x = CheckTopicIDsResponse{}
+	mi := &file_oncelog_v1_ids_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckTopicIDsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckTopicIDsResponse) ProtoMessage() {}
+
+func (x *CheckTopicIDsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_ids_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckTopicIDsResponse.ProtoReflect.Descriptor instead.
+func (*CheckTopicIDsResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CheckTopicIDsResponse) GetIds() []*IDMemory {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// ForgetTopicIDsRequest is as CheckTopicIDsRequest.
+type ForgetTopicIDsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	TopicId       string                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Ids           [][]byte               `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetTopicIDsRequest) Reset() {
+	*x = ForgetTopicIDsRequest{}
+	mi := &file_oncelog_v1_ids_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetTopicIDsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetTopicIDsRequest) ProtoMessage() {}
+
+func (x *ForgetTopicIDsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_ids_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetTopicIDsRequest.ProtoReflect.Descriptor instead.
+func (*ForgetTopicIDsRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ForgetTopicIDsRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ForgetTopicIDsRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *ForgetTopicIDsRequest) GetIds() [][]byte {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type ForgetTopicIDsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []*IDMemory            `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetTopicIDsResponse) Reset() {
+	*x = ForgetTopicIDsResponse{}
+	mi := &file_oncelog_v1_ids_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetTopicIDsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetTopicIDsResponse) ProtoMessage() {}
+
+func (x *ForgetTopicIDsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_ids_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetTopicIDsResponse.ProtoReflect.Descriptor instead.
+func (*ForgetTopicIDsResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ForgetTopicIDsResponse) GetIds() []*IDMemory {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// IDMemory is what a topic remembers of one ID. It is empty for an unknown one.
+type IDMemory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the first event with the ID was stored, or its transaction committed.
+	Stored *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=stored,proto3" json:"stored,omitempty"`
+	// The same for a record with no value, whose ID is remembered apart.
+	TombstoneStored *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=tombstone_stored,json=tombstoneStored,proto3" json:"tombstone_stored,omitempty"`
+	// An open transaction has stored the ID, which counts once that commits.
+	InTransaction bool `protobuf:"varint,3,opt,name=in_transaction,json=inTransaction,proto3" json:"in_transaction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IDMemory) Reset() {
+	*x = IDMemory{}
+	mi := &file_oncelog_v1_ids_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IDMemory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IDMemory) ProtoMessage() {}
+
+func (x *IDMemory) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_ids_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IDMemory.ProtoReflect.Descriptor instead.
+func (*IDMemory) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *IDMemory) GetStored() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Stored
+	}
+	return nil
+}
+
+func (x *IDMemory) GetTombstoneStored() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TombstoneStored
+	}
+	return nil
+}
+
+func (x *IDMemory) GetInTransaction() bool {
+	if x != nil {
+		return x.InTransaction
+	}
+	return false
+}
+
 // IDSet is a set's settings. In a request, zero is the default, or no change.
 type IDSet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -584,7 +860,7 @@ type IDSet struct {
 
 func (x *IDSet) Reset() {
 	*x = IDSet{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[10]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +872,7 @@ func (x *IDSet) String() string {
 func (*IDSet) ProtoMessage() {}
 
 func (x *IDSet) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[10]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +885,7 @@ func (x *IDSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IDSet.ProtoReflect.Descriptor instead.
 func (*IDSet) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{10}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *IDSet) GetName() string {
@@ -665,7 +941,7 @@ type IDStats struct {
 
 func (x *IDStats) Reset() {
 	*x = IDStats{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[11]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +953,7 @@ func (x *IDStats) String() string {
 func (*IDStats) ProtoMessage() {}
 
 func (x *IDStats) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[11]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +966,7 @@ func (x *IDStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IDStats.ProtoReflect.Descriptor instead.
 func (*IDStats) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{11}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *IDStats) GetIds() int64 {
@@ -782,7 +1058,7 @@ type IDShard struct {
 
 func (x *IDShard) Reset() {
 	*x = IDShard{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[12]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +1070,7 @@ func (x *IDShard) String() string {
 func (*IDShard) ProtoMessage() {}
 
 func (x *IDShard) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[12]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +1083,7 @@ func (x *IDShard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IDShard.ProtoReflect.Descriptor instead.
 func (*IDShard) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{12}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *IDShard) GetShard() int32 {
@@ -849,7 +1125,7 @@ type CreateIDSetRequest struct {
 
 func (x *CreateIDSetRequest) Reset() {
 	*x = CreateIDSetRequest{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[13]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1137,7 @@ func (x *CreateIDSetRequest) String() string {
 func (*CreateIDSetRequest) ProtoMessage() {}
 
 func (x *CreateIDSetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[13]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1150,7 @@ func (x *CreateIDSetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIDSetRequest.ProtoReflect.Descriptor instead.
 func (*CreateIDSetRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{13}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CreateIDSetRequest) GetSet() *IDSet {
@@ -900,7 +1176,7 @@ type CreateIDSetResponse struct {
 
 func (x *CreateIDSetResponse) Reset() {
 	*x = CreateIDSetResponse{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[14]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1188,7 @@ func (x *CreateIDSetResponse) String() string {
 func (*CreateIDSetResponse) ProtoMessage() {}
 
 func (x *CreateIDSetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[14]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1201,7 @@ func (x *CreateIDSetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIDSetResponse.ProtoReflect.Descriptor instead.
 func (*CreateIDSetResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{14}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateIDSetResponse) GetSet() *IDSet {
@@ -943,7 +1219,7 @@ type ListIDSetsRequest struct {
 
 func (x *ListIDSetsRequest) Reset() {
 	*x = ListIDSetsRequest{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[15]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1231,7 @@ func (x *ListIDSetsRequest) String() string {
 func (*ListIDSetsRequest) ProtoMessage() {}
 
 func (x *ListIDSetsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[15]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1244,7 @@ func (x *ListIDSetsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDSetsRequest.ProtoReflect.Descriptor instead.
 func (*ListIDSetsRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{15}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{20}
 }
 
 type ListIDSetsResponse struct {
@@ -980,7 +1256,7 @@ type ListIDSetsResponse struct {
 
 func (x *ListIDSetsResponse) Reset() {
 	*x = ListIDSetsResponse{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[16]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1268,7 @@ func (x *ListIDSetsResponse) String() string {
 func (*ListIDSetsResponse) ProtoMessage() {}
 
 func (x *ListIDSetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[16]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1281,7 @@ func (x *ListIDSetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIDSetsResponse.ProtoReflect.Descriptor instead.
 func (*ListIDSetsResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{16}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListIDSetsResponse) GetSets() []*IDSet {
@@ -1024,7 +1300,7 @@ type DescribeIDSetRequest struct {
 
 func (x *DescribeIDSetRequest) Reset() {
 	*x = DescribeIDSetRequest{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[17]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1312,7 @@ func (x *DescribeIDSetRequest) String() string {
 func (*DescribeIDSetRequest) ProtoMessage() {}
 
 func (x *DescribeIDSetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[17]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1325,7 @@ func (x *DescribeIDSetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeIDSetRequest.ProtoReflect.Descriptor instead.
 func (*DescribeIDSetRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{17}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DescribeIDSetRequest) GetName() string {
@@ -1070,7 +1346,7 @@ type DescribeIDSetResponse struct {
 
 func (x *DescribeIDSetResponse) Reset() {
 	*x = DescribeIDSetResponse{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[18]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1358,7 @@ func (x *DescribeIDSetResponse) String() string {
 func (*DescribeIDSetResponse) ProtoMessage() {}
 
 func (x *DescribeIDSetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[18]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1371,7 @@ func (x *DescribeIDSetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeIDSetResponse.ProtoReflect.Descriptor instead.
 func (*DescribeIDSetResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{18}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DescribeIDSetResponse) GetSet() *IDSet {
@@ -1128,7 +1404,7 @@ type AlterIDSetRequest struct {
 
 func (x *AlterIDSetRequest) Reset() {
 	*x = AlterIDSetRequest{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[19]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1416,7 @@ func (x *AlterIDSetRequest) String() string {
 func (*AlterIDSetRequest) ProtoMessage() {}
 
 func (x *AlterIDSetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[19]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1429,7 @@ func (x *AlterIDSetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterIDSetRequest.ProtoReflect.Descriptor instead.
 func (*AlterIDSetRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{19}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AlterIDSetRequest) GetSet() *IDSet {
@@ -1172,7 +1448,7 @@ type AlterIDSetResponse struct {
 
 func (x *AlterIDSetResponse) Reset() {
 	*x = AlterIDSetResponse{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[20]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1460,7 @@ func (x *AlterIDSetResponse) String() string {
 func (*AlterIDSetResponse) ProtoMessage() {}
 
 func (x *AlterIDSetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[20]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1473,7 @@ func (x *AlterIDSetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterIDSetResponse.ProtoReflect.Descriptor instead.
 func (*AlterIDSetResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{20}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AlterIDSetResponse) GetSet() *IDSet {
@@ -1216,7 +1492,7 @@ type DeleteIDSetRequest struct {
 
 func (x *DeleteIDSetRequest) Reset() {
 	*x = DeleteIDSetRequest{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[21]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1504,7 @@ func (x *DeleteIDSetRequest) String() string {
 func (*DeleteIDSetRequest) ProtoMessage() {}
 
 func (x *DeleteIDSetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[21]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1517,7 @@ func (x *DeleteIDSetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteIDSetRequest.ProtoReflect.Descriptor instead.
 func (*DeleteIDSetRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{21}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DeleteIDSetRequest) GetName() string {
@@ -1259,7 +1535,7 @@ type DeleteIDSetResponse struct {
 
 func (x *DeleteIDSetResponse) Reset() {
 	*x = DeleteIDSetResponse{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[22]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1547,7 @@ func (x *DeleteIDSetResponse) String() string {
 func (*DeleteIDSetResponse) ProtoMessage() {}
 
 func (x *DeleteIDSetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[22]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1560,7 @@ func (x *DeleteIDSetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteIDSetResponse.ProtoReflect.Descriptor instead.
 func (*DeleteIDSetResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{22}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{27}
 }
 
 type RotateKeyRequest struct {
@@ -1295,7 +1571,7 @@ type RotateKeyRequest struct {
 
 func (x *RotateKeyRequest) Reset() {
 	*x = RotateKeyRequest{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[23]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1583,7 @@ func (x *RotateKeyRequest) String() string {
 func (*RotateKeyRequest) ProtoMessage() {}
 
 func (x *RotateKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[23]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1596,7 @@ func (x *RotateKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateKeyRequest.ProtoReflect.Descriptor instead.
 func (*RotateKeyRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{23}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{28}
 }
 
 type RotateKeyResponse struct {
@@ -1333,7 +1609,7 @@ type RotateKeyResponse struct {
 
 func (x *RotateKeyResponse) Reset() {
 	*x = RotateKeyResponse{}
-	mi := &file_oncelog_v1_ids_proto_msgTypes[24]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1621,7 @@ func (x *RotateKeyResponse) String() string {
 func (*RotateKeyResponse) ProtoMessage() {}
 
 func (x *RotateKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_ids_proto_msgTypes[24]
+	mi := &file_oncelog_v1_ids_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1634,7 @@ func (x *RotateKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateKeyResponse.ProtoReflect.Descriptor instead.
 func (*RotateKeyResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{24}
+	return file_oncelog_v1_ids_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RotateKeyResponse) GetGenerations() []uint32 {
@@ -1373,7 +1649,7 @@ var File_oncelog_v1_ids_proto protoreflect.FileDescriptor
 const file_oncelog_v1_ids_proto_rawDesc = "" +
 	"\n" +
 	"\x14oncelog/v1/ids.proto\x12\n" +
-	"oncelog.v1\"i\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"i\n" +
 	"\x0eLockIDsRequest\x12\x10\n" +
 	"\x03set\x18\x01 \x01(\tR\x03set\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\fR\x03ids\x12\x14\n" +
@@ -1407,7 +1683,23 @@ const file_oncelog_v1_ids_proto_rawDesc = "" +
 	"\x03ids\x18\x02 \x03(\fR\x03ids\x12\x14\n" +
 	"\x05owner\x18\x03 \x01(\tR\x05owner\"+\n" +
 	"\x11ForgetIDsResponse\x12\x16\n" +
-	"\x06status\x18\x01 \x03(\rR\x06status\"x\n" +
+	"\x06status\x18\x01 \x03(\rR\x06status\"Y\n" +
+	"\x14CheckTopicIDsRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x10\n" +
+	"\x03ids\x18\x03 \x03(\fR\x03ids\"?\n" +
+	"\x15CheckTopicIDsResponse\x12&\n" +
+	"\x03ids\x18\x01 \x03(\v2\x14.oncelog.v1.IDMemoryR\x03ids\"Z\n" +
+	"\x15ForgetTopicIDsRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12\x10\n" +
+	"\x03ids\x18\x03 \x03(\fR\x03ids\"@\n" +
+	"\x16ForgetTopicIDsResponse\x12&\n" +
+	"\x03ids\x18\x01 \x03(\v2\x14.oncelog.v1.IDMemoryR\x03ids\"\xac\x01\n" +
+	"\bIDMemory\x122\n" +
+	"\x06stored\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x06stored\x12E\n" +
+	"\x10tombstone_stored\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x0ftombstoneStored\x12%\n" +
+	"\x0ein_transaction\x18\x03 \x01(\bR\rinTransaction\"x\n" +
 	"\x05IDSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\twindow_ms\x18\x02 \x01(\x03R\bwindowMs\x12&\n" +
@@ -1457,13 +1749,15 @@ const file_oncelog_v1_ids_proto_rawDesc = "" +
 	"\x13DeleteIDSetResponse\"\x12\n" +
 	"\x10RotateKeyRequest\"5\n" +
 	"\x11RotateKeyResponse\x12 \n" +
-	"\vgenerations\x18\x01 \x03(\rR\vgenerations2\xd4\x06\n" +
+	"\vgenerations\x18\x01 \x03(\rR\vgenerations2\x83\b\n" +
 	"\tIDService\x12B\n" +
 	"\aLockIDs\x12\x1a.oncelog.v1.LockIDsRequest\x1a\x1b.oncelog.v1.LockIDsResponse\x12H\n" +
 	"\tCommitIDs\x12\x1c.oncelog.v1.CommitIDsRequest\x1a\x1d.oncelog.v1.CommitIDsResponse\x12N\n" +
 	"\vRollbackIDs\x12\x1e.oncelog.v1.RollbackIDsRequest\x1a\x1f.oncelog.v1.RollbackIDsResponse\x12E\n" +
 	"\bCheckIDs\x12\x1b.oncelog.v1.CheckIDsRequest\x1a\x1c.oncelog.v1.CheckIDsResponse\x12H\n" +
-	"\tForgetIDs\x12\x1c.oncelog.v1.ForgetIDsRequest\x1a\x1d.oncelog.v1.ForgetIDsResponse\x12N\n" +
+	"\tForgetIDs\x12\x1c.oncelog.v1.ForgetIDsRequest\x1a\x1d.oncelog.v1.ForgetIDsResponse\x12T\n" +
+	"\rCheckTopicIDs\x12 .oncelog.v1.CheckTopicIDsRequest\x1a!.oncelog.v1.CheckTopicIDsResponse\x12W\n" +
+	"\x0eForgetTopicIDs\x12!.oncelog.v1.ForgetTopicIDsRequest\x1a\".oncelog.v1.ForgetTopicIDsResponse\x12N\n" +
 	"\vCreateIDSet\x12\x1e.oncelog.v1.CreateIDSetRequest\x1a\x1f.oncelog.v1.CreateIDSetResponse\x12K\n" +
 	"\n" +
 	"ListIDSets\x12\x1d.oncelog.v1.ListIDSetsRequest\x1a\x1e.oncelog.v1.ListIDSetsResponse\x12T\n" +
@@ -1485,71 +1779,85 @@ func file_oncelog_v1_ids_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_ids_proto_rawDescData
 }
 
-var file_oncelog_v1_ids_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_oncelog_v1_ids_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_oncelog_v1_ids_proto_goTypes = []any{
-	(*LockIDsRequest)(nil),        // 0: oncelog.v1.LockIDsRequest
-	(*LockIDsResponse)(nil),       // 1: oncelog.v1.LockIDsResponse
-	(*CommitIDsRequest)(nil),      // 2: oncelog.v1.CommitIDsRequest
-	(*CommitIDsResponse)(nil),     // 3: oncelog.v1.CommitIDsResponse
-	(*RollbackIDsRequest)(nil),    // 4: oncelog.v1.RollbackIDsRequest
-	(*RollbackIDsResponse)(nil),   // 5: oncelog.v1.RollbackIDsResponse
-	(*CheckIDsRequest)(nil),       // 6: oncelog.v1.CheckIDsRequest
-	(*CheckIDsResponse)(nil),      // 7: oncelog.v1.CheckIDsResponse
-	(*ForgetIDsRequest)(nil),      // 8: oncelog.v1.ForgetIDsRequest
-	(*ForgetIDsResponse)(nil),     // 9: oncelog.v1.ForgetIDsResponse
-	(*IDSet)(nil),                 // 10: oncelog.v1.IDSet
-	(*IDStats)(nil),               // 11: oncelog.v1.IDStats
-	(*IDShard)(nil),               // 12: oncelog.v1.IDShard
-	(*CreateIDSetRequest)(nil),    // 13: oncelog.v1.CreateIDSetRequest
-	(*CreateIDSetResponse)(nil),   // 14: oncelog.v1.CreateIDSetResponse
-	(*ListIDSetsRequest)(nil),     // 15: oncelog.v1.ListIDSetsRequest
-	(*ListIDSetsResponse)(nil),    // 16: oncelog.v1.ListIDSetsResponse
-	(*DescribeIDSetRequest)(nil),  // 17: oncelog.v1.DescribeIDSetRequest
-	(*DescribeIDSetResponse)(nil), // 18: oncelog.v1.DescribeIDSetResponse
-	(*AlterIDSetRequest)(nil),     // 19: oncelog.v1.AlterIDSetRequest
-	(*AlterIDSetResponse)(nil),    // 20: oncelog.v1.AlterIDSetResponse
-	(*DeleteIDSetRequest)(nil),    // 21: oncelog.v1.DeleteIDSetRequest
-	(*DeleteIDSetResponse)(nil),   // 22: oncelog.v1.DeleteIDSetResponse
-	(*RotateKeyRequest)(nil),      // 23: oncelog.v1.RotateKeyRequest
-	(*RotateKeyResponse)(nil),     // 24: oncelog.v1.RotateKeyResponse
+	(*LockIDsRequest)(nil),         // 0: oncelog.v1.LockIDsRequest
+	(*LockIDsResponse)(nil),        // 1: oncelog.v1.LockIDsResponse
+	(*CommitIDsRequest)(nil),       // 2: oncelog.v1.CommitIDsRequest
+	(*CommitIDsResponse)(nil),      // 3: oncelog.v1.CommitIDsResponse
+	(*RollbackIDsRequest)(nil),     // 4: oncelog.v1.RollbackIDsRequest
+	(*RollbackIDsResponse)(nil),    // 5: oncelog.v1.RollbackIDsResponse
+	(*CheckIDsRequest)(nil),        // 6: oncelog.v1.CheckIDsRequest
+	(*CheckIDsResponse)(nil),       // 7: oncelog.v1.CheckIDsResponse
+	(*ForgetIDsRequest)(nil),       // 8: oncelog.v1.ForgetIDsRequest
+	(*ForgetIDsResponse)(nil),      // 9: oncelog.v1.ForgetIDsResponse
+	(*CheckTopicIDsRequest)(nil),   // 10: oncelog.v1.CheckTopicIDsRequest
+	(*CheckTopicIDsResponse)(nil),  // 11: oncelog.v1.CheckTopicIDsResponse
+	(*ForgetTopicIDsRequest)(nil),  // 12: oncelog.v1.ForgetTopicIDsRequest
+	(*ForgetTopicIDsResponse)(nil), // 13: oncelog.v1.ForgetTopicIDsResponse
+	(*IDMemory)(nil),               // 14: oncelog.v1.IDMemory
+	(*IDSet)(nil),                  // 15: oncelog.v1.IDSet
+	(*IDStats)(nil),                // 16: oncelog.v1.IDStats
+	(*IDShard)(nil),                // 17: oncelog.v1.IDShard
+	(*CreateIDSetRequest)(nil),     // 18: oncelog.v1.CreateIDSetRequest
+	(*CreateIDSetResponse)(nil),    // 19: oncelog.v1.CreateIDSetResponse
+	(*ListIDSetsRequest)(nil),      // 20: oncelog.v1.ListIDSetsRequest
+	(*ListIDSetsResponse)(nil),     // 21: oncelog.v1.ListIDSetsResponse
+	(*DescribeIDSetRequest)(nil),   // 22: oncelog.v1.DescribeIDSetRequest
+	(*DescribeIDSetResponse)(nil),  // 23: oncelog.v1.DescribeIDSetResponse
+	(*AlterIDSetRequest)(nil),      // 24: oncelog.v1.AlterIDSetRequest
+	(*AlterIDSetResponse)(nil),     // 25: oncelog.v1.AlterIDSetResponse
+	(*DeleteIDSetRequest)(nil),     // 26: oncelog.v1.DeleteIDSetRequest
+	(*DeleteIDSetResponse)(nil),    // 27: oncelog.v1.DeleteIDSetResponse
+	(*RotateKeyRequest)(nil),       // 28: oncelog.v1.RotateKeyRequest
+	(*RotateKeyResponse)(nil),      // 29: oncelog.v1.RotateKeyResponse
+	(*timestamppb.Timestamp)(nil),  // 30: google.protobuf.Timestamp
 }
 var file_oncelog_v1_ids_proto_depIdxs = []int32{
-	11, // 0: oncelog.v1.IDShard.stats:type_name -> oncelog.v1.IDStats
-	10, // 1: oncelog.v1.CreateIDSetRequest.set:type_name -> oncelog.v1.IDSet
-	10, // 2: oncelog.v1.CreateIDSetResponse.set:type_name -> oncelog.v1.IDSet
-	10, // 3: oncelog.v1.ListIDSetsResponse.sets:type_name -> oncelog.v1.IDSet
-	10, // 4: oncelog.v1.DescribeIDSetResponse.set:type_name -> oncelog.v1.IDSet
-	11, // 5: oncelog.v1.DescribeIDSetResponse.stats:type_name -> oncelog.v1.IDStats
-	12, // 6: oncelog.v1.DescribeIDSetResponse.shards:type_name -> oncelog.v1.IDShard
-	10, // 7: oncelog.v1.AlterIDSetRequest.set:type_name -> oncelog.v1.IDSet
-	10, // 8: oncelog.v1.AlterIDSetResponse.set:type_name -> oncelog.v1.IDSet
-	0,  // 9: oncelog.v1.IDService.LockIDs:input_type -> oncelog.v1.LockIDsRequest
-	2,  // 10: oncelog.v1.IDService.CommitIDs:input_type -> oncelog.v1.CommitIDsRequest
-	4,  // 11: oncelog.v1.IDService.RollbackIDs:input_type -> oncelog.v1.RollbackIDsRequest
-	6,  // 12: oncelog.v1.IDService.CheckIDs:input_type -> oncelog.v1.CheckIDsRequest
-	8,  // 13: oncelog.v1.IDService.ForgetIDs:input_type -> oncelog.v1.ForgetIDsRequest
-	13, // 14: oncelog.v1.IDService.CreateIDSet:input_type -> oncelog.v1.CreateIDSetRequest
-	15, // 15: oncelog.v1.IDService.ListIDSets:input_type -> oncelog.v1.ListIDSetsRequest
-	17, // 16: oncelog.v1.IDService.DescribeIDSet:input_type -> oncelog.v1.DescribeIDSetRequest
-	19, // 17: oncelog.v1.IDService.AlterIDSet:input_type -> oncelog.v1.AlterIDSetRequest
-	21, // 18: oncelog.v1.IDService.DeleteIDSet:input_type -> oncelog.v1.DeleteIDSetRequest
-	23, // 19: oncelog.v1.IDService.RotateKey:input_type -> oncelog.v1.RotateKeyRequest
-	1,  // 20: oncelog.v1.IDService.LockIDs:output_type -> oncelog.v1.LockIDsResponse
-	3,  // 21: oncelog.v1.IDService.CommitIDs:output_type -> oncelog.v1.CommitIDsResponse
-	5,  // 22: oncelog.v1.IDService.RollbackIDs:output_type -> oncelog.v1.RollbackIDsResponse
-	7,  // 23: oncelog.v1.IDService.CheckIDs:output_type -> oncelog.v1.CheckIDsResponse
-	9,  // 24: oncelog.v1.IDService.ForgetIDs:output_type -> oncelog.v1.ForgetIDsResponse
-	14, // 25: oncelog.v1.IDService.CreateIDSet:output_type -> oncelog.v1.CreateIDSetResponse
-	16, // 26: oncelog.v1.IDService.ListIDSets:output_type -> oncelog.v1.ListIDSetsResponse
-	18, // 27: oncelog.v1.IDService.DescribeIDSet:output_type -> oncelog.v1.DescribeIDSetResponse
-	20, // 28: oncelog.v1.IDService.AlterIDSet:output_type -> oncelog.v1.AlterIDSetResponse
-	22, // 29: oncelog.v1.IDService.DeleteIDSet:output_type -> oncelog.v1.DeleteIDSetResponse
-	24, // 30: oncelog.v1.IDService.RotateKey:output_type -> oncelog.v1.RotateKeyResponse
-	20, // [20:31] is the sub-list for method output_type
-	9,  // [9:20] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	14, // 0: oncelog.v1.CheckTopicIDsResponse.ids:type_name -> oncelog.v1.IDMemory
+	14, // 1: oncelog.v1.ForgetTopicIDsResponse.ids:type_name -> oncelog.v1.IDMemory
+	30, // 2: oncelog.v1.IDMemory.stored:type_name -> google.protobuf.Timestamp
+	30, // 3: oncelog.v1.IDMemory.tombstone_stored:type_name -> google.protobuf.Timestamp
+	16, // 4: oncelog.v1.IDShard.stats:type_name -> oncelog.v1.IDStats
+	15, // 5: oncelog.v1.CreateIDSetRequest.set:type_name -> oncelog.v1.IDSet
+	15, // 6: oncelog.v1.CreateIDSetResponse.set:type_name -> oncelog.v1.IDSet
+	15, // 7: oncelog.v1.ListIDSetsResponse.sets:type_name -> oncelog.v1.IDSet
+	15, // 8: oncelog.v1.DescribeIDSetResponse.set:type_name -> oncelog.v1.IDSet
+	16, // 9: oncelog.v1.DescribeIDSetResponse.stats:type_name -> oncelog.v1.IDStats
+	17, // 10: oncelog.v1.DescribeIDSetResponse.shards:type_name -> oncelog.v1.IDShard
+	15, // 11: oncelog.v1.AlterIDSetRequest.set:type_name -> oncelog.v1.IDSet
+	15, // 12: oncelog.v1.AlterIDSetResponse.set:type_name -> oncelog.v1.IDSet
+	0,  // 13: oncelog.v1.IDService.LockIDs:input_type -> oncelog.v1.LockIDsRequest
+	2,  // 14: oncelog.v1.IDService.CommitIDs:input_type -> oncelog.v1.CommitIDsRequest
+	4,  // 15: oncelog.v1.IDService.RollbackIDs:input_type -> oncelog.v1.RollbackIDsRequest
+	6,  // 16: oncelog.v1.IDService.CheckIDs:input_type -> oncelog.v1.CheckIDsRequest
+	8,  // 17: oncelog.v1.IDService.ForgetIDs:input_type -> oncelog.v1.ForgetIDsRequest
+	10, // 18: oncelog.v1.IDService.CheckTopicIDs:input_type -> oncelog.v1.CheckTopicIDsRequest
+	12, // 19: oncelog.v1.IDService.ForgetTopicIDs:input_type -> oncelog.v1.ForgetTopicIDsRequest
+	18, // 20: oncelog.v1.IDService.CreateIDSet:input_type -> oncelog.v1.CreateIDSetRequest
+	20, // 21: oncelog.v1.IDService.ListIDSets:input_type -> oncelog.v1.ListIDSetsRequest
+	22, // 22: oncelog.v1.IDService.DescribeIDSet:input_type -> oncelog.v1.DescribeIDSetRequest
+	24, // 23: oncelog.v1.IDService.AlterIDSet:input_type -> oncelog.v1.AlterIDSetRequest
+	26, // 24: oncelog.v1.IDService.DeleteIDSet:input_type -> oncelog.v1.DeleteIDSetRequest
+	28, // 25: oncelog.v1.IDService.RotateKey:input_type -> oncelog.v1.RotateKeyRequest
+	1,  // 26: oncelog.v1.IDService.LockIDs:output_type -> oncelog.v1.LockIDsResponse
+	3,  // 27: oncelog.v1.IDService.CommitIDs:output_type -> oncelog.v1.CommitIDsResponse
+	5,  // 28: oncelog.v1.IDService.RollbackIDs:output_type -> oncelog.v1.RollbackIDsResponse
+	7,  // 29: oncelog.v1.IDService.CheckIDs:output_type -> oncelog.v1.CheckIDsResponse
+	9,  // 30: oncelog.v1.IDService.ForgetIDs:output_type -> oncelog.v1.ForgetIDsResponse
+	11, // 31: oncelog.v1.IDService.CheckTopicIDs:output_type -> oncelog.v1.CheckTopicIDsResponse
+	13, // 32: oncelog.v1.IDService.ForgetTopicIDs:output_type -> oncelog.v1.ForgetTopicIDsResponse
+	19, // 33: oncelog.v1.IDService.CreateIDSet:output_type -> oncelog.v1.CreateIDSetResponse
+	21, // 34: oncelog.v1.IDService.ListIDSets:output_type -> oncelog.v1.ListIDSetsResponse
+	23, // 35: oncelog.v1.IDService.DescribeIDSet:output_type -> oncelog.v1.DescribeIDSetResponse
+	25, // 36: oncelog.v1.IDService.AlterIDSet:output_type -> oncelog.v1.AlterIDSetResponse
+	27, // 37: oncelog.v1.IDService.DeleteIDSet:output_type -> oncelog.v1.DeleteIDSetResponse
+	29, // 38: oncelog.v1.IDService.RotateKey:output_type -> oncelog.v1.RotateKeyResponse
+	26, // [26:39] is the sub-list for method output_type
+	13, // [13:26] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_ids_proto_init() }
@@ -1563,7 +1871,7 @@ func file_oncelog_v1_ids_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_ids_proto_rawDesc), len(file_oncelog_v1_ids_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

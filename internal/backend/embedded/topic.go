@@ -105,6 +105,10 @@ func (t *topic) Delete(ctx context.Context) error {
 	return t.b.DeleteTopic(ctx, now)
 }
 
+func (t *topic) RecallIDs(ctx context.Context, ids []string, forget bool) ([]record.IDMemory, error) {
+	return t.b.TopicIDs(ctx, t.name, t.id.String(), ids, forget)
+}
+
 func (t *topic) Clean(ctx context.Context) ([]backend.Cleaned, error) {
 	now, err := t.current()
 	if err != nil {

@@ -50,3 +50,12 @@ func Split(id []byte, count int) [][]byte {
 	}
 	return parts
 }
+
+// JoinStrings is Join for strings.
+func JoinStrings(parts []string) string {
+	raw := make([][]byte, len(parts))
+	for i, part := range parts {
+		raw[i] = []byte(part)
+	}
+	return string(Join(nil, raw...))
+}

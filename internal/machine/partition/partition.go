@@ -99,6 +99,8 @@ type Partition struct {
 	counted   Stats  // only its counters
 	lost      []Span // as in saved; replaced, never changed
 
+	tallies tallies
+
 	viewMu  sync.Mutex
 	view    view
 	waiters map[*Waiter]struct{}

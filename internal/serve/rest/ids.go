@@ -19,7 +19,10 @@ const idsBodyBytesMax = 160 << 20
 
 // idRoutes returns a route for each operation on IDs, and Shackle's routes.
 func idRoutes() []Route {
-	var list []Route
+	list := []Route{
+		{http.MethodPost, "/v1/topics/{topic}/ids/check", topicIDsRoute(false)},
+		{http.MethodPost, "/v1/topics/{topic}/ids/forget", topicIDsRoute(true)},
+	}
 	for _, op := range idset.Ops {
 		list = append(list, Route{http.MethodPost, "/v1/ids/{set}/" + op.String(), idsRoute(op)})
 		if op.NeedsOwner() {
@@ -73,6 +76,22 @@ func firstRefusal(err error, lists ...*idList) error {
 	return err
 }
 
+// eitherIDs returns the IDs of whichever list a body has.
+func eitherIDs(plain, inBase64 *idList, example string) ([]string, error) {
+	if plain.given == inBase64.given {
+		return nil, fault.New(fault.InvalidRequest, "give either ids or ids_base64; this route takes %s", example)
+	}
+	ids := plain.ids
+	for i, encoded := range inBase64.ids {
+		id, err := base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
+			return nil, fault.New(fault.InvalidRequest, "the ID at index %d is not base64: %v", i, err)
+		}
+		ids = append(ids, string(id))
+	}
+	return ids, nil
+}
+
 func idsRoute(op idset.Op) handler {
 	return func(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 		var body struct {
@@ -85,17 +104,11 @@ func idsRoute(op idset.Op) handler {
 		if err := readJSON(w, r, idsBodyBytesMax, &body, example); err != nil {
 			return firstRefusal(err, &body.IDs, &body.Base64)
 		}
-		if body.IDs.given == body.Base64.given {
-			return fault.New(fault.InvalidRequest, "give either ids or ids_base64; this route takes %s", example)
+		ids, err := eitherIDs(&body.IDs, &body.Base64, example)
+		if err != nil {
+			return err
 		}
-		call := &idset.Call{Op: op, IDs: body.IDs.ids, Owner: body.Owner, Timeout: settings.Millis(body.TimeoutMs)}
-		for i, encoded := range body.Base64.ids {
-			id, err := base64.StdEncoding.DecodeString(encoded)
-			if err != nil {
-				return fault.New(fault.InvalidRequest, "the ID at index %d is not base64: %v", i, err)
-			}
-			call.IDs = append(call.IDs, string(id))
-		}
+		call := &idset.Call{Op: op, IDs: ids, Owner: body.Owner, Timeout: settings.Millis(body.TimeoutMs)}
 		reply, err := b.CallIDs(r.Context(), r.PathValue("set"), call)
 		if err != nil {
 			return err

@@ -43,6 +43,11 @@ const (
 	IDServiceCheckIDsProcedure = "/oncelog.v1.IDService/CheckIDs"
 	// IDServiceForgetIDsProcedure is the fully-qualified name of the IDService's ForgetIDs RPC.
 	IDServiceForgetIDsProcedure = "/oncelog.v1.IDService/ForgetIDs"
+	// IDServiceCheckTopicIDsProcedure is the fully-qualified name of the IDService's CheckTopicIDs RPC.
+	IDServiceCheckTopicIDsProcedure = "/oncelog.v1.IDService/CheckTopicIDs"
+	// IDServiceForgetTopicIDsProcedure is the fully-qualified name of the IDService's ForgetTopicIDs
+	// RPC.
+	IDServiceForgetTopicIDsProcedure = "/oncelog.v1.IDService/ForgetTopicIDs"
 	// IDServiceCreateIDSetProcedure is the fully-qualified name of the IDService's CreateIDSet RPC.
 	IDServiceCreateIDSetProcedure = "/oncelog.v1.IDService/CreateIDSet"
 	// IDServiceListIDSetsProcedure is the fully-qualified name of the IDService's ListIDSets RPC.
@@ -69,6 +74,11 @@ type IDServiceClient interface {
 	CheckIDs(context.Context, *v1.CheckIDsRequest) (*v1.CheckIDsResponse, error)
 	// ForgetIDs makes IDs open again, unless another owner holds their locks. The owner is optional.
 	ForgetIDs(context.Context, *v1.ForgetIDsRequest) (*v1.ForgetIDsResponse, error)
+	// CheckTopicIDs says what a deduplicating topic remembers of each ID. It needs the right to read the topic.
+	CheckTopicIDs(context.Context, *v1.CheckTopicIDsRequest) (*v1.CheckTopicIDsResponse, error)
+	// ForgetTopicIDs answers as CheckTopicIDs, and then makes the topic store those IDs again, unless
+	// they are in an open transaction. It needs the right to delete from the topic.
+	ForgetTopicIDs(context.Context, *v1.ForgetTopicIDsRequest) (*v1.ForgetTopicIDsResponse, error)
 	CreateIDSet(context.Context, *v1.CreateIDSetRequest) (*v1.CreateIDSetResponse, error)
 	ListIDSets(context.Context, *v1.ListIDSetsRequest) (*v1.ListIDSetsResponse, error)
 	DescribeIDSet(context.Context, *v1.DescribeIDSetRequest) (*v1.DescribeIDSetResponse, error)
@@ -119,6 +129,18 @@ func NewIDServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(iDServiceMethods.ByName("ForgetIDs")),
 			connect.WithClientOptions(opts...),
 		),
+		checkTopicIDs: connect.NewClient[v1.CheckTopicIDsRequest, v1.CheckTopicIDsResponse](
+			httpClient,
+			baseURL+IDServiceCheckTopicIDsProcedure,
+			connect.WithSchema(iDServiceMethods.ByName("CheckTopicIDs")),
+			connect.WithClientOptions(opts...),
+		),
+		forgetTopicIDs: connect.NewClient[v1.ForgetTopicIDsRequest, v1.ForgetTopicIDsResponse](
+			httpClient,
+			baseURL+IDServiceForgetTopicIDsProcedure,
+			connect.WithSchema(iDServiceMethods.ByName("ForgetTopicIDs")),
+			connect.WithClientOptions(opts...),
+		),
 		createIDSet: connect.NewClient[v1.CreateIDSetRequest, v1.CreateIDSetResponse](
 			httpClient,
 			baseURL+IDServiceCreateIDSetProcedure,
@@ -160,17 +182,19 @@ func NewIDServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 
 // iDServiceClient implements IDServiceClient.
 type iDServiceClient struct {
-	lockIDs       *connect.Client[v1.LockIDsRequest, v1.LockIDsResponse]
-	commitIDs     *connect.Client[v1.CommitIDsRequest, v1.CommitIDsResponse]
-	rollbackIDs   *connect.Client[v1.RollbackIDsRequest, v1.RollbackIDsResponse]
-	checkIDs      *connect.Client[v1.CheckIDsRequest, v1.CheckIDsResponse]
-	forgetIDs     *connect.Client[v1.ForgetIDsRequest, v1.ForgetIDsResponse]
-	createIDSet   *connect.Client[v1.CreateIDSetRequest, v1.CreateIDSetResponse]
-	listIDSets    *connect.Client[v1.ListIDSetsRequest, v1.ListIDSetsResponse]
-	describeIDSet *connect.Client[v1.DescribeIDSetRequest, v1.DescribeIDSetResponse]
-	alterIDSet    *connect.Client[v1.AlterIDSetRequest, v1.AlterIDSetResponse]
-	deleteIDSet   *connect.Client[v1.DeleteIDSetRequest, v1.DeleteIDSetResponse]
-	rotateKey     *connect.Client[v1.RotateKeyRequest, v1.RotateKeyResponse]
+	lockIDs        *connect.Client[v1.LockIDsRequest, v1.LockIDsResponse]
+	commitIDs      *connect.Client[v1.CommitIDsRequest, v1.CommitIDsResponse]
+	rollbackIDs    *connect.Client[v1.RollbackIDsRequest, v1.RollbackIDsResponse]
+	checkIDs       *connect.Client[v1.CheckIDsRequest, v1.CheckIDsResponse]
+	forgetIDs      *connect.Client[v1.ForgetIDsRequest, v1.ForgetIDsResponse]
+	checkTopicIDs  *connect.Client[v1.CheckTopicIDsRequest, v1.CheckTopicIDsResponse]
+	forgetTopicIDs *connect.Client[v1.ForgetTopicIDsRequest, v1.ForgetTopicIDsResponse]
+	createIDSet    *connect.Client[v1.CreateIDSetRequest, v1.CreateIDSetResponse]
+	listIDSets     *connect.Client[v1.ListIDSetsRequest, v1.ListIDSetsResponse]
+	describeIDSet  *connect.Client[v1.DescribeIDSetRequest, v1.DescribeIDSetResponse]
+	alterIDSet     *connect.Client[v1.AlterIDSetRequest, v1.AlterIDSetResponse]
+	deleteIDSet    *connect.Client[v1.DeleteIDSetRequest, v1.DeleteIDSetResponse]
+	rotateKey      *connect.Client[v1.RotateKeyRequest, v1.RotateKeyResponse]
 }
 
 // LockIDs calls oncelog.v1.IDService.LockIDs.
@@ -212,6 +236,24 @@ func (c *iDServiceClient) CheckIDs(ctx context.Context, req *v1.CheckIDsRequest)
 // ForgetIDs calls oncelog.v1.IDService.ForgetIDs.
 func (c *iDServiceClient) ForgetIDs(ctx context.Context, req *v1.ForgetIDsRequest) (*v1.ForgetIDsResponse, error) {
 	response, err := c.forgetIDs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CheckTopicIDs calls oncelog.v1.IDService.CheckTopicIDs.
+func (c *iDServiceClient) CheckTopicIDs(ctx context.Context, req *v1.CheckTopicIDsRequest) (*v1.CheckTopicIDsResponse, error) {
+	response, err := c.checkTopicIDs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ForgetTopicIDs calls oncelog.v1.IDService.ForgetTopicIDs.
+func (c *iDServiceClient) ForgetTopicIDs(ctx context.Context, req *v1.ForgetTopicIDsRequest) (*v1.ForgetTopicIDsResponse, error) {
+	response, err := c.forgetTopicIDs.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -284,6 +326,11 @@ type IDServiceHandler interface {
 	CheckIDs(context.Context, *v1.CheckIDsRequest) (*v1.CheckIDsResponse, error)
 	// ForgetIDs makes IDs open again, unless another owner holds their locks. The owner is optional.
 	ForgetIDs(context.Context, *v1.ForgetIDsRequest) (*v1.ForgetIDsResponse, error)
+	// CheckTopicIDs says what a deduplicating topic remembers of each ID. It needs the right to read the topic.
+	CheckTopicIDs(context.Context, *v1.CheckTopicIDsRequest) (*v1.CheckTopicIDsResponse, error)
+	// ForgetTopicIDs answers as CheckTopicIDs, and then makes the topic store those IDs again, unless
+	// they are in an open transaction. It needs the right to delete from the topic.
+	ForgetTopicIDs(context.Context, *v1.ForgetTopicIDsRequest) (*v1.ForgetTopicIDsResponse, error)
 	CreateIDSet(context.Context, *v1.CreateIDSetRequest) (*v1.CreateIDSetResponse, error)
 	ListIDSets(context.Context, *v1.ListIDSetsRequest) (*v1.ListIDSetsResponse, error)
 	DescribeIDSet(context.Context, *v1.DescribeIDSetRequest) (*v1.DescribeIDSetResponse, error)
@@ -328,6 +375,18 @@ func NewIDServiceHandler(svc IDServiceHandler, opts ...connect.HandlerOption) (s
 		IDServiceForgetIDsProcedure,
 		svc.ForgetIDs,
 		connect.WithSchema(iDServiceMethods.ByName("ForgetIDs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	iDServiceCheckTopicIDsHandler := connect.NewUnaryHandlerSimple(
+		IDServiceCheckTopicIDsProcedure,
+		svc.CheckTopicIDs,
+		connect.WithSchema(iDServiceMethods.ByName("CheckTopicIDs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	iDServiceForgetTopicIDsHandler := connect.NewUnaryHandlerSimple(
+		IDServiceForgetTopicIDsProcedure,
+		svc.ForgetTopicIDs,
+		connect.WithSchema(iDServiceMethods.ByName("ForgetTopicIDs")),
 		connect.WithHandlerOptions(opts...),
 	)
 	iDServiceCreateIDSetHandler := connect.NewUnaryHandlerSimple(
@@ -378,6 +437,10 @@ func NewIDServiceHandler(svc IDServiceHandler, opts ...connect.HandlerOption) (s
 			iDServiceCheckIDsHandler.ServeHTTP(w, r)
 		case IDServiceForgetIDsProcedure:
 			iDServiceForgetIDsHandler.ServeHTTP(w, r)
+		case IDServiceCheckTopicIDsProcedure:
+			iDServiceCheckTopicIDsHandler.ServeHTTP(w, r)
+		case IDServiceForgetTopicIDsProcedure:
+			iDServiceForgetTopicIDsHandler.ServeHTTP(w, r)
 		case IDServiceCreateIDSetProcedure:
 			iDServiceCreateIDSetHandler.ServeHTTP(w, r)
 		case IDServiceListIDSetsProcedure:
@@ -417,6 +480,14 @@ func (UnimplementedIDServiceHandler) CheckIDs(context.Context, *v1.CheckIDsReque
 
 func (UnimplementedIDServiceHandler) ForgetIDs(context.Context, *v1.ForgetIDsRequest) (*v1.ForgetIDsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.IDService.ForgetIDs is not implemented"))
+}
+
+func (UnimplementedIDServiceHandler) CheckTopicIDs(context.Context, *v1.CheckTopicIDsRequest) (*v1.CheckTopicIDsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.IDService.CheckTopicIDs is not implemented"))
+}
+
+func (UnimplementedIDServiceHandler) ForgetTopicIDs(context.Context, *v1.ForgetTopicIDsRequest) (*v1.ForgetTopicIDsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.IDService.ForgetTopicIDs is not implemented"))
 }
 
 func (UnimplementedIDServiceHandler) CreateIDSet(context.Context, *v1.CreateIDSetRequest) (*v1.CreateIDSetResponse, error) {

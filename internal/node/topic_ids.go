@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -20,3 +21,6 @@ func (n *Node) freshPartitions(ctx context.Context, topic string) ([]shard.ID, e
 	}
 	return nil, nil
 }
+
+// When returns the time at which a shard's clock, which now reads now, read then.
+func (n *Node) When(now, then shard.Time) time.Time { return n.clock.When(now, then) }
