@@ -36,6 +36,7 @@ var sources = []func(*Server, *scrape){
 	journalMetrics,
 	topicMetrics,
 	kafkaMetrics,
+	refusalMetrics,
 	rulesMetrics,
 	storageMetrics,
 	txnMetrics,

@@ -53,6 +53,12 @@ func topicIDMetrics(s *Server, sc *scrape) {
 	}
 }
 
+func refusalMetrics(s *Server, sc *scrape) {
+	for _, r := range s.broker.Refusals() {
+		sc.counter("appends_refused_total", "Appends and Kafka batches that this node refused.", float64(r.Count), "topic", r.Topic, "cause", r.Cause)
+	}
+}
+
 const idsLockedHelp = "IDs locked by an owner or an open transaction."
 
 func idSetMetrics(s *Server, sc *scrape) {

@@ -1,11 +1,14 @@
 package server_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/oncelog/oncelog"
+	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/oncelogtest"
 )
 
@@ -27,5 +30,21 @@ func TestIDMetrics(t *testing.T) {
 		if !strings.Contains(metrics, "\noncelog_"+want) {
 			t.Errorf("the metrics lack %s", want)
 		}
+	}
+}
+
+func TestStatusAddsUpEveryNodesRefusals(t *testing.T) {
+	t.Parallel()
+	members, ctx := foundCluster(t, 3), t.Context()
+	must(members[0].Store().CreateTopic(ctx, "orders", deduplicating))
+	for _, m := range members {
+		_, err := must(m.Store().Topic(ctx, "orders")).Append(ctx, oncelog.Record{Value: []byte("v"), Headers: []oncelog.Header{{Key: "Id", Value: []byte("1")}}})
+		if _, metrics := httpGet(m.URL() + "/metrics"); !strings.Contains(metrics, `oncelog_appends_refused_total{cause="id_header_case",topic="orders"} 1`) {
+			t.Errorf("node %d did not count the refusal %v", m.cfg.NodeID, err)
+		}
+	}
+	status := must(oncelogv1connect.NewStatusServiceClient(http.DefaultClient, members[1].URL()).GetStatus(ctx, &oncelogv1.GetStatusRequest{}))
+	if len(status.Refusals) != 1 || status.Refusals[0].Count != 3 {
+		t.Errorf("the refusals are %v", status.Refusals)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/files/slait"
@@ -105,7 +106,12 @@ func (a *app) prepareImport(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	for _, unfit := range [][2]string{{"dedup.window.ms", "0"}, {"dedup.id", "key"}, {"message.timestamp.type", "LogAppendTime"}} {
+	unfits := [][2]string{{"dedup.window.ms", "0"}, {"message.timestamp.type", "LogAppendTime"}}
+	place := res.EffectiveSettings["dedup.id"]
+	if source, _ := eventid.Parse(place); len(source) != 1 || source[0].Kind != eventid.Header {
+		unfits = append(unfits, [2]string{"dedup.id", place})
+	}
+	for _, unfit := range unfits {
 		if setting := unfit[0]; res.EffectiveSettings[setting] == unfit[1] {
 			return fmt.Errorf("topic %s has %s=%s, under which an import is not exact or cannot be repeated: run `oncelog topic alter %s --set %s=%s`",
 				name, setting, unfit[1], name, setting, slaitSettings[setting])

@@ -15,7 +15,7 @@ func newStatus(a *app) *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show disk by topic, lag, what blocks cleaning, the oldest transaction, and replicas",
+		Short: "Show disk by topic, lag, refused appends, what blocks cleaning, the oldest transaction, and replicas",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			service, err := stub(a, oncelogv1connect.NewStatusServiceClient)
@@ -45,20 +45,27 @@ func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 		t.row(n.Id, map[bool]string{true: "up", false: "down"}[n.Alive], n.Replicas, n.Leaders)
 	}
 	t.row()
-	t.row("TOPIC", "PARTITIONS", "IN SYNC", "OFFSETS", "DISK", "IDS", "ID DISK")
+	t.row("TOPIC", "PARTITIONS", "IN SYNC", "OFFSETS", "DISK", "IDS", "ID DISK", "WITHOUT ID")
 	for _, topic := range s.Topics {
 		if topic.Unavailable > 0 {
-			t.row(topic.Name, topic.Partitions, topic.Partitions-topic.UnderReplicated, "?", "?", "?", "?")
+			t.row(topic.Name, topic.Partitions, topic.Partitions-topic.UnderReplicated, "?", "?", "?", "?", "?")
 			continue
 		}
 		t.row(topic.Name, topic.Partitions, topic.Partitions-topic.UnderReplicated, topic.Offsets,
-			settings.FormatSize(topic.Bytes), topic.Ids, settings.FormatSize(topic.IdBytes))
+			settings.FormatSize(topic.Bytes), topic.Ids, settings.FormatSize(topic.IdBytes), topic.RecordsWithoutId)
 	}
 	if len(s.Lags) > 0 {
 		t.row()
 		t.row("CURSOR", "TOPIC", "LAG")
 		for _, lag := range s.Lags {
 			t.row(lag.Cursor, lag.Topic, lag.Records)
+		}
+	}
+	if len(s.Refusals) > 0 {
+		t.row()
+		t.row("REFUSED BY TOPIC", "CAUSE", "APPENDS", "LATEST")
+		for _, r := range s.Refusals {
+			t.row(r.Topic, r.Cause, r.Count, fmt.Sprintf("%s ago: %s", time.Since(r.Last.AsTime()).Round(time.Second), r.Message))
 		}
 	}
 	var transactions []string

@@ -135,6 +135,13 @@ func newTopicDescribe(a *app) *cobra.Command {
 			for _, name := range slices.Sorted(maps.Keys(shown)) {
 				t.row(name, shown[name])
 			}
+			var withoutID int64
+			for _, p := range res.Partitions {
+				withoutID += p.RecordsWithoutId
+			}
+			if withoutID > 0 {
+				t.row("Records without ID", withoutID)
+			}
 			t.row()
 			printPartitions(t, res.Partitions)
 		})

@@ -26,7 +26,7 @@ func (b *partitionOps) Append(ctx context.Context, p Partition, req *partition.A
 	}
 	reply, err := ask(ctx, b.core, acl.Write, p, partition.Append, req)
 	if err != nil {
-		return nil, err
+		return nil, b.node.CountRefusal(p.Topic, err)
 	}
 	return reply.Results(p.Index), nil
 }
@@ -42,13 +42,24 @@ func (b *partitionOps) AppendAsync(ctx context.Context, p Partition, req *partit
 	}
 	machine.Append(ctx, req, shard.CompletionFunc(func(reply any, err error) {
 		if err != nil {
-			done(nil, b.node.Explain(p, err))
+			done(nil, b.node.CountRefusal(p.Topic, b.node.Explain(p, err)))
 			return
 		}
 		done(reply.(*partition.AppendReply).Results(p.Index), nil)
 	}))
 	b.driver.Dispatch()
 }
+
+// CountRefusal notes an append that was refused outside the broker's own calls, and returns err. It does not block.
+func (b *partitionOps) CountRefusal(topic string, err error) error {
+	return b.node.CountRefusal(topic, err)
+}
+
+// Refusal counts the appends to a topic that were refused for one cause.
+type Refusal = node.Refusal
+
+// Refusals returns what this node has refused since it started.
+func (b *partitionOps) Refusals() []Refusal { return b.node.Refusals() }
 
 // AnyPartition, as a record's partition, asks for it to be routed.
 const AnyPartition = -1
@@ -90,7 +101,7 @@ func (b *partitionOps) split(t *meta.Topic, records []record.Record, pinned bool
 			err = config.CheckRecord(t.Name, index, r)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("record %d: %w", i, err)
+			return nil, b.node.CountRefusal(t.Name, fmt.Errorf("record %d: %w", i, err))
 		}
 		at, ok := shareOf[index]
 		if !ok {
@@ -126,7 +137,7 @@ func (b *partitionOps) AppendRoutedOnce(ctx context.Context, t *meta.Topic, reco
 
 func (b *partitionOps) appendRouted(ctx context.Context, t *meta.Topic, records []record.Record, pinned bool, session partition.Session) ([]record.Result, error) {
 	if err := b.Authorize(ctx, acl.Write, acl.Topic(t.Name)); err != nil {
-		return nil, err
+		return nil, b.node.CountRefusal(t.Name, err)
 	}
 	turn := session.ID>>1 + uint64(session.Sequence)
 	if session.ID == 0 {

@@ -27,6 +27,8 @@ type Status struct {
 	Lags   []LagSummary
 	// OpenTxns are the transactions under way, the oldest first.
 	OpenTxns []TxnInfo
+	// Refusals are those of the live nodes, since each started.
+	Refusals []Refusal
 	// Blockers say what keeps cleaning from freeing space, and Problems what needs attention.
 	Blockers, Problems []string
 }
@@ -43,6 +45,7 @@ type TopicSummary struct {
 	Name                                     string
 	Partitions, UnderReplicated, Unavailable int32
 	Offsets, Bytes, IDs, IDBytes             int64
+	WithoutID                                int64 // records that came with no ID while the topic had a window
 }
 
 // LagSummary adds up a cursor's lag in one topic.
@@ -61,13 +64,15 @@ func (b *clusterOps) Status(ctx context.Context) (*Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()
 	s := Status{Disk: b.node.DiskStats(), Problems: b.node.Problems()}
-	var lags, txns Status
+	var lags, txns, refused Status
 	var parts sync.WaitGroup
 	parts.Go(func() { b.summarizeLags(ctx, &lags) })
 	parts.Go(func() { b.summarizeTxns(ctx, &txns) })
+	parts.Go(func() { b.summarizeRefusals(ctx, &refused) })
 	b.summarizePartitions(ctx, &s)
 	parts.Wait()
-	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, txns.Problems)
+	s.Refusals = refused.Refusals
+	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, txns.Problems, refused.Problems)
 	return &s, nil
 }
 
@@ -140,6 +145,7 @@ func (s *Status) summarizeTopic(t *meta.Topic, answers []described) TopicSummary
 		}
 		sum.Offsets += d.Stats.Ends.High - d.Stats.Ends.Start
 		sum.Bytes += d.Stats.Bytes
+		sum.WithoutID += d.Stats.EverWithoutID
 		sum.IDs += d.Stats.IDs.IDs
 		sum.IDBytes += d.Stats.IDs.DiskBytes
 		if d.Slowest != nil && d.HeldBytes > 0 && (held == nil || d.HeldBytes > held.HeldBytes) {
@@ -200,6 +206,14 @@ func (b *clusterOps) summarizeTxns(ctx context.Context, s *Status) {
 		s.problemf("the transactions could not be listed: %v", err)
 	}
 	slices.SortStableFunc(s.OpenTxns, func(a, b TxnInfo) int { return a.Began.Compare(b.Began) })
+}
+
+func (b *clusterOps) summarizeRefusals(ctx context.Context, s *Status) {
+	all, err := b.node.AllRefusals(ctx)
+	if err != nil {
+		s.problemf("not every node's refusals could be listed: %v", err)
+	}
+	s.Refusals = slices.DeleteFunc(all, func(r Refusal) bool { return !b.MayDescribe(ctx, acl.Topic(r.Topic)) })
 }
 
 // summarizeDamage names the damage on this node, and that of the other nodes' leaders.

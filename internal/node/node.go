@@ -36,6 +36,7 @@ type Node struct {
 	reconciling sync.Mutex
 	reconciled  *meta.View // what the shards are known to match, or nil; guarded by reconciling
 	producerIDs producerIDs
+	refusals    refusals
 	advertised  atomic.Pointer[map[string]string]
 
 	// life ends when Close begins. It carries no principal.

@@ -72,8 +72,10 @@ type GetStatusResponse struct {
 	// What keeps retention or compaction from freeing space, a sentence each.
 	Blockers []string `protobuf:"bytes,8,rep,name=blockers,proto3" json:"blockers,omitempty"`
 	// What needs attention, a sentence each.
-	Problems      []string     `protobuf:"bytes,9,rep,name=problems,proto3" json:"problems,omitempty"`
-	Disk          *DiskSummary `protobuf:"bytes,10,opt,name=disk,proto3" json:"disk,omitempty"`
+	Problems []string     `protobuf:"bytes,9,rep,name=problems,proto3" json:"problems,omitempty"`
+	Disk     *DiskSummary `protobuf:"bytes,10,opt,name=disk,proto3" json:"disk,omitempty"`
+	// In order of topic and cause.
+	Refusals      []*RefusalSummary `protobuf:"bytes,11,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +176,13 @@ func (x *GetStatusResponse) GetProblems() []string {
 func (x *GetStatusResponse) GetDisk() *DiskSummary {
 	if x != nil {
 		return x.Disk
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetRefusals() []*RefusalSummary {
+	if x != nil {
+		return x.Refusals
 	}
 	return nil
 }
@@ -333,9 +342,11 @@ type TopicSummary struct {
 	// Partitions with a replica that is not in sync.
 	UnderReplicated int32 `protobuf:"varint,7,opt,name=under_replicated,json=underReplicated,proto3" json:"under_replicated,omitempty"`
 	// Partitions that did not answer, and are missing from the sums.
-	Unavailable   int32 `protobuf:"varint,8,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unavailable int32 `protobuf:"varint,8,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	// How many records came with no ID while the topic had a window.
+	RecordsWithoutId int64 `protobuf:"varint,9,opt,name=records_without_id,json=recordsWithoutId,proto3" json:"records_without_id,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TopicSummary) Reset() {
@@ -424,6 +435,92 @@ func (x *TopicSummary) GetUnavailable() int32 {
 	return 0
 }
 
+func (x *TopicSummary) GetRecordsWithoutId() int64 {
+	if x != nil {
+		return x.RecordsWithoutId
+	}
+	return 0
+}
+
+// RefusalSummary counts the appends to a topic that the live nodes have refused for one cause, since each started.
+type RefusalSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Such as id_empty, or else the error's code.
+	Cause string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	Count int64  `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// The time and the message of the latest.
+	Last          *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last,proto3" json:"last,omitempty"`
+	Message       string                 `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefusalSummary) Reset() {
+	*x = RefusalSummary{}
+	mi := &file_oncelog_v1_status_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefusalSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefusalSummary) ProtoMessage() {}
+
+func (x *RefusalSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_status_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefusalSummary.ProtoReflect.Descriptor instead.
+func (*RefusalSummary) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RefusalSummary) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *RefusalSummary) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *RefusalSummary) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *RefusalSummary) GetLast() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Last
+	}
+	return nil
+}
+
+func (x *RefusalSummary) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // LagSummary is how far a cursor or group is behind one topic.
 type LagSummary struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -438,7 +535,7 @@ type LagSummary struct {
 
 func (x *LagSummary) Reset() {
 	*x = LagSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[5]
+	mi := &file_oncelog_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +547,7 @@ func (x *LagSummary) String() string {
 func (*LagSummary) ProtoMessage() {}
 
 func (x *LagSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[5]
+	mi := &file_oncelog_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +560,7 @@ func (x *LagSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LagSummary.ProtoReflect.Descriptor instead.
 func (*LagSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LagSummary) GetCursor() string {
@@ -504,7 +601,7 @@ type TransactionSummary struct {
 
 func (x *TransactionSummary) Reset() {
 	*x = TransactionSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[6]
+	mi := &file_oncelog_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +613,7 @@ func (x *TransactionSummary) String() string {
 func (*TransactionSummary) ProtoMessage() {}
 
 func (x *TransactionSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[6]
+	mi := &file_oncelog_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +626,7 @@ func (x *TransactionSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionSummary.ProtoReflect.Descriptor instead.
 func (*TransactionSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TransactionSummary) GetId() string {
@@ -552,7 +649,7 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17oncelog/v1/status.proto\x12\n" +
 	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xb4\x03\n" +
+	"\x10GetStatusRequest\"\xec\x03\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -565,7 +662,8 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\bblockers\x18\b \x03(\tR\bblockers\x12\x1a\n" +
 	"\bproblems\x18\t \x03(\tR\bproblems\x12+\n" +
 	"\x04disk\x18\n" +
-	" \x01(\v2\x17.oncelog.v1.DiskSummaryR\x04disk\"\x8d\x01\n" +
+	" \x01(\v2\x17.oncelog.v1.DiskSummaryR\x04disk\x126\n" +
+	"\brefusals\x18\v \x03(\v2\x1a.oncelog.v1.RefusalSummaryR\brefusals\"\x8d\x01\n" +
 	"\vDiskSummary\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x03R\n" +
 	"totalBytes\x12\x1d\n" +
@@ -579,7 +677,7 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05alive\x18\x02 \x01(\bR\x05alive\x12\x1a\n" +
 	"\breplicas\x18\x03 \x01(\x05R\breplicas\x12\x18\n" +
-	"\aleaders\x18\x04 \x01(\x05R\aleaders\"\xec\x01\n" +
+	"\aleaders\x18\x04 \x01(\x05R\aleaders\"\x9a\x02\n" +
 	"\fTopicSummary\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -590,7 +688,14 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\x03ids\x18\x05 \x01(\x03R\x03ids\x12\x19\n" +
 	"\bid_bytes\x18\x06 \x01(\x03R\aidBytes\x12)\n" +
 	"\x10under_replicated\x18\a \x01(\x05R\x0funderReplicated\x12 \n" +
-	"\vunavailable\x18\b \x01(\x05R\vunavailable\"l\n" +
+	"\vunavailable\x18\b \x01(\x05R\vunavailable\x12,\n" +
+	"\x12records_without_id\x18\t \x01(\x03R\x10recordsWithoutId\"\x9c\x01\n" +
+	"\x0eRefusalSummary\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\x12.\n" +
+	"\x04last\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x04last\x12\x18\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"l\n" +
 	"\n" +
 	"LagSummary\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x14\n" +
@@ -615,31 +720,34 @@ func file_oncelog_v1_status_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_status_proto_rawDescData
 }
 
-var file_oncelog_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_oncelog_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_oncelog_v1_status_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),      // 0: oncelog.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 1: oncelog.v1.GetStatusResponse
 	(*DiskSummary)(nil),           // 2: oncelog.v1.DiskSummary
 	(*NodeSummary)(nil),           // 3: oncelog.v1.NodeSummary
 	(*TopicSummary)(nil),          // 4: oncelog.v1.TopicSummary
-	(*LagSummary)(nil),            // 5: oncelog.v1.LagSummary
-	(*TransactionSummary)(nil),    // 6: oncelog.v1.TransactionSummary
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*RefusalSummary)(nil),        // 5: oncelog.v1.RefusalSummary
+	(*LagSummary)(nil),            // 6: oncelog.v1.LagSummary
+	(*TransactionSummary)(nil),    // 7: oncelog.v1.TransactionSummary
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_oncelog_v1_status_proto_depIdxs = []int32{
 	3, // 0: oncelog.v1.GetStatusResponse.nodes:type_name -> oncelog.v1.NodeSummary
 	4, // 1: oncelog.v1.GetStatusResponse.topics:type_name -> oncelog.v1.TopicSummary
-	5, // 2: oncelog.v1.GetStatusResponse.lags:type_name -> oncelog.v1.LagSummary
-	6, // 3: oncelog.v1.GetStatusResponse.oldest_transaction:type_name -> oncelog.v1.TransactionSummary
+	6, // 2: oncelog.v1.GetStatusResponse.lags:type_name -> oncelog.v1.LagSummary
+	7, // 3: oncelog.v1.GetStatusResponse.oldest_transaction:type_name -> oncelog.v1.TransactionSummary
 	2, // 4: oncelog.v1.GetStatusResponse.disk:type_name -> oncelog.v1.DiskSummary
-	7, // 5: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
-	0, // 6: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
-	1, // 7: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
-	7, // [7:8] is the sub-list for method output_type
-	6, // [6:7] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	5, // 5: oncelog.v1.GetStatusResponse.refusals:type_name -> oncelog.v1.RefusalSummary
+	8, // 6: oncelog.v1.RefusalSummary.last:type_name -> google.protobuf.Timestamp
+	8, // 7: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
+	0, // 8: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
+	1, // 9: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
+	9, // [9:10] is the sub-list for method output_type
+	8, // [8:9] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_status_proto_init() }
@@ -653,7 +761,7 @@ func file_oncelog_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_status_proto_rawDesc), len(file_oncelog_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

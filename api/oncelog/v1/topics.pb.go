@@ -117,9 +117,11 @@ type Partition struct {
 	HeldFrom  int64  `protobuf:"varint,9,opt,name=held_from,json=heldFrom,proto3" json:"held_from,omitempty"`
 	HeldBytes int64  `protobuf:"varint,10,opt,name=held_bytes,json=heldBytes,proto3" json:"held_bytes,omitempty"`
 	// Why the partition could not be described, if so. Its offsets and size are then zero.
-	Error         string `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Error string `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
+	// How many records came with no ID while the topic had a window.
+	RecordsWithoutId int64 `protobuf:"varint,12,opt,name=records_without_id,json=recordsWithoutId,proto3" json:"records_without_id,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
@@ -227,6 +229,13 @@ func (x *Partition) GetError() string {
 		return x.Error
 	}
 	return ""
+}
+
+func (x *Partition) GetRecordsWithoutId() int64 {
+	if x != nil {
+		return x.RecordsWithoutId
+	}
+	return 0
 }
 
 type CreateTopicRequest struct {
@@ -1112,7 +1121,7 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\bsettings\x18\x05 \x03(\v2\x1f.oncelog.v1.Topic.SettingsEntryR\bsettings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x02\n" +
 	"\tPartition\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -1126,7 +1135,8 @@ const file_oncelog_v1_topics_proto_rawDesc = "" +
 	"\n" +
 	"held_bytes\x18\n" +
 	" \x01(\x03R\theldBytes\x12\x14\n" +
-	"\x05error\x18\v \x01(\tR\x05error\"\xeb\x01\n" +
+	"\x05error\x18\v \x01(\tR\x05error\x12,\n" +
+	"\x12records_without_id\x18\f \x01(\x03R\x10recordsWithoutId\"\xeb\x01\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +

@@ -57,6 +57,7 @@ type produceTopic struct {
 // producePartition is also the completion of its own proposal.
 type producePartition struct {
 	request *produce
+	topic   string
 	index   int32
 	records []byte // aliases the frame
 	stream  stream
@@ -148,7 +149,7 @@ func (p *produce) proposeAll() {
 		for end := next + t.partitions; next < end; next++ {
 			part := &p.partitions[next]
 			records := part.records
-			part.records = nil
+			part.topic, part.records = t.name, nil
 			var place partition.Place
 			part.stream, place = c.unstored.sent(t.name, part.index, records, p.arrived)
 			if err != nil {
@@ -194,6 +195,7 @@ func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partit
 // Complete implements shard.Completion.
 func (part *producePartition) Complete(reply any, err error) {
 	if part.err = err; err != nil {
+		_ = part.request.conn.server.broker.CountRefusal(part.topic, err)
 		if part.request.abortable {
 			part.err = asAbortable(err)
 		}

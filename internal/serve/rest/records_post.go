@@ -2,6 +2,7 @@ package rest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"net/http"
 	"net/url"
@@ -15,6 +16,7 @@ import (
 	"github.com/oncelog/oncelog/internal/files/recordjson"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/protoconv"
+	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
 const (
@@ -41,7 +43,8 @@ func postRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error
 	}
 	records, err := decodeRecords(body, r, query)
 	if err != nil {
-		return err
+		topic := r.PathValue("topic") // Only a writer's words may reach the log and the status.
+		return b.CountRefusal(topic, cmp.Or(b.Authorize(r.Context(), acl.Write, acl.Topic(topic)), err))
 	}
 	for i := range records {
 		if records[i].Partition == recordjson.AnyPartition {

@@ -24,11 +24,16 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 	for _, t := range status.Topics {
 		res.Topics = append(res.Topics, &oncelogv1.TopicSummary{
 			Name: t.Name, Partitions: t.Partitions, Offsets: t.Offsets, Bytes: t.Bytes, Ids: t.IDs, IdBytes: t.IDBytes,
-			UnderReplicated: t.UnderReplicated, Unavailable: t.Unavailable,
+			UnderReplicated: t.UnderReplicated, Unavailable: t.Unavailable, RecordsWithoutId: t.WithoutID,
 		})
 	}
 	for _, lag := range status.Lags {
 		res.Lags = append(res.Lags, &oncelogv1.LagSummary{Cursor: protoconv.Text(lag.Cursor), Topic: lag.Topic, Records: lag.Records, Missed: lag.Missed})
+	}
+	for _, r := range status.Refusals {
+		res.Refusals = append(res.Refusals, &oncelogv1.RefusalSummary{
+			Topic: r.Topic, Cause: r.Cause, Count: r.Count, Last: protoconv.FromTime(r.Last), Message: protoconv.Text(r.Message),
+		})
 	}
 	if len(status.OpenTxns) > 0 {
 		oldest := status.OpenTxns[0]

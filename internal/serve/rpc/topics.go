@@ -76,7 +76,7 @@ func partitionMessage(b *broker.Broker, p broker.Partition, d *broker.PartitionS
 	leader := b.Leader(p.Shard)
 	m := &oncelogv1.Partition{
 		Partition: p.Index, Start: stats.Ends.Start, End: stats.Ends.High, Bytes: stats.Bytes,
-		Leader: int32(leader.Node), InSync: nodeNumbers(leader.InSync),
+		Leader: int32(leader.Node), InSync: nodeNumbers(leader.InSync), RecordsWithoutId: stats.EverWithoutID,
 	}
 	if d.Err != nil {
 		m.Error = protoconv.Text(d.Err.Error())
