@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 	"github.com/oncelog/oncelog/test/compat/driver"
 )
 
@@ -59,12 +60,21 @@ func TestTransactionalProducers(t *testing.T) {
 	})
 }
 
-// Kafka Streams counts words exactly while it and the server are killed in turn.
+// Kafka Streams counts words exactly while it and the server are killed in turn. The server has
+// a default window, and each word carries its line's ID through the repartition topic.
 func TestStreamsWordCountUnderKills(t *testing.T) {
 	t.Parallel()
 	const killsEach = 3
-	b := private(t, brokerKinds[0])
-	input, output, stateDir := b.topic(2), b.topic(2), t.TempDir()
+	var derived []string // The output is the user's own topic, and its counts carry the lines' IDs too.
+	b := private(t, brokerKinds[0], func(nodes testrig.Cluster) {
+		if brokerKinds[0] != "kafka" {
+			derived = []string{"dedup.window.ms=0"}
+			for _, n := range nodes {
+				n.Argv = append(n.Argv, "--set", dedupOn)
+			}
+		}
+	})
+	input, output, stateDir := b.topic(2), b.topic(2, derived...), t.TempDir()
 	startApp := func() *process {
 		argv := javaCommand(t, "WordCount", b.bootstrap(), input, output, stateDir)
 		// RocksDB unpacks its library there, and a killed JVM leaves it behind.
@@ -81,7 +91,7 @@ func TestStreamsWordCountUnderKills(t *testing.T) {
 				words[j] = fmt.Sprint("w", random.IntN(200))
 				want[words[j]]++
 			}
-			lines[i] = event{key: strconv.Itoa(i), value: strings.Join(words, " ")}
+			lines[i] = event{key: strconv.Itoa(i), value: strings.Join(words, " "), id: fmt.Sprint(random.Uint64())}
 		}
 		b.write(input, lines, kgo.ProducerLinger(0))
 	}
