@@ -19,6 +19,7 @@ type Record struct {
 	Value []byte
 	// ID is what a deduplicating topic remembers. Kafka clients see it where the topic's
 	// dedup.id setting says, by default in the header "id". Other topics refuse it.
+	// Where dedup.id names a field or the content, leave it empty: reads fill it in.
 	ID      string
 	Headers []Header
 }
