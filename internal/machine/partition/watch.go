@@ -1,21 +1,26 @@
 package partition
 
-// Waiter lets one goroutine wait for any of many partitions. Watch a partition before
-// reading it, so that no change falls between the read and the wait.
+import "sync"
+
+// Waiter lets one goroutine wait for any of many partitions, and learn which of them moved.
+// Watch a partition before reading it, so that no change falls between the read and the wait.
 type Waiter struct {
-	// C gets a token when a watched partition's ends move, its leader changes, or it closes.
-	C       <-chan struct{}
-	signal  chan struct{}
-	watched []*Partition
+	// C gets a token when a watched partition moves: its ends or its leader change, or it closes.
+	C      <-chan struct{}
+	signal chan struct{}
+
+	mu      sync.Mutex          // taken after a partition's viewMu
+	watched map[*Partition]bool // true for those in moved
+	moved   []*Partition
 }
 
 // NewWaiter returns a Waiter that watches nothing.
 func NewWaiter() *Waiter {
 	signal := make(chan struct{}, 1)
-	return &Waiter{C: signal, signal: signal}
+	return &Waiter{C: signal, signal: signal, watched: map[*Partition]bool{}}
 }
 
-// Watch adds p, until Stop.
+// Watch adds p, until Unwatch or Stop.
 func (w *Waiter) Watch(p *Partition) {
 	p.viewMu.Lock()
 	defer p.viewMu.Unlock()
@@ -24,29 +29,65 @@ func (w *Waiter) Watch(p *Partition) {
 	}
 	if _, ok := p.waiters[w]; !ok {
 		p.waiters[w] = struct{}{}
-		w.watched = append(w.watched, p)
+		w.mu.Lock()
+		w.watched[p] = false
+		w.mu.Unlock()
 	}
 	if p.view.closed {
-		w.wake()
+		w.wake(p)
 	}
 }
 
-// Stop ends every watch and empties C. The Waiter may be used again.
-func (w *Waiter) Stop() {
-	for _, p := range w.watched {
-		p.viewMu.Lock()
-		delete(p.waiters, w)
-		p.viewMu.Unlock()
+// Unwatch removes p. Moved may still name it once.
+func (w *Waiter) Unwatch(p *Partition) {
+	p.viewMu.Lock()
+	defer p.viewMu.Unlock()
+	delete(p.waiters, w)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.watched, p)
+}
+
+// Moved appends the partitions that have moved since the last call, and empties C.
+func (w *Waiter) Moved(to []*Partition) []*Partition {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, p := range w.moved {
+		if w.watched[p] {
+			w.watched[p] = false
+		}
 	}
-	clear(w.watched)
-	w.watched = w.watched[:0]
+	to = append(to, w.moved...)
+	clear(w.moved)
+	w.moved = w.moved[:0]
 	select {
 	case <-w.signal:
 	default:
 	}
+	return to
 }
 
-func (w *Waiter) wake() {
+// Stop ends every watch and empties C. The Waiter may be used again.
+func (w *Waiter) Stop() {
+	w.mu.Lock()
+	watched := make([]*Partition, 0, len(w.watched))
+	for p := range w.watched {
+		watched = append(watched, p)
+	}
+	w.mu.Unlock()
+	for _, p := range watched {
+		w.Unwatch(p)
+	}
+	w.Moved(watched[:0])
+}
+
+func (w *Waiter) wake(p *Partition) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.watched[p] {
+		w.watched[p] = true
+		w.moved = append(w.moved, p)
+	}
 	select {
 	case w.signal <- struct{}{}:
 	default:
@@ -59,6 +100,6 @@ func (p *Partition) wakeLocked() {
 		return
 	}
 	for w := range p.waiters {
-		w.wake()
+		w.wake(p)
 	}
 }

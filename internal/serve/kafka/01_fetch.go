@@ -1,8 +1,8 @@
 package kafka
 
 import (
-	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,15 +13,14 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
-	"github.com/oncelog/oncelog/internal/storage/segment"
-	"github.com/oncelog/oncelog/internal/storage/txnindex"
 )
 
 // Fetch v4-18. It waits for min bytes without polling, and sends large runs of batches
-// straight from their files. It makes no fetch sessions, so each request names all its
-// partitions. A client that gives its rack is sent to a replica in that rack.
+// straight from their files. Within a session it reads and reports only the partitions that
+// have changed. A client that gives its rack is sent to a replica in that rack.
 
 const (
+	fetchSessionsFrom = 7
 	fetchTopicIDsFrom = 13
 	readCommitted     = 1
 
@@ -36,31 +35,26 @@ const (
 
 // fetch is one request and its results.
 type fetch struct {
-	conn       *conn
-	req        *kmsg.FetchRequest
-	errorCode  int16
-	partitions []fetchPartition // of all the topics, in order
-	copied     int              // bytes of the spans that are in memory
+	conn      *conn
+	req       *kmsg.FetchRequest
+	errorCode int16
+	sessionID int32
+	// incremental says that the reply leaves out the partitions that have nothing new.
+	incremental bool
+
+	set    *fetchSet         // its session's, or own
+	listed []*fetchPartition // those that it has read, in the order of the reply
+	copied int               // bytes of the spans that are in memory
 
 	// These are kept from one request to the next.
-	waiter  *partition.Waiter
+	own     *fetchSet
+	topics  []fetchTopic // of own
+	entries []fetchPartition
 	timer   *time.Timer
 	splices []splice
 }
 
-type fetchPartition struct {
-	asked *kmsg.FetchRequestTopicPartition
-	topic *meta.Topic // nil if err says why there is none
-
-	machine   *partition.Partition
-	err       error
-	ends      partition.Ends
-	span      *segment.Span
-	aborted   []txnindex.Entry
-	preferred shard.NodeID // the replica to read from instead, or zero
-}
-
-var fetchPool = sync.Pool{New: func() any { return &fetch{waiter: partition.NewWaiter()} }}
+var fetchPool = sync.Pool{New: func() any { return &fetch{own: newFetchSet()} }}
 
 func serveFetch(c *conn, h header, body []byte) error {
 	req, _, err := c.begin(h, body)
@@ -69,39 +63,87 @@ func serveFetch(c *conn, h header, body []byte) error {
 	}
 	f := fetchPool.Get().(*fetch)
 	defer f.release()
-	f.conn, f.req = c, req.(*kmsg.FetchRequest)
-	if f.req.Version >= 7 && f.req.SessionEpoch != 0 && f.req.SessionEpoch != -1 {
-		f.errorCode, f.req.Topics = fault.UnknownFetchSession.Kafka(), nil
+	f.conn, f.req, f.set = c, req.(*kmsg.FetchRequest), f.own
+	if session, err := c.sessions.open(c.server, f.req); err != nil {
+		f.errorCode = errorCode(err)
 	} else {
-		f.resolve()
+		f.choose(session)
 		f.poll()
 	}
 	if c.server.broker.CheckLogin(c.ctx) != nil {
 		return errDone // A client takes a refusal for final, but connects again with the password that it has.
 	}
 
-	buf := getBuffer(64 + 64*len(f.req.Topics) + 48*len(f.partitions))
+	reply := f.reply()
+	buf := getBuffer(128 + 64*len(reply))
 	defer buf.release()
 	e := encoder{buf: buf.b}
-	f.encode(&e, h)
+	f.encode(&e, h, reply)
 	c.end(h)
 	return c.answered(c.writeSpliced(e.buf, f.splices))
 }
 
-func (f *fetch) release() {
-	f.dropSpans()
-	if cap(f.partitions) > pooledEntriesMax {
+// choose sets the partitions to read: the session's, or without one the request's.
+func (f *fetch) choose(session *fetchSession) {
+	if session != nil {
+		f.set, f.sessionID, f.incremental = session.fetchSet, session.id, f.req.SessionEpoch != firstEpoch
 		return
 	}
-	clear(f.partitions)
-	clear(f.splices)
-	*f = fetch{partitions: f.partitions[:0], splices: f.splices[:0], waiter: f.waiter, timer: f.timer}
+	if isIncremental(f.req) {
+		return // It has emptied its session.
+	}
+	f.topics = slices.Grow(f.topics, len(f.req.Topics))
+	for _, t := range f.req.Topics {
+		f.topics = append(f.topics, fetchTopic{name: t.Topic, id: t.TopicID})
+		for i := range t.Partitions {
+			f.entries = append(f.entries, fetchPartition{of: &f.topics[len(f.topics)-1], asked: askedOf(&t.Partitions[i])})
+		}
+	}
+	for i := range f.entries {
+		f.own.makeDue(&f.entries[i])
+	}
+}
+
+// reply returns the partitions to report, and notes that the client has been told of them.
+func (f *fetch) reply() []*fetchPartition {
+	reply := f.listed[:0]
+	for _, p := range f.listed {
+		p.listed = false
+		if news := p.tell(); news || !f.incremental {
+			reply = append(reply, p)
+		}
+	}
+	clear(f.listed[len(reply):])
+	f.listed = reply
+	return reply
+}
+
+func (f *fetch) release() {
+	if f.set != f.own {
+		f.set.settle()
+		f.set.rotate()
+	}
+	f.dropSpans()
+	f.own.reset()
+	if cap(f.entries)+cap(f.topics)+cap(f.listed) > 2*pooledEntriesMax {
+		return
+	}
+	*f = fetch{
+		own: f.own, timer: f.timer,
+		topics: emptied(f.topics), entries: emptied(f.entries), listed: emptied(f.listed), splices: emptied(f.splices),
+	}
 	fetchPool.Put(f)
 }
 
+// emptied returns s with no elements, and no references to what they held.
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
+}
+
+// dropSpans frees what the last read took. A partition with a span is always due.
 func (f *fetch) dropSpans() {
-	for i := range f.partitions {
-		p := &f.partitions[i]
+	for _, p := range f.set.due {
 		p.span.Release()
 		p.span, p.aborted = nil, nil
 	}
@@ -111,26 +153,15 @@ func (f *fetch) dropSpans() {
 	}
 }
 
-func (f *fetch) resolve() {
-	for i := range f.req.Topics {
-		asked := &f.req.Topics[i]
-		var topic *meta.Topic
-		var err error
-		if f.req.Version >= fetchTopicIDsFrom {
-			topic, err = f.conn.server.broker.View().TopicByID(asked.TopicID)
-		} else {
-			topic, err = f.conn.localTopic(acl.Read, asked.Topic)
-		}
-		for j := range asked.Partitions {
-			f.partitions = append(f.partitions, fetchPartition{asked: &asked.Partitions[j], topic: topic, err: err})
-		}
-	}
-}
-
 // poll reads until there is enough to answer with, or the client's time is up.
 func (f *fetch) poll() {
+	b := f.conn.server.broker
+	if f.incremental && b.Clustered() {
+		f.set.recheck(uptime())
+	}
 	wait := min(time.Duration(f.req.MaxWaitMillis)*time.Millisecond, f.conn.server.cfg.IdleTimeout)
-	if _, enough := f.read(wait <= 0); enough || wait <= 0 {
+	view := b.View()
+	if _, enough := f.read(view, wait <= 0); enough || wait <= 0 {
 		return
 	}
 	if f.timer == nil {
@@ -139,13 +170,6 @@ func (f *fetch) poll() {
 		f.timer.Reset(wait)
 	}
 	defer f.timer.Stop()
-	defer f.waiter.Stop()
-	moved := false
-	for i := range f.partitions {
-		p := &f.partitions[i]
-		f.waiter.Watch(p.machine)
-		moved = moved || p.machine.Ends() != p.ends
-	}
 
 	var check <-chan time.Time
 	if in := &f.conn.in; in.charged+in.decoded > 0 {
@@ -153,23 +177,28 @@ func (f *fetch) poll() {
 		defer ticker.Stop()
 		check = ticker.C
 	}
-
-	allowed, stop := f.whileAllowed()
+	loggedIn, stop := b.WhileAllowed(f.conn.ctx, acl.Read)
 	defer stop()
-	for last := false; ; moved = false {
-		if !moved {
+	for last := false; ; {
+		if watchedMore := f.set.settle(); !watchedMore {
 			f.dropSpans() // A parked request pins no file and no memory.
+			var changed <-chan struct{}
+			if b.Authenticator() != nil {
+				changed = view.Superseded() // Perhaps by one without the client's rights.
+			}
 			select {
-			case <-f.waiter.C:
+			case <-f.set.waiter.C:
+			case <-changed:
 			case <-check:
 				last = f.conn.in.inTheWay()
 			case <-f.timer.C:
 				last = true
-			case <-allowed.Done():
+			case <-loggedIn.Done():
 				last = true
 			}
 		}
-		size, enough := f.read(last)
+		view = b.View()
+		size, enough := f.read(view, last)
 		if enough || last {
 			return
 		}
@@ -179,37 +208,36 @@ func (f *fetch) poll() {
 	}
 }
 
-// whileAllowed returns a context that ends with the connection's, or with the right to read one of the topics.
-func (f *fetch) whileAllowed() (context.Context, context.CancelFunc) {
-	b := f.conn.server.broker
-	var topics []acl.Resource
-	if b.Authenticator() != nil {
-		for i, p := range f.partitions {
-			if i == 0 || p.topic != f.partitions[i-1].topic {
-				topics = append(topics, acl.Topic(p.topic.Name))
-			}
-		}
-	}
-	return b.WhileAllowed(f.conn.ctx, acl.Read, topics...)
-}
-
-// read fills in every partition's result. enough says that waiting would not help the client.
-func (f *fetch) read(last bool) (size int, enough bool) {
+// read fills in the result of every partition that is due. enough says that waiting would not help the client.
+func (f *fetch) read(view *meta.View, last bool) (size int, enough bool) {
 	f.dropSpans()
 	server := f.conn.server
+	f.set.collect(termsOf(f.conn.ctx, view, f.req))
+	server.counters.partitionsRead.Add(uint64(len(f.set.due)))
 	room := min(int(f.req.MaxBytes), server.cfg.FetchBytesMax)
 	committed := f.req.IsolationLevel == readCommitted
-	for i := range f.partitions {
-		p := &f.partitions[i]
-		limit := max(0, min(int(p.asked.PartitionMaxBytes), room-size))
+	var (
+		resolved *fetchTopic
+		topic    *meta.Topic
+		topicErr error
+	)
+	for _, p := range f.set.due {
+		if !p.listed {
+			p.listed, f.listed = true, append(f.listed, p)
+		}
+		if p.of != resolved {
+			resolved = p.of
+			topic, topicErr = f.resolve(view, p.of)
+		}
+		limit := max(0, min(int(p.asked.bytesMax), room-size))
 		if f.copied >= replyCopyBytesMax || server.fetchCopies.Load() >= serverCopyBytesMax {
 			limit = 0
 		}
-		if p.topic != nil {
-			p.err = f.readPartition(p, partition.FetchRequest{Offset: p.asked.FetchOffset, MaxBytes: limit, AtLeastOne: size == 0, Committed: committed}, last)
+		if p.err, p.preferred = topicErr, 0; topicErr == nil {
+			p.err = f.readPartition(topic, p, partition.FetchRequest{Offset: p.asked.offset, MaxBytes: limit, AtLeastOne: size == 0, Committed: committed}, last)
 		}
 		enough = enough || p.err != nil || p.preferred != 0
-		if p.span == nil || p.span.Len == 0 {
+		if p.span == nil {
 			continue
 		}
 		size += p.span.Len
@@ -219,15 +247,24 @@ func (f *fetch) read(last bool) (size int, enough bool) {
 			server.fetchCopies.Add(int64(len(part.Bytes)))
 		}
 	}
-	return size, enough || size >= int(f.req.MinBytes) || len(f.partitions) == 0
+	return size, enough || size >= int(f.req.MinBytes) || !f.incremental && len(f.listed) == 0
 }
 
-func (f *fetch) readPartition(p *fetchPartition, req partition.FetchRequest, last bool) error {
+// resolve finds a topic anew for each read, since a session outlives topics.
+func (f *fetch) resolve(view *meta.View, t *fetchTopic) (*meta.Topic, error) {
+	if f.req.Version >= fetchTopicIDsFrom {
+		return view.TopicByID(t.id)
+	}
+	return f.conn.localTopic(acl.Read, t.name)
+}
+
+func (f *fetch) readPartition(topic *meta.Topic, p *fetchPartition, req partition.FetchRequest, last bool) error {
 	c, b := f.conn, f.conn.server.broker
-	at, err := c.partitionOf(acl.Read, p.topic, p.asked.Partition)
+	at, err := c.partitionOf(acl.Read, topic, p.asked.index)
 	if err != nil {
 		return err
 	}
+	p.shard = at.Shard
 	var status shard.Status
 	if f.req.Rack == "" {
 		p.machine, status, err = b.Leading(c.ctx, acl.Read, at)
@@ -241,7 +278,7 @@ func (f *fetch) readPartition(p *fetchPartition, req partition.FetchRequest, las
 		}
 	}
 	if err == nil {
-		err = checkEpoch(p.asked.CurrentLeaderEpoch, int32(status.Term))
+		err = checkEpoch(p.asked.leaderEpoch, int32(status.Term))
 	}
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package kafka
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -39,6 +38,8 @@ type conn struct {
 	records  int      // in those proposals
 	unstored unstored // has its own lock
 
+	sessions fetchSessions
+
 	pacer     pacer
 	readAfter time.Duration // the uptime before which the next request is left unread; zero for none
 
@@ -66,6 +67,7 @@ func (c *conn) clientHost() string { return addressOf(c.nc.RemoteAddr()).Addr().
 func (c *conn) run() {
 	err := c.serveAll()
 	c.in.release()
+	c.sessions.closeAll(c.server)
 	c.settle()
 	c.cancel()
 	c.close()
@@ -133,17 +135,7 @@ func (c *conn) handshake() error {
 }
 
 func (c *conn) serveOne() error {
-	prefix, err := c.in.peek(4)
-	if err != nil {
-		return err
-	}
-	if size := binary.BigEndian.Uint32(prefix); size < prefixBytes-4 { // The rest of the prefix would never come.
-		return fmt.Errorf("a request has %d bytes, too few to name its API", size)
-	}
-	if prefix, err = c.in.peek(prefixBytes); err != nil {
-		return err
-	}
-	a, size, err := c.check(prefix)
+	a, size, err := c.readPrefix()
 	if err != nil {
 		return err
 	}
@@ -163,38 +155,6 @@ func (c *conn) serveOne() error {
 		return fmt.Errorf("%s v%d: %w", kmsg.NameForKey(a.key), h.version, err)
 	}
 	return nil
-}
-
-// check decides from a request's first bytes whether to read the rest. The protocol has no
-// reply for a request that cannot be decoded, so a refusal closes the connection, as in Kafka.
-func (c *conn) check(prefix []byte) (a *api, size int, err error) {
-	size = int(int32(binary.BigEndian.Uint32(prefix)))
-	key, version := int16(binary.BigEndian.Uint16(prefix[4:])), int16(binary.BigEndian.Uint16(prefix[6:]))
-	if key >= 0 && key < apiKeysMax {
-		a = apis[key]
-	}
-	sizeMax := c.server.cfg.RequestBytesMax
-	if a != nil {
-		sizeMax = min(sizeMax, a.frameBytesMax)
-	}
-	if !c.loggedIn {
-		sizeMax = min(sizeMax, frameBeforeLogin)
-	}
-	switch {
-	case size > sizeMax && prefix[0] == 0x16 && prefix[1] == 3:
-		err = errors.New("the client speaks TLS, and this listener does not")
-	case size > sizeMax && (bytes.HasPrefix(prefix, []byte("GET ")) || bytes.HasPrefix(prefix, []byte("POST"))):
-		err = errors.New("the client speaks HTTP, and this is the Kafka port")
-	case a == nil:
-		err = fmt.Errorf("request %d (%s) is not supported", key, kmsg.NameForKey(key))
-	case (version < a.min || version > a.max) && key != kmsg.ApiVersions.Int16():
-		err = fmt.Errorf("%s v%d is not supported; use v%d to v%d", kmsg.NameForKey(key), version, a.min, a.max)
-	case !c.loggedIn && !a.beforeLogin:
-		err = fmt.Errorf("%s came before a SASL login, which this server requires", kmsg.NameForKey(key))
-	case size < headerBytesMin || size > sizeMax:
-		err = fmt.Errorf("%s has %d bytes, and may have %d to %d", kmsg.NameForKey(key), size, headerBytesMin, sizeMax)
-	}
-	return a, size, err
 }
 
 // decodeAloneBytes is the size from which requests are decoded one at a time, which bounds

@@ -38,15 +38,19 @@ func TestBadFramesCloseOnlyTheirConnection(t *testing.T) {
 	produce := produceRequest("a", 0, batchOf("x"))
 	whole := len(new(rawConn).frame(produce)) - sizeBytes
 	bad := map[string][]byte{
-		"HTTP":               []byte("GET / HTTP/1.1\r\n\r\n"),
-		"a negative size":    sized(produce, -1),
-		"too small":          sized(produce, 4),
-		"too large":          sized(produce, 100<<20+1),
-		"over its API's cap": sized(metadataRequest(1), frameMedium+1),
-		"cut short":          sized(produce, whole-1),
-		"an old version":     new(rawConn).frame(&kmsg.ProduceRequest{Version: 2}),
-		"a new version":      new(rawConn).frame(&kmsg.FetchRequest{Version: 19}),
-		"an unknown request": new(rawConn).frame(&kmsg.VoteRequest{}),
+		"HTTP":                          []byte("GET / HTTP/1.1\r\n\r\n"),
+		"a negative size":               sized(produce, -1),
+		"too small":                     sized(produce, 4),
+		"too large":                     sized(produce, 100<<20+1),
+		"over its API's cap":            sized(metadataRequest(1), frameMedium+1),
+		"only a size that is negative":  sized(produce, -1)[:sizeBytes],
+		"only a size that is too small": sized(produce, headerBytesMin-1)[:sizeBytes],
+		"only a size that is too large": sized(produce, 100<<20+1)[:sizeBytes],
+		"only a size and a key":         sized(metadataRequest(1), frameMedium+1)[:sizeBytes+2],
+		"cut short":                     sized(produce, whole-1),
+		"an old version":                new(rawConn).frame(&kmsg.ProduceRequest{Version: 2}),
+		"a new version":                 new(rawConn).frame(&kmsg.FetchRequest{Version: 19}),
+		"an unknown request":            new(rawConn).frame(&kmsg.VoteRequest{}),
 	}
 	for name, frame := range bad {
 		t.Log(name)

@@ -37,6 +37,9 @@ type Config struct {
 	InFlightBytesMax int64
 	// FetchBytesMax is fetch.max.bytes, the most that one Fetch returns. Default 55 MiB.
 	FetchBytesMax int
+	// SessionBytesMax is the memory for all fetch sessions, of which one connection may have
+	// a quarter. At the limit a Fetch is answered without a session. Default 256 MiB.
+	SessionBytesMax int64
 	// RequireLogin refuses a connection everything but ApiVersions and SASL until it logs in.
 	RequireLogin bool
 	// Observe, if set, is told how long each request took. It must not block.
@@ -53,6 +56,7 @@ func (cfg Config) withDefaults() Config {
 	cfg.RequestBytesMax = positiveOr(cfg.RequestBytesMax, 100<<20)
 	cfg.InFlightBytesMax = positiveOr(cfg.InFlightBytesMax, 256<<20)
 	cfg.FetchBytesMax = positiveOr(cfg.FetchBytesMax, 55<<20)
+	cfg.SessionBytesMax = positiveOr(cfg.SessionBytesMax, 256<<20)
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	return cfg
 }
@@ -76,6 +80,7 @@ type Server struct {
 	unread        *budget.Budget // for replies other than Fetch's and Produce's; taken last
 	sharedBuffers atomic.Int32   // how many are in use
 	fetchCopies   atomic.Int64   // bytes of records that Fetch replies hold in memory
+	sessionBytes  atomic.Int64   // the memory of all fetch sessions
 	decoding      chan struct{}  // held while kmsg decodes a large request
 	counters      counters
 	warnings      *rate.Limiter // clients must not be able to flood the log

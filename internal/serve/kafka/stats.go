@@ -19,6 +19,8 @@ type Stats struct {
 	RequestBytes int64
 	// ReplyBytes is the memory in large replies, other than Fetch's, that have yet to be read.
 	ReplyBytes int64
+	// SessionBytes is the memory in fetch sessions.
+	SessionBytes int64
 	// Requests counts by Kafka's name for the request, such as "Produce".
 	Requests map[string]uint64
 }
@@ -26,6 +28,7 @@ type Stats struct {
 type counters struct {
 	accepted, refused, dropped atomic.Uint64
 	bytesIn, bytesOut          atomic.Uint64
+	partitionsRead             atomic.Uint64 // by Fetch
 	requests                   [apiKeysMax]atomic.Uint64
 }
 
@@ -43,6 +46,7 @@ func (s *Server) Stats() Stats {
 		BytesOut:     s.counters.bytesOut.Load(),
 		RequestBytes: s.budget.Used() + s.decoded.Used() + int64(s.sharedBuffers.Load())*sharedBufferBytes,
 		ReplyBytes:   s.unread.Used(),
+		SessionBytes: s.sessionBytes.Load(),
 		Requests:     map[string]uint64{},
 	}
 	for key, a := range apis {
