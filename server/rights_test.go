@@ -86,7 +86,7 @@ func newRightsRig(t *testing.T) *rightsRig {
 func (r *rightsRig) prepare(request string) string {
 	ctx := r.t.Context()
 	if _, err := r.Store().Topic(ctx, "secret-topic"); err != nil {
-		topic := must(r.Store().CreateTopic(ctx, "secret-topic", oncelog.TopicOptions{Settings: map[string]string{"cleanup.policy": "delete"}}))
+		topic := must(r.Store().CreateTopic(ctx, "secret-topic", oncelog.TopicOptions{Settings: map[string]string{"cleanup.policy": "delete", "dedup.window.ms": "1h"}}))
 		must(topic.Append(ctx, oncelog.Record{Key: []byte("k"), Value: []byte("v")}))
 	}
 	must(r.Store().IDSet(ctx, "secret-set"))

@@ -1,11 +1,14 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -51,6 +54,38 @@ func TestRecoveryFromCopiesOfDifferentAgesKeepsEachEventOnce(t *testing.T) {
 		w.recoverOn(nodeIDs{3, 4, 5}, 1, 2)
 		if stored := w.sendNumbered(parts[1], 0, 240); len(lost) != 60 || !slices.Equal(stored, lost) {
 			w.t.Errorf("events %v were stored again, and %v were lost", stored, lost)
+		}
+	})
+}
+
+func TestAfterARecoveryPartitionsThatLostNothingWaitForTheAudit(t *testing.T) {
+	simulate(t, votersOnly, func(w *world) {
+		w.grow(4, 5)
+		parts := w.createTopic("t", 9, settings.Values{"dedup.window.ms": "1h"})
+		for _, home := range parts[:8] {
+			w.moveTo(home.Shard, 1, 2, 3)
+		}
+		w.moveTo(parts[8].Shard, 4, 5, 3)
+		w.kill(3)
+		time.Sleep(5 * time.Second)
+		w.sendNumbered(parts[8], 0, 20)
+		time.Sleep(time.Second)
+		w.kill(1, 2, 4, 5)
+		w.declareLost(nodeIDs{4, 5}, 1, 2, 3)
+		w.boot(1, 2, 3)
+		for w.on(1).member.Driver().Stats().Leading+w.on(2).member.Driver().Stats().Leading == 0 {
+			time.Sleep(100 * time.Microsecond)
+		}
+		w.kill(3) // It has the only copy that is old, and has not yet asked for an audit.
+		time.Sleep(10 * time.Second)
+		resent := &partition.AppendRequest{Records: []record.Record{{ID: "0", Value: []byte("event")}}}
+		if results, err := w.on(1).Append(ctx, parts[0], resent); !errors.Is(err, fault.Busy) || !strings.Contains(err.Error(), "audit") {
+			w.t.Fatalf("before the audit a lost record gave %+v, %v", results, err)
+		}
+		w.boot(3)
+		time.Sleep(15 * time.Second)
+		if stored := w.sendNumbered(parts[0], 0, 20); len(stored) != 20 {
+			w.t.Errorf("of the lost events, %v were stored again", stored)
 		}
 	})
 }

@@ -35,6 +35,9 @@ type Config struct {
 
 	// Recovered, if set, may change each machine that a recovery goes on from, before any other node copies it.
 	Recovered func(kept shard.Machine, outcome Outcome) error
+	// Spared, if set, is shown each machine that a recovery leaves as it is, while another shard of the
+	// same kind and name goes on from a copy. It must not change the machine's state.
+	Spared func(shard.Machine)
 	// Expelled, if set, is told once if the cluster has recovered without this node. It must not wait.
 	Expelled func(error)
 

@@ -43,10 +43,14 @@ func (d *Driver) force(own *Inventory, all survivors) error {
 	}
 	defer d.membersMu.Unlock()
 	var kept []shard.ID
+	touched := all.namesOf(choices)
 	replicas := d.replicas.Sorted()
 	for _, r := range replicas {
 		switch c, chosen := choices[r.spec.ID]; {
 		case !chosen:
+			if touched[shard.Spec{Kind: r.spec.Kind, Name: r.spec.Name}] && d.cfg.Spared != nil {
+				d.cfg.Spared(r.machine)
+			}
 		case c.source != d.cfg.NodeID:
 			next.Superseded[r.spec.ID] = r.id
 		default:
@@ -75,6 +79,17 @@ func (d *Driver) force(own *Inventory, all survivors) error {
 		}
 	}
 	return nil
+}
+
+// namesOf returns the kinds and names of the chosen shards.
+func (s survivors) namesOf(choices map[shard.ID]choice) map[shard.Spec]bool {
+	names := map[shard.Spec]bool{}
+	for id, copies := range s.candidates() {
+		if _, chosen := choices[id]; chosen {
+			names[shard.Spec{Kind: copies[0].Spec.Kind, Name: copies[0].Spec.Name}] = true
+		}
+	}
+	return names
 }
 
 // force applies the whole log, and makes the replica the only member of its group. It takes a

@@ -136,7 +136,7 @@ func (a *Audits) await(ctx context.Context, topic string) error {
 // noteAudit tells the node whether this replica waits for an audit. Only the driver's calls use it.
 func (p *Partition) noteAudit() {
 	st := &p.state
-	due := (len(p.lost) > 0 || st.Recovered || st.Audit != 0) && p.leadTerm != 0 && st.Config.claims()
+	due := (len(p.lost) > 0 || st.Recovered || st.Audit != 0 || p.expectsAudit.Load()) && p.leadTerm != 0 && st.Config.claims()
 	if due != p.auditDue && p.opts.Audits != nil {
 		p.auditDue = due
 		p.opts.Audits.set(p, due)
@@ -150,3 +150,7 @@ func (p *Partition) Recovered() {
 	defer p.mu.Unlock()
 	p.state.Recovered = true
 }
+
+// ExpectAudit makes a replica that has lost nothing hold back appends until its topic's next audit, should it
+// lead. Otherwise it would go on until the leader of a Recovered partition had started one.
+func (p *Partition) ExpectAudit() { p.expectsAudit.Store(true) }

@@ -42,6 +42,7 @@ func (p *Partition) applyAudit(e *shard.Entry, cmd *auditCommand) (any, error) {
 		return fault.New(fault.Busy, "another audit of topic %q has begun", p.env.Spec.Name), nil
 	case cmd.End:
 		st.Audit, st.Recovered = 0, false
+		p.expectsAudit.Store(false)
 	}
 	learned := cmd.Learn.prints()
 	if err := p.ids.AddUnseen(learned, make([]idstore.Verdict, learned.Len()), e.Clock); err != nil {
@@ -64,7 +65,8 @@ func (s *auditStanding) doubtful() bool { return s.Recovered || len(s.Lost) > 0 
 func (p *Partition) standing(context.Context, *shard.None) (*auditStanding, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return &auditStanding{Config: p.state.Config, Lost: p.lost, Recovered: p.state.Recovered, Paused: p.state.Audit != 0}, nil
+	paused := p.state.Audit != 0 || p.expectsAudit.Load()
+	return &auditStanding{Config: p.state.Config, Lost: p.lost, Recovered: p.state.Recovered, Paused: paused}, nil
 }
 
 // suspectsRequest asks for one share of the IDs that a partition has committed since a time, or holds for transactions.

@@ -105,9 +105,10 @@ type Partition struct {
 	view    view
 	waiters map[*Waiter]struct{}
 
-	config   atomic.Pointer[Config] // as of the last Flush
-	bytesOut atomic.Int64
-	hasLost  atomic.Bool // whether lost has any
+	config       atomic.Pointer[Config] // as of the last Flush
+	bytesOut     atomic.Int64
+	expectsAudit atomic.Bool // another of the topic's partitions has gone on from a copy
+	hasLost      atomic.Bool // whether lost has any
 
 	// The rest is the leader's.
 	leadTerm  uint64                       // zero on a follower; only the driver's calls use it

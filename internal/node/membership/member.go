@@ -83,7 +83,7 @@ func (d driver) Stats() engine.Stats { return d.Driver.Stats().Stats }
 func (m *Member) Open(base engine.Config, id datadir.Identity) (engine.Driver, error) {
 	cfg := cluster.Config{
 		Config: base, ClusterID: id.ClusterID, Listener: m.listener, Address: m.self.Peer, Dial: m.cfg.Dial,
-		Meta: meta.Spec, Serve: m.serve, Recovered: recovered, Expelled: m.fail,
+		Meta: meta.Spec, Serve: m.serve, Recovered: recovered, Spared: spared, Expelled: m.fail,
 	}
 	cfg.Rules = cmp.Or(m.cfg.Rules, cfg.Rules)
 	if m.founding {

@@ -61,3 +61,10 @@ func recovered(kept shard.Machine, outcome cluster.Outcome) error {
 	}
 	return meta.Recover(kept, meta.Recovery(outcome))
 }
+
+// spared implements cluster.Config.Spared.
+func spared(m shard.Machine) {
+	if p, ok := m.(*partition.Partition); ok {
+		p.ExpectAudit()
+	}
+}
