@@ -1046,7 +1046,7 @@ type CursorPosition struct {
 	// The partition's bounds.
 	Start int64 `protobuf:"varint,4,opt,name=start,proto3" json:"start,omitempty"`
 	End   int64 `protobuf:"varint,5,opt,name=end,proto3" json:"end,omitempty"`
-	// Unacknowledged records. ListCursors counts offsets instead, so gaps and markers among them add to it.
+	// Unacknowledged records. ListCursors reads only so much of the log, and estimates the rest.
 	Lag int64 `protobuf:"varint,6,opt,name=lag,proto3" json:"lag,omitempty"`
 	// Their size as stored. Only DescribeCursor gives it.
 	LagBytes int64 `protobuf:"varint,7,opt,name=lag_bytes,json=lagBytes,proto3" json:"lag_bytes,omitempty"`
