@@ -80,6 +80,7 @@ func (h *history) verify() {
 	h.checkKeys(h.agreed(h.kv, true).latest())
 	h.checkIDSet()
 	h.checkQueue()
+	h.checkSpread()
 }
 
 // checkLog finds each record that was acknowledged or read at its offset, and no value twice.

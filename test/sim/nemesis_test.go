@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/machine/meta"
@@ -17,6 +18,7 @@ type nemesis struct {
 	// A seed may wipe one disk, or make disks fail. With both, a shard could lose its majority for good.
 	mayWipe, mayFail bool
 	failed           map[*node]bool // needs a restart
+	only             []string       // the names of the mischiefs to choose from; nil for all
 }
 
 type mischief struct {
@@ -63,8 +65,8 @@ func (x *nemesis) comingStep(n *node) int64 { return int64(n.fs.Steps() + 1 + x.
 func (x *nemesis) rampage(acts int) {
 	var deck []mischief
 	for _, m := range mischiefs {
-		for range m.weight {
-			deck = append(deck, m)
+		if x.only == nil || slices.Contains(x.only, m.name) {
+			deck = append(deck, slices.Repeat([]mischief{m}, m.weight)...)
 		}
 	}
 	for range acts {
@@ -108,7 +110,9 @@ func (x *nemesis) restart(n *node) {
 		n.stalled.Store(false)
 		brief, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		p.member.Leave(brief)
+		if !x.alone {
+			p.member.Leave(brief)
+		}
 		x.end(n)
 	}
 	if n.fs.Halted() {

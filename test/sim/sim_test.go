@@ -34,33 +34,30 @@ func seeds(t *testing.T) (from, to uint64) {
 	return from, to
 }
 
-func simulate(t *testing.T, seed uint64, story func(*world)) {
+func simulate(t *testing.T, seed uint64, story func(*world)) { simulateIn(t, seed, shape{}, story) }
+
+func simulateIn(t *testing.T, seed uint64, s shape, story func(*world)) {
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, seed)
+		w := newWorld(t, seed, s)
 		defer w.close()
 		story(w)
 	})
 }
 
-func TestSimulation(t *testing.T) {
+// simulateSeeds tells a story for each seed, and wants each of the events to happen in some.
+func simulateSeeds(t *testing.T, shapeOf func(seed uint64) shape, story func(*world), events ...string) {
 	from, to := seeds(t)
-	seen := map[string]int{}
+	seen, test := map[string]int{}, t.Name()
 	for seed := from; seed < to; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Cleanup(func() {
 				if t.Failed() {
-					t.Logf("replay: ONCELOG_SIM_SEEDS=%d-%d go test ./test/sim -run TestSimulation -count 20 -failfast", seed, seed+1)
+					t.Logf("replay: ONCELOG_SIM_SEEDS=%d-%d go test ./test/sim -run %s -count 20 -failfast", seed, seed+1, test)
 				}
 			})
-			simulate(t, seed, func(w *world) {
-				h := newHistory(w)
-				stop := h.run()
-				defer stop()
-				x := &nemesis{world: w, random: rand.New(rand.NewPCG(seed, 99)), mayWipe: seed%3 == 0, mayFail: seed%3 == 1, failed: map[*node]bool{}}
-				x.rampage(acts)
-				stop()
-				h.verify()
+			simulateIn(t, seed, shapeOf(seed), func(w *world) {
+				story(w)
 				w.close()
 				for event, n := range w.seen {
 					seen[event] += n
@@ -69,11 +66,26 @@ func TestSimulation(t *testing.T) {
 		})
 	}
 	t.Log(seen)
-	for _, event := range []string{"snapshots", "deltas", "duplicates", "transactions", "ID verdicts",
-		"cursor acks", "late acks refused", "group commits", "stale commits refused", "records trimmed behind readers",
-	} {
+	for _, event := range events {
 		if seen[event] == 0 && to-from >= quickSeeds && !t.Failed() {
 			t.Errorf("no run had any %s", event)
 		}
 	}
+}
+
+func newNemesis(w *world) *nemesis {
+	return &nemesis{world: w, random: rand.New(rand.NewPCG(w.seed, 99)), mayWipe: w.seed%3 == 0, mayFail: w.seed%3 == 1, failed: map[*node]bool{}}
+}
+
+func TestSimulation(t *testing.T) {
+	story := func(w *world) {
+		h := newHistory(w)
+		stop := h.run()
+		defer stop()
+		newNemesis(w).rampage(acts)
+		stop()
+		h.verify()
+	}
+	simulateSeeds(t, func(uint64) shape { return shape{} }, story, "snapshots", "deltas", "duplicates", "duplicates across partitions",
+		"transactions", "ID verdicts", "cursor acks", "late acks refused", "group commits", "stale commits refused", "records trimmed behind readers")
 }

@@ -30,6 +30,9 @@ type history struct {
 	trimmed, dedup, kv broker.Partition
 	pair               []broker.Partition // of the topic that transactions write to
 	queue              *queue
+	spread             *spread
+	clients            []func(call) error
+	reach              int // how many of the nodes the clients pick from
 
 	mu      sync.Mutex
 	stored  map[place]string // acknowledged or read
@@ -54,7 +57,7 @@ type keyHistory struct {
 func (w *world) createTopic(name string, partitions int32, values settings.Values) (parts []broker.Partition) {
 	w.eventually(func() error {
 		p := w.running()[0]
-		_, _, err := p.CreateTopic(ctx, broker.NewTopic{Name: name, Partitions: partitions, Replicas: founders, Settings: values})
+		_, _, err := p.CreateTopic(ctx, broker.NewTopic{Name: name, Partitions: partitions, Replicas: w.replicas(), Settings: values})
 		if err != nil && !errors.Is(err, fault.TopicExists) {
 			return err
 		}
@@ -69,12 +72,13 @@ func (w *world) createTopic(name string, partitions int32, values settings.Value
 
 func newHistory(w *world) *history {
 	w.eventually(w.settled)
-	h := &history{world: w, stored: map[place]string{}, ids: map[string]bool{}, txns: map[string]bool{}, values: map[string]*keyHistory{}}
+	h := &history{world: w, clients: clients, reach: nodesMax, stored: map[place]string{}, ids: map[string]bool{}, txns: map[string]bool{}, values: map[string]*keyHistory{}}
 	h.trimmed = w.createTopic("trimmed", 1, settings.Values{"segment.bytes": "4000"})[0]
 	h.dedup = w.createTopic("dedup", 1, settings.Values{"segment.bytes": "2000", "dedup.window.ms": "30d"})[0]
 	h.pair = w.createTopic("pair", 2, settings.Values{"segment.bytes": "2000"})
 	h.kv = w.createTopic("kv", 1, compacted)[0]
 	h.queue = newQueue(w)
+	h.spread = newSpread(w, 3, "any")
 	_, err := w.running()[0].EnsureIDSet(ctx, idSet, broker.IDSetOptions{LockTimeout: time.Hour, Shards: 2})
 	w.check(err)
 	w.eventually(w.settled)
@@ -95,18 +99,19 @@ var clients = []func(call) error{
 	call.appendPlain, call.appendPlain, call.readAndTrim, call.appendWithID, call.appendWithID,
 	call.transact, call.setKey, call.useID, call.useID, call.useID,
 	call.enqueue, call.useCursor, call.useCursor, call.consume, call.consume, call.consume,
+	call.sendAsRivals, call.sendInTxn,
 }
 
 // run starts the clients, and returns the function that stops them.
 func (h *history) run() (stop func()) {
 	life, end := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	for i, client := range clients {
+	for i, client := range h.clients {
 		random := rand.New(rand.NewPCG(h.seed, uint64(100+i)))
 		wg.Go(func() {
 			for serial := 0; life.Err() == nil; serial++ {
 				time.Sleep(time.Duration(random.Int64N(int64(300 * time.Millisecond))))
-				p := h.nodes[random.IntN(nodesMax)].process.Load()
+				p := h.nodes[random.IntN(h.reach)].process.Load()
 				if p == nil || !p.View().Ready() {
 					continue
 				}

@@ -44,10 +44,25 @@ type world struct {
 	net   *memnet.Network
 	nodes [nodesMax]*node
 	size  int // how many have ever been started
+	shape
 
 	mu    sync.Mutex
 	diary []string
 	seen  map[string]int
+}
+
+// shape is how a world's nodes are set up. The zero value is a cluster.
+type shape struct {
+	alone     bool // one node, which is no member of a cluster
+	syncNever bool
+}
+
+// replicas is how many nodes a world begins with.
+func (s shape) replicas() int {
+	if s.alone {
+		return 1
+	}
+	return founders
 }
 
 // node is a machine, which outlives its processes.
@@ -69,18 +84,18 @@ type node struct {
 
 type process struct {
 	*broker.Broker
-	member *membership.Member
+	member *membership.Member // nil on a single node
 }
 
-func newWorld(t *testing.T, seed uint64) *world {
-	w := &world{t: t, seed: seed, began: time.Now(), net: memnet.New(time.Duration(1+seed%5) * time.Millisecond), seen: map[string]int{}}
+func newWorld(t *testing.T, seed uint64, s shape) *world {
+	w := &world{t: t, seed: seed, shape: s, began: time.Now(), net: memnet.New(time.Duration(1+seed%5) * time.Millisecond), seen: map[string]int{}}
 	for i := range w.nodes {
 		w.nodes[i] = &node{
 			id: shard.NodeID(i + 1), host: fmt.Sprintf("10.0.0.%d:1", i+1), fs: memfs.New(),
 			random: rand.New(rand.NewPCG(seed, uint64(i))), began: w.began,
 		}
 	}
-	for _, n := range w.nodes[:founders] {
+	for _, n := range w.nodes[:s.replicas()] {
 		w.mustStart(n)
 	}
 	return w
@@ -172,9 +187,29 @@ func (w *world) start(n *node) error {
 	n.fs.SetLimit(1 << 40)
 	n.fs.SetHook(w.hook(n, n.fs))
 	log := slog.New(slog.NewTextHandler(nodeLog{w, n, n.fs}, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	values, err := settings.ParseBroker(settings.Values{
+		"log.retention.check.interval.ms": "2000", "log.cleaner.backoff.ms": "500", "log.cleaner.dedupe.buffer.size": "4096",
+		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096",
+	})
+	w.check(err)
+	cfg := broker.Config{
+		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, MaxDiskBytes: n.diskBytes, SyncNever: w.syncNever,
+		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
+	}
+	if !w.alone {
+		return w.startMember(n, cfg)
+	}
+	b, err := broker.Open(cfg)
+	if err == nil {
+		n.process.Store(&process{Broker: b})
+	}
+	return err
+}
+
+func (w *world) startMember(n *node, nodeCfg broker.Config) error {
 	listener := w.net.Listen(n.host)
 	cfg := membership.Config{
-		FS: n.fs, Dir: dataDir, NodeID: n.id, Log: log, Dial: w.net.Dialer(n.host), Founders: map[shard.NodeID]string{},
+		FS: n.fs, Dir: dataDir, NodeID: n.id, Log: nodeCfg.Log, Dial: w.net.Dialer(n.host), Founders: map[shard.NodeID]string{},
 		ReadOnly: n.id == nodesMax && w.seed%2 == 0,
 		Listen:   func() (net.Listener, string, error) { return listener, n.host, nil },
 		Tune: func(c *cluster.Config) {
@@ -184,16 +219,9 @@ func (w *world) start(n *node) error {
 	for _, founder := range w.nodes[:founders] {
 		cfg.Founders[founder.id] = founder.host
 	}
-	values, err := settings.ParseBroker(settings.Values{
-		"log.retention.check.interval.ms": "2000", "log.cleaner.backoff.ms": "500", "log.cleaner.dedupe.buffer.size": "4096",
-		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096",
-	})
-	w.check(err)
 	member := membership.New(cfg)
-	b, err := broker.Open(broker.Config{
-		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, Cluster: member, MaxDiskBytes: n.diskBytes,
-		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
-	})
+	nodeCfg.Cluster = member
+	b, err := broker.Open(nodeCfg)
 	if err != nil {
 		member.Stop()
 		listener.Close()
@@ -226,11 +254,13 @@ func (w *world) crash(loss memfs.Loss, nodes ...*node) {
 
 func (w *world) end(n *node) {
 	if p := n.process.Swap(nil); p != nil {
-		stats := p.member.Driver().Stats()
-		w.count("snapshots", int(stats.SnapshotsInstalled))
-		w.count("deltas", int(stats.DeltasInstalled))
-		w.count("elections", int(stats.Elections))
-		p.member.Stop()
+		if !w.alone {
+			stats := p.member.Driver().Stats()
+			w.count("snapshots", int(stats.SnapshotsInstalled))
+			w.count("deltas", int(stats.DeltasInstalled))
+			w.count("elections", int(stats.Elections))
+			p.member.Stop()
+		}
 		_ = p.Close() // It fails if the disk has a fault.
 	}
 }
@@ -258,8 +288,10 @@ func (w *world) eventually(try func() error) {
 
 // settled says what keeps the running nodes from being a whole cluster at rest.
 func (w *world) settled() error {
-	running := w.running()
-	for _, p := range running {
+	if w.alone {
+		return nil
+	}
+	for _, p := range w.running() {
 		if err := p.member.Ready(); err != nil {
 			return fmt.Errorf("node %d is not ready: %w", p.NodeID(), err)
 		}
