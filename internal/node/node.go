@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/engine"
@@ -33,7 +35,7 @@ type Node struct {
 	router shard.Router
 	opened chan struct{} // closed once driver is set
 
-	reconciling sync.Mutex
+	reconciling *semaphore.Weighted
 	reconciled  *meta.View // what the shards are known to match, or nil; guarded by reconciling
 	producerIDs producerIDs
 	refusals    refusals

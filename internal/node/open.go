@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/base/vfs"
@@ -47,6 +49,7 @@ func unopened(cfg Config) (*Node, error) {
 		cfg.Clock = shard.SystemClock()
 	}
 	n := &Node{cfg: cfg, log: cfg.Log, meta: meta.NewPublished(), opened: make(chan struct{})}
+	n.reconciling, n.producerIDs.turn = semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	n.life, n.stop = context.WithCancelCause(context.Background())
 	n.cfg.FS = vfs.Patient(cfg.FS, n.shedFiles)
 	n.router = patientRouter{n}

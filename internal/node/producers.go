@@ -2,7 +2,8 @@ package node
 
 import (
 	"context"
-	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -10,15 +11,17 @@ import (
 
 // producerIDs is what is left of this node's block of IDs: [next, end).
 type producerIDs struct {
-	mu        sync.Mutex
+	turn      *semaphore.Weighted // held while a block is reserved, which may take an election
 	next, end int64
 }
 
 // NewProducerID returns an ID that the cluster has never given out.
 func (n *Node) NewProducerID(ctx context.Context) (int64, error) {
 	ids := &n.producerIDs
-	ids.mu.Lock()
-	defer ids.mu.Unlock()
+	if err := ids.turn.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer ids.turn.Release(1)
 	if ids.next == ids.end {
 		done, err := meta.ReserveProducerIDs.Call(ctx, n.router, shard.MetaID, &shard.None{})
 		if err != nil {

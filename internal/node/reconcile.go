@@ -32,9 +32,11 @@ func (n *Node) followMetadata() {
 		select {
 		case <-v.Superseded():
 		case <-again:
-			n.reconciling.Lock()
+			if n.reconciling.Acquire(n.life, 1) != nil {
+				return
+			}
 			again, n.reconciled = nil, nil
-			n.reconciling.Unlock()
+			n.reconciling.Release(1)
 		case <-n.life.Done():
 			return
 		}
@@ -46,8 +48,10 @@ func (n *Node) followMetadata() {
 // cut short and repeated at any point.
 func (n *Node) reconcile(ctx context.Context) error {
 	upgradeErr := n.upgradeMetadata(ctx)
-	n.reconciling.Lock()
-	defer n.reconciling.Unlock()
+	if err := n.reconciling.Acquire(ctx, 1); err != nil { // A pass may wait for a stalled disk.
+		return context.Cause(ctx)
+	}
+	defer n.reconciling.Release(1)
 	v := n.View()
 	if !v.Ready() || v == n.reconciled {
 		return upgradeErr
