@@ -17,6 +17,7 @@ import (
 const (
 	// A connection carries one call at a time. callsMax run at once to one peer, and further ones wait.
 	// Calls that wait for records count towards waitsMax instead, so idle readers hold up nothing else.
+	// Nested calls have a callsMax of their own.
 	callsMax     = 1024
 	waitsMax     = 4096
 	idleCallsMax = 64
@@ -28,6 +29,10 @@ const (
 
 // waiter is a request that may be held for a long time, until there is something to answer.
 type waiter interface{ Waits() bool }
+
+// nested is a request that other calls wait for. If it queued behind them, two nodes that
+// are full of each other's calls could finish none.
+type nested interface{ Nested() }
 
 // CallNode implements engine.Driver.
 func (d *Driver) CallNode(ctx context.Context, node shard.NodeID, op shard.Op, req any) (any, error) {
@@ -155,6 +160,8 @@ func (d *Driver) call(ctx context.Context, node shard.NodeID, to shard.ID, op sh
 	slots := p.calls
 	if w, ok := req.(waiter); ok && w.Waits() {
 		slots = p.waits
+	} else if _, ok := req.(nested); ok {
+		slots = p.nested
 	}
 	conn, err := p.borrow(bounded, slots)
 	sent := err == nil

@@ -56,6 +56,7 @@ type peer struct {
 	idleCalls []net.Conn
 	calls     chan struct{}
 	waits     chan struct{}
+	nested    chan struct{}
 	copies    []copyJob
 	copiers   int
 }
@@ -63,7 +64,8 @@ type peer struct {
 func (d *Driver) peer(id shard.NodeID, address string) *peer {
 	p := d.peers[id]
 	if p == nil {
-		p = &peer{d: d, id: id, address: address, heard: d.ticks, wake: make(chan struct{}, 1), calls: make(chan struct{}, callsMax), waits: make(chan struct{}, waitsMax)}
+		p = &peer{d: d, id: id, address: address, heard: d.ticks, wake: make(chan struct{}, 1),
+			calls: make(chan struct{}, callsMax), waits: make(chan struct{}, waitsMax), nested: make(chan struct{}, callsMax)}
 		p.life, p.end = context.WithCancel(d.life)
 		d.peers[id] = p
 		d.listPeers()

@@ -86,6 +86,9 @@ type Request struct {
 	Wants    []Want
 }
 
+// Nested tells a cluster that forwarded appends wait for the call, so it must not queue behind them.
+func (*Request) Nested() {}
+
 // Status is a home's answer to a Want.
 type Status uint8
 
