@@ -10,10 +10,11 @@ import (
 )
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	code := regexp.MustCompile("(?s)```.*?```")
 	link, punctuation := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`[^\w -]`)
 	manual := must(filepath.Glob("docs/*.md"))
 	for _, page := range slices.Concat(must(filepath.Glob("*.md")), manual, must(filepath.Glob("docs/format/*.md"))) {
-		for _, m := range link.FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
+		for _, m := range link.FindAllStringSubmatch(code.ReplaceAllString(string(must(os.ReadFile(page))), ""), -1) {
 			target := page
 			if m[1] != "" {
 				target = filepath.Join(filepath.Dir(page), m[1])

@@ -29,7 +29,9 @@ type queued struct {
 	backoff  retry.Backoff
 
 	ids    *IDs
-	shares []share
+	split  split
+	shares []share       // of the attempt: first the looks, and then also the claims
+	looked bool          // the attempt has gone on to its claims
 	number uint64        // of the attempt, or zero while there is none
 	open   int           // shares that the attempt still waits for
 	ended  chan struct{} // made for whoever waits for the attempt to end
@@ -46,9 +48,31 @@ func (a *queued) ready() bool { return a.refusal != nil || a.number != 0 && a.op
 func (a *queued) begin() {
 	l := a.l
 	l.number++
-	a.number, a.open, l.underWay[l.number] = l.number, len(a.shares), a
-	for i := range a.shares {
-		l.t.want(a, &a.shares[i])
+	a.number, a.open, a.looked, l.underWay[l.number] = l.number, 0, false, a
+	a.shares = make([]share, 0, len(a.split.looks)+len(a.split.claims))
+	for _, s := range a.split.looks {
+		a.send(s)
+	}
+	a.goOn()
+}
+
+func (a *queued) send(s share) {
+	a.shares = append(a.shares, s)
+	a.open++
+	a.l.t.want(a, &a.shares[len(a.shares)-1])
+}
+
+// goOn claims the IDs once the looks have been answered. It leaves out those that they found,
+// which their homes would otherwise take for new, and remember for a whole window more.
+func (a *queued) goOn() {
+	if a.open == 0 && !a.looked {
+		a.looked = true
+		strays := a.duplicates()
+		for _, s := range a.split.claims {
+			if s = s.without(strays); len(s.records) > 0 {
+				a.send(s)
+			}
+		}
 	}
 	a.advance()
 }
@@ -61,13 +85,10 @@ func (a *queued) advance() {
 
 // giveUp ends an attempt that was not proposed, and frees its claims.
 func (a *queued) giveUp() {
-	for i := range a.shares {
-		s := &a.shares[i]
-		if s.ticket != (Ticket{}) {
-			a.l.t.tell(Verdict{Ref: Ref{Attempt: Attempt{Partition: a.l.spec.ID, Number: a.number}, Ticket: s.ticket}, Fate: Void}, nil)
-		}
-		s.ticket, s.seen = Ticket{}, nil
+	for _, ticket := range a.tickets() {
+		a.l.t.tell(Verdict{Ref: Ref{Attempt: Attempt{Partition: a.l.spec.ID, Number: a.number}, Ticket: ticket}, Fate: Void}, nil)
 	}
+	a.shares = nil
 	a.end()
 }
 
@@ -90,12 +111,12 @@ func (a *queued) refuse(cause error) {
 func (a *queued) restart(cause error, stale bool) {
 	a.giveUp()
 	a.cause = cause
-	t, ids, shares := a.l.t, a.ids, a.shares
+	t, ids, parts := a.l.t, a.ids, a.split
 	t.c.after(a.backoff.Next(), func() {
 		var refusal, failure error
 		if stale {
 			if ids, refusal = a.work.IDs(); refusal == nil {
-				shares, failure = t.split(a.l.spec, ids)
+				parts, failure = t.split(a.l.spec, ids)
 			}
 		}
 		t.mu.Lock()
@@ -107,7 +128,7 @@ func (a *queued) restart(cause error, stale bool) {
 		case failure != nil:
 			a.restart(failure, true)
 		default:
-			a.ids, a.shares = ids, shares
+			a.ids, a.split = ids, parts
 			a.begin()
 		}
 	})
@@ -146,7 +167,7 @@ func (a *queued) answered(s *share, answer *Answer, ticket Ticket) {
 			s.ticket = ticket
 		}
 		a.open--
-		a.advance()
+		a.goOn()
 	case Contested:
 		a.contested(s, answer.Holders)
 	case Locked:
@@ -199,19 +220,28 @@ func (a *queued) contested(s *share, holders []Ref) {
 
 // grant sums up the answers, once the append has been taken from the queue.
 func (a *queued) grant() *Grant {
-	g := &Grant{Term: a.l.term, Number: a.number, Since: a.ids.Homes.Since, IDs: int32(a.ids.Prints.Len()), Retired: a.retires}
+	return &Grant{Term: a.l.term, Number: a.number, Since: a.ids.Homes.Since, Tickets: a.tickets(),
+		IDs: int32(a.ids.Prints.Len()), Duplicates: a.duplicates(), Retired: a.retires}
+}
+
+func (a *queued) tickets() (tickets []Ticket) {
 	for i := range a.shares {
-		s := &a.shares[i]
-		if s.ticket != (Ticket{}) {
-			g.Tickets = append(g.Tickets, s.ticket)
-		}
-		for _, seen := range s.seen {
-			g.Duplicates = append(g.Duplicates, s.records[seen])
+		if ticket := a.shares[i].ticket; ticket != (Ticket{}) {
+			tickets = append(tickets, ticket)
 		}
 	}
-	slices.Sort(g.Duplicates)
-	g.Duplicates = slices.Compact(g.Duplicates)
-	return g
+	return tickets
+}
+
+// duplicates returns the rising indexes of the records whose IDs have been answered as seen.
+func (a *queued) duplicates() (records []int32) {
+	for i := range a.shares {
+		for _, seen := range a.shares[i].seen {
+			records = append(records, a.shares[i].records[seen])
+		}
+	}
+	slices.Sort(records)
+	return slices.Compact(records)
 }
 
 // Complete implements shard.Completion.

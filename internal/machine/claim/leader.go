@@ -112,7 +112,7 @@ func (l *Leader) Enqueue(ctx context.Context, work Append, ids *IDs, bytes int, 
 		}
 	}
 	var failure error
-	a.shares, failure = t.split(l.spec, ids)
+	a.split, failure = t.split(l.spec, ids)
 	now := time.Now()
 	t.mu.Lock()
 	l.unfinished++

@@ -279,11 +279,13 @@ func TestIDsFromBeforeTheHomesAreFoundWhereTheyAre(t *testing.T) {
 			r.config.Homes = claim.Homes{Shards: r.shards[:6], Since: 7, Strays: int32(partitions)}
 			r.grow(partitions + 2)
 			r.configure()
+			time.Sleep(10 * time.Minute)
 			r.wantStored(1, partitions+1, nil, numbered(0, 61)...)
 			r.crash()
+			time.Sleep(30 * time.Minute)
 			r.wantStored(0, 0, nil, numbered(0, 61)...)
 
-			time.Sleep(time.Hour + time.Minute)
+			time.Sleep(21 * time.Minute) // A duplicate does not restart the window.
 			r.wantStored(len(ids), 1, nil, ids...)
 			if partitions > 6 {
 				return

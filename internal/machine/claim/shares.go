@@ -33,19 +33,37 @@ type share struct {
 	seen   []int32
 }
 
-// split divides an append's IDs among their homes, and the partitions that may have them as strays.
-func (t *topic) split(spec shard.Spec, ids *IDs) ([]share, error) {
-	if ids.Homes == nil || ids.Prints.Len() == 0 {
-		return nil, nil
+// without returns the share without some records, whose indexes rise.
+func (s share) without(records []int32) share {
+	if len(records) == 0 {
+		return s
 	}
-	shares := byHome(ids)
+	rest := share{target: s.target}
+	for i, record := range s.records {
+		if _, found := slices.BinarySearch(records, record); !found {
+			rest.prints.AppendID(s.prints, i)
+			rest.records = append(rest.records, record)
+		}
+	}
+	return rest
+}
+
+// split is an append's IDs, divided among the partitions that may have them as strays, and among their homes.
+type split struct{ looks, claims []share }
+
+func (t *topic) split(spec shard.Spec, ids *IDs) (split, error) {
+	if ids.Homes == nil || ids.Prints.Len() == 0 {
+		return split{}, nil
+	}
+	claims := byHome(ids)
 	if ids.Homes.Strays == 0 {
-		return shares, nil
+		return split{claims: claims}, nil
 	}
 	partitions, err := t.straysOf(spec.Name, ids.Homes)
 	if err != nil || partitions == nil {
-		return shares, err
+		return split{claims: claims}, err
 	}
+	var shares []share
 	lookAt := func(index int) *share {
 		shares = append(shares, share{target: target{partitions[index], true}})
 		return &shares[len(shares)-1]
@@ -71,7 +89,7 @@ func (t *topic) split(spec shard.Spec, ids *IDs) ([]share, error) {
 		s.prints.AppendID(ids.Prints, i)
 		s.records = append(s.records, ids.Records[i])
 	}
-	return shares, nil
+	return split{shares, claims}, nil
 }
 
 // byHome sorts the IDs by home into one buffer.
