@@ -44,12 +44,10 @@ func (s *state) save(e *shard.Entry, c *saveCommand) (*shard.None, error) {
 	if g.membership.Term == e.Term && g.membership.Serial > c.Membership.Serial {
 		return &shard.None{}, nil
 	}
-	g.membership = c.Membership
+	g.membership, g.roster = c.Membership, nil
 	g.membership.Clock = e.Clock
 	if len(g.membership.Members) > 0 {
-		for _, p := range g.positions {
-			p.Reader = 0
-		}
+		g.fenceReaders()
 	}
 	return &shard.None{}, nil
 }
@@ -62,6 +60,8 @@ type commitCommand struct {
 	Term    uint64    `cbor:"5,keyasint"`
 	// Unheld indexes the offsets that protect data and have no hold, so may only go forward.
 	Unheld []int `cbor:"6,keyasint,omitempty"`
+	// Partitions are those of Offsets, if the member is in a group that uses the consumer protocol.
+	Partitions []TopicPartition `cbor:"7,keyasint,omitempty"`
 }
 
 type commitResult struct {
@@ -79,7 +79,7 @@ func (s *state) commit(e *shard.Entry, c *commitCommand) (*commitResult, error) 
 		return nil, errNotLeading
 	}
 	if g := s.groups[c.Group]; g != nil {
-		if err := g.membership.admits(c.Group, c.Member); err != nil {
+		if err := g.admits(c); err != nil {
 			return nil, err
 		}
 	}
@@ -241,7 +241,7 @@ func (s *state) forgetSome(_ *shard.Entry, c *forgetCommand) (*shard.None, error
 func (s *state) dropUnused(names []string) {
 	staged := s.stagedGroups()
 	for _, name := range names {
-		if g := s.groups[name]; g != nil && len(g.positions) == 0 && len(g.membership.Members) == 0 && !staged[name] {
+		if g := s.groups[name]; g != nil && len(g.positions) == 0 && g.memberCount() == 0 && !staged[name] {
 			delete(s.groups, name)
 		}
 	}
@@ -252,7 +252,7 @@ func (s *state) deleteGroup(_ *shard.Entry, c *Name) (*shard.None, error) {
 	if g == nil {
 		return nil, unknownGroup(c.Group)
 	}
-	if n := len(g.membership.Members); n > 0 {
+	if n := g.memberCount(); n > 0 {
 		return nil, hasMembers(c.Group, n)
 	}
 	for id := range g.positions {

@@ -22,6 +22,12 @@ type groupImage struct {
 	Name       string          `cbor:"1,keyasint"`
 	Membership membership      `cbor:"2,keyasint"`
 	Positions  []positionImage `cbor:"3,keyasint"`
+	Roster     *rosterImage    `cbor:"4,keyasint,omitempty"`
+}
+
+type rosterImage struct {
+	Epochs  epochs            `cbor:"1,keyasint"`
+	Members []*storedConsumer `cbor:"2,keyasint,omitempty"`
 }
 
 type positionImage struct {
@@ -46,6 +52,9 @@ func (m *Machine) Checkpoint() (*shard.Checkpoint, error) {
 			copied.acked = p.acked.snapshot()
 			gi.Positions = append(gi.Positions, positionImage{Position: copied})
 		}
+		if g.roster != nil {
+			gi.Roster = &rosterImage{Epochs: g.roster.epochs, Members: slices.Collect(maps.Values(g.roster.members))}
+		}
 		img.Groups = append(img.Groups, gi)
 	}
 	for _, t := range m.state.producers {
@@ -57,6 +66,9 @@ func (m *Machine) Checkpoint() (*shard.Checkpoint, error) {
 func (img *image) encode() ([]byte, error) {
 	slices.SortFunc(img.Groups, func(a, b groupImage) int { return cmp.Compare(a.Name, b.Name) })
 	for _, g := range img.Groups {
+		if g.Roster != nil {
+			slices.SortFunc(g.Roster.Members, func(a, b *storedConsumer) int { return cmp.Compare(a.ID, b.ID) })
+		}
 		slices.SortFunc(g.Positions, func(a, b positionImage) int {
 			return cmp.Compare(a.Position.At.Partition.Shard, b.Position.At.Partition.Shard)
 		})
@@ -104,7 +116,17 @@ func (s *state) load(body []byte) error {
 		if err := gi.Membership.check(); err != nil {
 			return err
 		}
-		s.ensureGroup(gi.Name).membership = gi.Membership
+		g := s.ensureGroup(gi.Name)
+		g.membership = gi.Membership
+		if gi.Roster != nil {
+			g.roster = &roster{epochs: gi.Roster.Epochs, members: map[string]*storedConsumer{}}
+			for _, m := range gi.Roster.Members {
+				if m == nil {
+					return fmt.Errorf("group %q has a null member", gi.Name)
+				}
+				g.roster.members[m.ID] = m
+			}
+		}
 		for _, pi := range gi.Positions {
 			p := pi.Position
 			var err error

@@ -26,6 +26,7 @@ type classicGroup struct {
 	protocolType string
 	protocol     string
 	leader       string
+	downgraded   bool // it was a consumerGroup, and has had no generation of its own since
 
 	members    []*member // in order of arrival
 	byID       map[string]*member
@@ -105,6 +106,9 @@ func newClassicGroup(name string, cfg *Config, now shard.Time, stored membership
 	for _, s := range stored.Members {
 		r.state = StateStable
 		r.add(&member{storedMember: s, synced: true})
+	}
+	if r.downgraded = stored.Downgraded; r.downgraded {
+		r.prepare()
 	}
 	return r
 }
@@ -193,9 +197,7 @@ func (r *classicGroup) removeIf(match func(*member) bool) bool {
 func (r *classicGroup) tally(protocols []Protocol, sign int) {
 	r.bytes += sign * protocolBytes(protocols)
 	for _, p := range protocols {
-		if r.support[p.Name] += sign; r.support[p.Name] == 0 {
-			delete(r.support, p.Name)
-		}
+		count(r.support, p.Name, sign)
 	}
 }
 
@@ -215,7 +217,7 @@ func (r *classicGroup) find(memberID, instanceID string) (*member, error) {
 	m := r.byID[memberID]
 	if instanceID != "" {
 		if m = r.byInstance[instanceID]; m != nil && m.ID != memberID {
-			return nil, r.fenced(instanceID)
+			return nil, fencedInstance(r.name, instanceID)
 		}
 	}
 	if m == nil {
@@ -241,12 +243,20 @@ func staleGeneration(group string, given, current int32) error {
 	return fault.New(fault.IllegalGeneration, "group %q is in generation %d, not %d; join it again", group, current, given)
 }
 
-func (r *classicGroup) fenced(instanceID string) error {
-	return fault.New(fault.FencedInstance, "another client has joined group %q with group.instance.id %q", r.name, instanceID)
+func fencedInstance(group, instanceID string) error {
+	return fault.New(fault.FencedInstance, "another client has joined group %q with group.instance.id %q", group, instanceID)
 }
 
-func (r *classicGroup) rebalancing() error {
-	return fault.New(fault.RebalanceInProgress, "group %q is rebalancing; join it again", r.name)
+func rebalancing(group string) error {
+	return fault.New(fault.RebalanceInProgress, "group %q is rebalancing; join it again", group)
+}
+
+func tooManyBytes(group string) error {
+	return fault.New(fault.GroupFull, "the subscriptions of group %q would pass the limit of %d bytes", group, groupBytesMax)
+}
+
+func noSharedProtocol(group string) error {
+	return fault.New(fault.InconsistentProtocol, "the client shares no protocol with the members of group %q; give them an assignor in common", group)
 }
 
 // heartbeat renews a session. It has no effects, since it can only put a deadline off.
@@ -268,14 +278,14 @@ func (r *classicGroup) touch(now shard.Time, who Identity, refusedIn State) erro
 	r.now = now
 	r.renew(m)
 	if r.state == refusedIn {
-		return r.rebalancing()
+		return rebalancing(r.name)
 	}
 	return nil
 }
 
 // stored returns the membership in the form that outlives this leader.
 func (r *classicGroup) stored() *membership {
-	s := &membership{Generation: r.generation, ProtocolType: r.protocolType, Protocol: r.protocol, Leader: r.leader}
+	s := &membership{Generation: r.generation, ProtocolType: r.protocolType, Protocol: r.protocol, Leader: r.leader, Downgraded: r.downgraded}
 	for _, m := range r.members {
 		s.Members = append(s.Members, m.storedMember)
 	}

@@ -32,8 +32,8 @@ type Config struct {
 	SessionMin, SessionMax time.Duration
 	// InitialDelay is how long an empty group waits for more members. Default: none.
 	InitialDelay time.Duration
-	// MembersMax bounds a group's size. Default: 10,000.
-	MembersMax int
+	// MembersMax bounds the size of a classic group, and ConsumersMax of one that uses the consumer protocol. Defaults: 10,000.
+	MembersMax, ConsumersMax int
 	// OffsetRetention says how long a position outlives its use. It must not block. Default, and zero: as long as its partition.
 	OffsetRetention func() time.Duration
 	// ExpiryInterval is how often a leader looks for expired positions. Default: 10 min.
@@ -41,12 +41,15 @@ type Config struct {
 
 	// Partitions is required.
 	Partitions Partitions
+	// Metadata returns the newest that the node has, and must not block. The consumer protocol requires it.
+	Metadata func() Metadata
 }
 
 func (c Config) withDefaults() Config {
 	setDefault(&c.SessionMin, 6*time.Second)
 	setDefault(&c.SessionMax, 30*time.Minute)
 	setDefault(&c.MembersMax, 10_000)
+	setDefault(&c.ConsumersMax, 10_000)
 	setDefault(&c.ExpiryInterval, 10*time.Minute)
 	if c.OffsetRetention == nil {
 		c.OffsetRetention = func() time.Duration { return 0 }
@@ -58,6 +61,28 @@ func setDefault[T int | time.Duration](v *T, fallback T) {
 	if *v <= 0 {
 		*v = fallback
 	}
+}
+
+// Metadata is the topics and the groups' settings at one index. It never changes.
+type Metadata interface {
+	Index() uint64
+	// Topic and TopicName return the zero value if there is no such topic.
+	Topic(name string) Topic
+	TopicName(id TopicID) string
+	Timing(group string) Timing
+}
+
+// Topic is what a group needs to know of a topic in order to assign it.
+type Topic struct {
+	ID         TopicID
+	Partitions int32
+}
+
+// Timing is the settings of a group that uses the consumer protocol.
+type Timing struct {
+	Session, Heartbeat time.Duration
+	// AssignmentInterval is the least time between two assignments.
+	AssignmentInterval time.Duration
 }
 
 // Partitions is what a group shard's leader asks of the partitions that its groups read.

@@ -52,7 +52,7 @@ func (g *group) lastUsed() shard.Time {
 // stillIdle reports whether a group has no members, and has not been used since it was found idle.
 func (s *state) stillIdle(idle idleGroup) bool {
 	g := s.groups[idle.Name]
-	return g != nil && len(g.membership.Members) == 0 && g.lastUsed() == idle.Since
+	return g != nil && g.memberCount() == 0 && g.lastUsed() == idle.Since
 }
 
 func (s *state) evict(e *shard.Entry, c *evictCommand) (*evictResult, error) {
@@ -100,7 +100,7 @@ func withRoom[Reply any](ctx context.Context, m *Machine, name string, write fun
 func (m *Machine) longestIdle(l *leaderState, needy string, positions int) (taken []idleGroup) {
 	staged := m.state.stagedGroups()
 	mayGo := func(idle idleGroup) bool {
-		return idle.Name != needy && l.live[idle.Name] == nil && !staged[idle.Name] && m.state.stillIdle(idle) && !m.protects(idle.Name)
+		return idle.Name != needy && !l.awake(idle.Name) && !staged[idle.Name] && m.state.stillIdle(idle) && !m.protects(idle.Name)
 	}
 	take := func() (freed int) {
 		for taken = nil; len(l.idle) > 0 && (taken == nil || freed < positions); l.idle = l.idle[1:] {

@@ -42,10 +42,10 @@ func (m *Machine) expired(l *leaderState, now shard.Time) *forgetCommand {
 		if len(c.Positions)+len(c.Groups) >= expiredMax {
 			break
 		}
-		live, left := l.live[name], len(g.positions)
+		awake, left := l.awake(name), len(g.positions)
 		inUse := func(string) bool { return g.membership.Clock > cutoff }
-		if live != nil {
-			inUse = live.subscriptions()
+		if awake {
+			inUse = l.subscriptions(name)
 		}
 		for id, p := range g.positions {
 			standing := m.cfg.Partitions.Standing(name, p.At.Partition)
@@ -54,7 +54,7 @@ func (m *Machine) expired(l *leaderState, now shard.Time) *forgetCommand {
 				left--
 			}
 		}
-		if live == nil && left == 0 {
+		if !awake && left == 0 {
 			c.Groups = append(c.Groups, name)
 		}
 	}

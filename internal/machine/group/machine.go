@@ -27,11 +27,13 @@ type leaderState struct {
 	ctx    context.Context // ends with the term
 	cancel context.CancelFunc
 
-	live    map[string]*liveGroup
-	intents map[*intent]struct{}
-	waiting map[ticket]chan<- answer
-	serial  uint64 // numbers tickets and saves
-	expiry  *time.Timer
+	// A group that is awake is in live if it is a classic one, and otherwise in consumers.
+	live      map[string]*liveGroup
+	consumers map[string]*liveConsumers
+	intents   map[*intent]struct{}
+	waiting   map[ticket]chan<- answer
+	serial    uint64 // numbers tickets and saves
+	expiry    *time.Timer
 
 	// idle queues groups for eviction, the longest idle first, as of the last search.
 	idle         []idleGroup
@@ -57,11 +59,17 @@ func (m *Machine) Lead(term uint64, leading bool) {
 		for _, g := range old.live {
 			g.disarm()
 		}
+		for _, c := range old.consumers {
+			c.disarm()
+		}
 	}
 	if !leading {
 		return
 	}
-	l := &leaderState{term: term, live: map[string]*liveGroup{}, intents: map[*intent]struct{}{}, waiting: map[ticket]chan<- answer{}}
+	l := &leaderState{
+		term: term, live: map[string]*liveGroup{}, consumers: map[string]*liveConsumers{},
+		intents: map[*intent]struct{}{}, waiting: map[ticket]chan<- answer{},
+	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	m.leader = l
 	l.expiry = m.after(l, m.cfg.ExpiryInterval, func() { m.expire(l) })
@@ -70,6 +78,11 @@ func (m *Machine) Lead(term uint64, leading bool) {
 		if len(g.membership.Members) > 0 {
 			l.live[name] = &liveGroup{classicGroup: newClassicGroup(name, &m.cfg, m.env.Self.Now(), g.membership)}
 			m.arm(l, l.live[name])
+		} else if g.memberCount() > 0 {
+			l.consumers[name] = &liveConsumers{consumerGroup: newConsumerGroup(name, &m.cfg, m.env.Self.Now(), g.roster)}
+			if rest := m.proceed(l, l.consumers[name]); rest != nil {
+				m.after(l, 0, rest)
+			}
 		}
 	}
 }
@@ -131,6 +144,9 @@ func (m *Machine) Stats() Stats {
 	if m.leader != nil {
 		for _, g := range m.leader.live {
 			s.Members += len(g.members)
+		}
+		for _, c := range m.leader.consumers {
+			s.Members += len(c.members)
 		}
 	}
 	return s

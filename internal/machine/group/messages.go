@@ -78,7 +78,9 @@ type (
 type Identity struct {
 	MemberID   string `cbor:"1,keyasint,omitempty"`
 	InstanceID string `cbor:"2,keyasint,omitempty"` // set by a static member
-	Generation int32  `cbor:"3,keyasint,omitempty"`
+	Generation int32  `cbor:"3,keyasint,omitempty"` // in the consumer protocol, the member's epoch
+	// BeforeEpochs marks a commit in a version from before the consumer protocol.
+	BeforeEpochs bool `cbor:"4,keyasint,omitempty"`
 }
 
 // Protocol is an assignor that a member supports, with its subscription.
@@ -188,6 +190,8 @@ type FetchRequest struct {
 	Group      string     `cbor:"1,keyasint"`
 	Partitions []shard.ID `cbor:"2,keyasint"`
 	All        bool       `cbor:"3,keyasint"`
+	// Member, if set, must be in its epoch, unless the group is a classic one.
+	Member *Identity `cbor:"4,keyasint,omitempty"`
 }
 
 // FetchReply lists the selected positions that exist or are pending, by topic and index.
@@ -218,6 +222,9 @@ const (
 	StatePreparing  State = "PreparingRebalance"
 	StateCompleting State = "CompletingRebalance"
 	StateStable     State = "Stable"
+	// The consumer protocol has these two in place of Preparing and Completing.
+	StateAssigning   State = "Assigning"
+	StateReconciling State = "Reconciling"
 )
 
 // Description is a picture of a group.
@@ -229,6 +236,8 @@ type Description struct {
 	Generation   int32        `cbor:"5,keyasint"`
 	Members      []MemberInfo `cbor:"6,keyasint"`
 	Positions    []Position   `cbor:"7,keyasint"`
+	// Consumers says that it uses the consumer protocol. Protocol is then its assignor, and Generation its epoch.
+	Consumers bool `cbor:"8,keyasint,omitempty"`
 }
 
 // ListRequest says whether to include each group's members and positions.

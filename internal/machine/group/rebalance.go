@@ -67,12 +67,11 @@ func (r *classicGroup) admit(req *JoinRequest, m *member, invited bool) error {
 		return fault.New(fault.GroupFull, "group %q has its limit of %d members; raise group.max.size", r.name, r.membersMax)
 	}
 	if size > groupBytesMax {
-		return fault.New(fault.GroupFull, "the subscriptions of group %q would pass the limit of %d bytes", r.name, groupBytesMax)
+		return tooManyBytes(r.name)
 	}
 	shared := slices.ContainsFunc(req.Protocols, func(p Protocol) bool { return r.support[p.Name]-own[p.Name] == others })
 	if !shared || req.ProtocolType == "" || len(r.members) > 0 && req.ProtocolType != r.protocolType {
-		return fault.New(fault.InconsistentProtocol,
-			"the client shares no protocol with the members of group %q; give them an assignor in common", r.name)
+		return noSharedProtocol(r.name)
 	}
 	return nil
 }
@@ -84,7 +83,7 @@ func (r *classicGroup) update(m *member, e joinEvent) {
 	m.SessionMs, m.RebalanceMs = e.req.SessionMs, e.req.RebalanceMs
 	r.tally(m.Protocols, +1)
 	r.renew(m)
-	r.answer(&m.joining, nil, r.rebalancing()) // The client has given up on its earlier request.
+	r.answer(&m.joining, nil, rebalancing(r.name)) // The client has given up on its earlier request.
 	m.joining = e.ticket
 }
 
@@ -113,8 +112,8 @@ func (r *classicGroup) rejoin(m *member, e joinEvent) {
 
 // replace gives a static member's place to its new incarnation, without a rebalance if it can.
 func (r *classicGroup) replace(m *member, e joinEvent) {
-	r.answer(&m.joining, nil, r.fenced(m.InstanceID))
-	r.answer(&m.syncing, nil, r.fenced(m.InstanceID))
+	r.answer(&m.joining, nil, fencedInstance(r.name, m.InstanceID))
+	r.answer(&m.syncing, nil, fencedInstance(r.name, m.InstanceID))
 	oldLeader, oldTopics := r.leader, r.topicsOf(m)
 	delete(r.byID, m.ID)
 	if r.leader == m.ID {
@@ -154,7 +153,7 @@ func (r *classicGroup) prepare() {
 	for _, m := range r.members {
 		if m.syncing != 0 {
 			r.renew(m)
-			r.answer(&m.syncing, nil, r.rebalancing())
+			r.answer(&m.syncing, nil, rebalancing(r.name))
 		}
 	}
 	r.state, r.phaseEnd = StatePreparing, r.rebalanceEnd()
@@ -187,7 +186,7 @@ func (r *classicGroup) completeJoin() {
 	r.removeIf(func(m *member) bool { return absent(m) && m.InstanceID == "" })
 	if len(r.members) == 0 {
 		r.generation++
-		r.state, r.protocol, r.leader, r.phaseEnd = StateEmpty, "", "", never
+		r.state, r.protocol, r.leader, r.phaseEnd, r.downgraded = StateEmpty, "", "", never, false
 		r.fx.save = r.stored()
 		return
 	}
@@ -200,7 +199,7 @@ func (r *classicGroup) completeJoin() {
 		r.leader = r.members[i].ID
 	}
 	r.generation++
-	r.state, r.protocol, r.fx.rebalanced = StateCompleting, r.vote(), true
+	r.state, r.protocol, r.fx.rebalanced, r.downgraded = StateCompleting, r.vote(), true, false
 	for _, m := range r.members {
 		m.synced, m.Assignment = false, nil
 		if joined(m) {
@@ -235,12 +234,14 @@ func (r *classicGroup) sync(e syncEvent) error {
 	switch {
 	case err != nil:
 		return err
+	case r.downgraded: // Its members were each told their own protocol.
+		return rebalancing(r.name)
 	case req.ProtocolType != "" && req.ProtocolType != r.protocolType, req.Protocol != "" && req.Protocol != r.protocol:
 		return fault.New(fault.InconsistentProtocol, "group %q uses protocol %q of type %q", r.name, r.protocol, r.protocolType)
 	case r.state == StatePreparing:
-		return r.rebalancing()
+		return rebalancing(r.name)
 	}
-	r.answer(&m.syncing, nil, r.rebalancing()) // The client has given up on its earlier request.
+	r.answer(&m.syncing, nil, rebalancing(r.name)) // The client has given up on its earlier request.
 	m.syncing, m.synced = e.ticket, true
 	switch {
 	case r.state == StateStable:

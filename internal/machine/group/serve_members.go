@@ -83,7 +83,11 @@ func (m *Machine) carryOut(l *leaderState, g *liveGroup, fx effects) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, a := range fx.answers {
+	l.deliver(fx.answers)
+}
+
+func (l *leaderState) deliver(answers []answer) {
+	for _, a := range answers {
 		if waiter, ok := l.waiting[a.to]; ok {
 			delete(l.waiting, a.to)
 			waiter <- a
@@ -91,25 +95,42 @@ func (m *Machine) carryOut(l *leaderState, g *liveGroup, fx effects) {
 	}
 }
 
-// ask gives a group's classicGroup the event that a request makes, and waits for the answer.
-func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func(ticket) event) (*Reply, error) {
-	var g *liveGroup
-	var fx effects
+// ask gives a group the event that a classic request makes, and waits for the answer.
+func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func(ticket) classicRequest) (*Reply, error) {
+	return await[Reply](ctx, m, func(l *leaderState, t ticket) (func(), error) {
+		if c := l.consumers[name]; c != nil {
+			c.observe(m.env.Self.Now(), m.cfg.Metadata())
+			reply, err := makeEvent(t).serve(c.consumerGroup)
+			return m.proceed(l, c, answer{t, reply, err}), nil
+		}
+		g, err := m.wake(l, name)
+		if err != nil {
+			return nil, err
+		}
+		fx := m.step(l, g, makeEvent(t))
+		return func() { m.carryOut(l, g, fx) }, nil
+	})
+}
+
+// await runs step under the lock, then any function that it returns without the lock, and waits for the ticket's answer.
+func await[Reply any](ctx context.Context, m *Machine, step func(*leaderState, ticket) (func(), error)) (*Reply, error) {
+	var rest func()
 	waiter := make(chan answer, 1)
 	l, err := m.asLeader(func(l *leaderState) (err error) {
-		if g, err = m.wake(l, name); err != nil {
-			return err
-		}
 		l.serial++
 		t := ticket(l.serial)
 		l.waiting[t] = waiter
-		fx = m.step(l, g, makeEvent(t))
-		return nil
+		if rest, err = step(l, t); err != nil {
+			delete(l.waiting, t)
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	m.carryOut(l, g, fx)
+	if rest != nil {
+		rest()
+	}
 	select {
 	case a := <-waiter:
 		reply, _ := a.reply.(*Reply)
@@ -117,7 +138,7 @@ func ask[Reply any](ctx context.Context, m *Machine, name string, makeEvent func
 	case <-l.ctx.Done():
 		return nil, errNotLeading
 	case <-ctx.Done():
-		// The classicGroup answers every ticket within a rebalance timeout, which frees the waiter.
+		// A group answers every ticket within a rebalance timeout, which frees the waiter.
 		return nil, ctx.Err()
 	}
 }
@@ -130,21 +151,40 @@ func (m *Machine) wake(l *leaderState, name string) (*liveGroup, error) {
 	var last membership
 	if g := m.state.groups[name]; g != nil {
 		last = membership{Generation: g.membership.Generation, ProtocolType: g.membership.ProtocolType}
-	} else if len(l.live) >= shardGroupsMax {
-		return nil, tooManyGroups(name)
-	} else if err := m.state.room(name, 0); err != nil {
+	} else if err := m.roomForGroup(l, name); err != nil {
 		return nil, err
 	}
 	l.live[name] = &liveGroup{classicGroup: newClassicGroup(name, &m.cfg, m.env.Self.Now(), last)}
 	return l.live[name], nil
 }
 
+func (m *Machine) roomForGroup(l *leaderState, name string) error {
+	if len(l.live)+len(l.consumers) >= shardGroupsMax {
+		return tooManyGroups(name)
+	}
+	return m.state.room(name, 0)
+}
+
+// awake reports whether a group has members, or a change of them under way.
+func (l *leaderState) awake(name string) bool { return l.live[name] != nil || l.consumers[name] != nil }
+
 // memberCount returns how many Kafka clients are in a group.
 func (l *leaderState) memberCount(name string) int {
 	if g := l.live[name]; g != nil {
 		return len(g.members)
 	}
+	if c := l.consumers[name]; c != nil {
+		return len(c.members)
+	}
 	return 0
+}
+
+// subscriptions returns a test for whether some member of a group that is awake may be reading a topic. It needs the lock.
+func (l *leaderState) subscriptions(name string) func(topic string) bool {
+	if c := l.consumers[name]; c != nil {
+		return c.subscribes
+	}
+	return l.live[name].subscriptions()
 }
 
 // CheckName refuses a name that no group or cursor may have.
@@ -170,6 +210,9 @@ func (m *Machine) join(ctx context.Context, req *JoinRequest) (*JoinReply, error
 	if len(req.InstanceID) > NameBytesMax {
 		return nil, fault.New(fault.InvalidRequest, "group.instance.id may have at most %d bytes", NameBytesMax)
 	}
+	if len(req.MemberID) > NameBytesMax {
+		return nil, unknownMember(req.Group, req.MemberID[:idPrefixBytesMax])
+	}
 	tidy := *req
 	tidy.Protocols = nil
 	for _, p := range req.Protocols {
@@ -182,7 +225,7 @@ func (m *Machine) join(ctx context.Context, req *JoinRequest) (*JoinReply, error
 	}
 	newID := newMemberID(cmp.Or(req.InstanceID, req.ClientID))
 	return withRoom(ctx, m, req.Group, func() (*JoinReply, error) {
-		return ask[JoinReply](ctx, m, req.Group, func(t ticket) event { return joinEvent{t, &tidy, newID} })
+		return ask[JoinReply](ctx, m, req.Group, func(t ticket) classicRequest { return joinEvent{t, &tidy, newID} })
 	})
 }
 
@@ -202,17 +245,22 @@ func (m *Machine) sync(ctx context.Context, req *SyncRequest) (*SyncReply, error
 	if size > groupBytesMax {
 		return nil, fault.New(fault.GroupFull, "the assignments of group %q pass the limit of %d bytes", req.Group, groupBytesMax)
 	}
-	return ask[SyncReply](ctx, m, req.Group, func(t ticket) event { return syncEvent{t, req} })
+	return ask[SyncReply](ctx, m, req.Group, func(t ticket) classicRequest { return syncEvent{t, req} })
 }
 
 func (m *Machine) leave(ctx context.Context, req *LeaveRequest) (*LeaveReply, error) {
-	return ask[LeaveReply](ctx, m, req.Group, func(t ticket) event { return leaveEvent{t, req.Members} })
+	return ask[LeaveReply](ctx, m, req.Group, func(t ticket) classicRequest { return leaveEvent{t, req.Members} })
 }
 
 func (m *Machine) heartbeat(_ context.Context, req *HeartbeatRequest) (*shard.None, error) {
 	_, err := m.asLeader(func(l *leaderState) error {
 		if g := l.live[req.Group]; g != nil {
 			return g.heartbeat(m.env.Self.Now(), req.Member)
+		}
+		if c := l.consumers[req.Group]; c != nil {
+			c.observe(m.env.Self.Now(), m.cfg.Metadata())
+			defer m.arrangeSweep(l, c)
+			return c.classicHeartbeat(req.Member)
 		}
 		return unknownMember(req.Group, req.Member.MemberID)
 	})

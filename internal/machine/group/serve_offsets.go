@@ -19,6 +19,7 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 		}
 	}
 	c := &commitCommand{Group: req.Group, Member: req.Member, Offsets: req.Offsets, Txn: req.Txn}
+	c.Member.BeforeEpochs = false
 	var protecting []int
 	for i, at := range req.Offsets {
 		if m.cfg.Partitions.Standing(req.Group, at.Partition) == Protecting {
@@ -29,7 +30,7 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 	l, err := m.asLeader(func(l *leaderState) error {
 		m.stats.Commits++
 		holdFirst = slices.ContainsFunc(protecting, func(i int) bool { return m.state.needsHold(req.Group, &req.Offsets[i]) })
-		return m.admitCommit(l, req)
+		return m.admitCommit(l, req, c)
 	})
 	if err != nil || len(req.Offsets) == 0 {
 		return &shard.None{}, err
@@ -56,14 +57,20 @@ func (m *Machine) commit(ctx context.Context, req *CommitRequest) (*shard.None, 
 	})
 }
 
-// admitCommit decides whether a commit comes from someone who may make it.
-func (m *Machine) admitCommit(l *leaderState, req *CommitRequest) error {
+// admitCommit decides whether a commit comes from someone who may make it, and gives c what Apply needs to check that again.
+func (m *Machine) admitCommit(l *leaderState, req *CommitRequest, c *commitCommand) error {
 	g, who := l.live[req.Group], req.Member
 	// Old transactional producers name no member, even when their consumer is one.
 	outside := who.Generation < 0 && (l.memberCount(req.Group) == 0 || req.Txn != nil && who.MemberID == "")
 	switch {
 	case outside:
 		return nil
+	case l.consumers[req.Group] != nil:
+		md := m.cfg.Metadata()
+		for _, at := range req.Offsets {
+			c.Partitions = append(c.Partitions, TopicPartition{Topic: md.Topic(at.Partition.Topic).ID, Index: at.Partition.Index})
+		}
+		return l.consumers[req.Group].admitCommit(who, c.Partitions)
 	case g == nil && m.state.groups[req.Group] == nil:
 		return unknownGroup(req.Group)
 	case g == nil:
@@ -73,6 +80,25 @@ func (m *Machine) admitCommit(l *leaderState, req *CommitRequest) error {
 		return err
 	}
 	return g.admitCommit(m.env.Self.Now(), who)
+}
+
+func (g *consumerGroup) admitCommit(who Identity, partitions []TopicPartition) error {
+	m, err := g.find(who.MemberID, "")
+	switch {
+	case err != nil:
+		return err
+	case who.BeforeEpochs && !m.classic():
+		return fault.New(fault.Unsupported, "a member that uses the consumer protocol must commit with version 9 or later of OffsetCommit")
+	}
+	return m.admitsCommit(g.name, who.Generation, partitions)
+}
+
+func (g *consumerGroup) admitFetch(who Identity) error {
+	m, err := g.find(who.MemberID, "")
+	if err == nil && who.Generation != m.Epoch {
+		return m.stale(g.name, who.Generation)
+	}
+	return err
 }
 
 // intent is offsets that a group is about to move to, which no trim may pass meanwhile.
@@ -127,15 +153,18 @@ func (m *Machine) delete(ctx context.Context, req *Name) (*shard.None, error) {
 }
 
 func (m *Machine) deleteOffsets(ctx context.Context, req *DeleteOffsetsRequest) (*DeleteOffsetsReply, error) {
-	subscribed := func(string) bool { return false }
+	subscribed := map[string]bool{}
 	_, err := m.asLeader(func(l *leaderState) error {
 		switch g, n := l.live[req.Group], l.memberCount(req.Group); {
 		case n == 0 && m.state.groups[req.Group] == nil:
 			return unknownGroup(req.Group)
-		case n > 0 && g.protocolType != consumerProtocol:
+		case n > 0 && g != nil && g.protocolType != consumerProtocol:
 			return hasMembers(req.Group, n)
 		case n > 0:
-			subscribed = g.subscriptions()
+			reads := l.subscriptions(req.Group)
+			for _, p := range req.Partitions {
+				subscribed[p.Topic] = reads(p.Topic)
+			}
 		}
 		return nil
 	})
@@ -145,7 +174,7 @@ func (m *Machine) deleteOffsets(ctx context.Context, req *DeleteOffsetsRequest) 
 	reply := &DeleteOffsetsReply{Errors: make([]*fault.Error, len(req.Partitions))}
 	var c forgetCommand
 	for i, p := range req.Partitions {
-		if subscribed(p.Topic) {
+		if subscribed[p.Topic] {
 			reply.Errors[i] = fault.New(fault.GroupSubscribed, "members of group %q are reading topic %q; stop them first", req.Group, p.Topic)
 		} else {
 			c.Positions = append(c.Positions, positionRef{Group: req.Group, Partition: p.Shard})

@@ -11,11 +11,25 @@ import (
 
 func (m *Machine) fetch(_ context.Context, req *FetchRequest) (*FetchReply, error) {
 	reply := &FetchReply{}
-	_, err := m.asLeader(func(*leaderState) error {
+	_, err := m.asLeader(func(l *leaderState) error {
+		if err := m.admitFetch(l, req); err != nil {
+			return err
+		}
 		reply.Positions = m.state.report(req.Group, req.All, req.Partitions)
 		return nil
 	})
 	return reply, err
+}
+
+func (m *Machine) admitFetch(l *leaderState, req *FetchRequest) error {
+	switch c, g := l.consumers[req.Group], m.state.groups[req.Group]; {
+	case req.Member == nil:
+	case c != nil:
+		return c.admitFetch(*req.Member)
+	case g != nil && g.roster != nil && !l.awake(req.Group):
+		return unknownMember(req.Group, req.Member.MemberID)
+	}
+	return nil
 }
 
 // report returns a group's positions in some partitions, or in all, by topic and index.
@@ -62,8 +76,13 @@ func (m *Machine) description(l *leaderState, name string, detail bool) Descript
 		if detail {
 			d.Members = g.describe(g.state == StateStable)
 		}
+	} else if c := l.consumers[name]; c != nil {
+		d.State, d.ProtocolType, d.Protocol, d.Generation, d.Consumers = c.state(), consumerProtocol, c.assignor(), c.epochs.Group, true
+		if detail {
+			d.Members = c.describeAsClassic(m.cfg.Metadata())
+		}
 	} else if g := m.state.groups[name]; g != nil {
-		d.ProtocolType, d.Generation = g.membership.ProtocolType, g.membership.Generation
+		d.ProtocolType, d.Generation, d.Consumers = g.membership.ProtocolType, g.membership.Generation, g.roster != nil
 	}
 	if detail {
 		d.Positions = m.state.report(name, true, nil)
@@ -74,7 +93,7 @@ func (m *Machine) description(l *leaderState, name string, detail bool) Descript
 func (m *Machine) describe(_ context.Context, req *Name) (*Description, error) {
 	var d Description
 	_, err := m.asLeader(func(l *leaderState) error {
-		if l.live[req.Group] == nil && m.state.groups[req.Group] == nil {
+		if !l.awake(req.Group) && m.state.groups[req.Group] == nil {
 			return unknownGroup(req.Group)
 		}
 		d = m.description(l, req.Group, true)
@@ -89,7 +108,7 @@ func (m *Machine) list(_ context.Context, req *ListRequest) (*ListReply, error) 
 		for name := range m.state.groups {
 			reply.Groups = append(reply.Groups, m.description(l, name, req.Detail))
 		}
-		for name := range l.live {
+		for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(l.live)), maps.Keys(l.consumers)) {
 			if m.state.groups[name] == nil {
 				reply.Groups = append(reply.Groups, m.description(l, name, req.Detail))
 			}

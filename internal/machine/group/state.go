@@ -32,7 +32,29 @@ func newState() state {
 
 type group struct {
 	membership membership
+	roster     *roster // set if it uses the consumer protocol, and then membership lists no members
 	positions  map[shard.ID]*position
+}
+
+func (g *group) memberCount() int {
+	if g.roster != nil {
+		return len(g.roster.members)
+	}
+	return len(g.membership.Members)
+}
+
+func (g *group) admits(c *commitCommand) error {
+	if g.roster != nil {
+		return g.roster.admits(c)
+	}
+	return g.membership.admits(c.Group, c.Member)
+}
+
+// fenceReaders takes the group's cursors from their readers, since Kafka members outrank them.
+func (g *group) fenceReaders() {
+	for _, p := range g.positions {
+		p.Reader = 0
+	}
 }
 
 // membership is a group's last completed generation. Its slices are never changed in place.
@@ -46,6 +68,8 @@ type membership struct {
 	Term   uint64     `cbor:"6,keyasint,omitempty"`
 	Serial uint64     `cbor:"7,keyasint,omitempty"`
 	Clock  shard.Time `cbor:"8,keyasint,omitempty"` // when it was saved
+	// Downgraded says that the members come from a consumerGroup, and have yet to rebalance.
+	Downgraded bool `cbor:"9,keyasint,omitempty"`
 }
 
 type storedMember struct {

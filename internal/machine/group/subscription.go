@@ -39,18 +39,76 @@ func (w *wire) string() string {
 	return ""
 }
 
+// bytes and nullableString give nothing for null.
+func (w *wire) bytes() []byte { return w.take(max(0, int(w.int32()))) }
+
+func (w *wire) nullableString() string { return string(w.take(max(0, int(w.int16())))) }
+
+func (w *wire) int16() int16 {
+	if b := w.take(2); b != nil {
+		return int16(binary.BigEndian.Uint16(b))
+	}
+	return 0
+}
+
+func (w *wire) topics() (topics []string) {
+	for n := w.int32(); n > 0 && !w.bad; n-- {
+		topics = append(topics, w.string())
+	}
+	return topics
+}
+
+func (w *wire) partitions() map[string][]int32 {
+	byTopic := map[string][]int32{}
+	for n := w.int32(); n > 0 && !w.bad; n-- {
+		topic := w.string()
+		for n := w.int32(); n > 0 && !w.bad; n-- {
+			byTopic[topic] = append(byTopic[topic], w.int32())
+		}
+	}
+	return byTopic
+}
+
 // subscribedTopics returns the sorted topics in a consumer's subscription, of any version.
 func subscribedTopics(metadata []byte) (topics []string, ok bool) {
 	w := wire{data: metadata}
 	w.take(2)
-	for n := w.int32(); n > 0 && !w.bad; n-- {
-		topics = append(topics, w.string())
-	}
-	if w.bad {
+	if topics = w.topics(); w.bad {
 		return nil, false
 	}
 	slices.Sort(topics)
 	return topics, true
+}
+
+// classicSubscription is what a classic consumer says of itself when it joins.
+type classicSubscription struct {
+	topics []string // in order
+	owned  map[string][]int32
+	rack   string
+}
+
+func parseSubscription(metadata []byte) (s classicSubscription, ok bool) {
+	w := wire{data: metadata}
+	version := w.int16()
+	s.topics = sortedSet(w.topics())
+	w.bytes() // The assignor's own data.
+	if version >= 1 {
+		s.owned = w.partitions()
+	}
+	if version >= 3 {
+		w.int32() // The generation.
+		s.rack = w.nullableString()
+	}
+	return s, !w.bad
+}
+
+func parseAssignment(assignment []byte) (byTopic map[string][]int32, userData []byte, ok bool) {
+	w := wire{data: assignment}
+	w.take(2)
+	if byTopic = w.partitions(); w.bad {
+		return nil, nil, false
+	}
+	return byTopic, w.bytes(), true
 }
 
 // Assigned returns, by topic, the partitions that a member has been given.
@@ -59,18 +117,7 @@ func (d *Description) Assigned(m *MemberInfo) map[string][]int32 {
 	if d.ProtocolType != consumerProtocol {
 		return nil
 	}
-	assigned := map[string][]int32{}
-	w := wire{data: m.Assignment}
-	w.take(2)
-	for n := w.int32(); n > 0 && !w.bad; n-- {
-		topic := w.string()
-		for n := w.int32(); n > 0 && !w.bad; n-- {
-			assigned[topic] = append(assigned[topic], w.int32())
-		}
-	}
-	if w.bad {
-		return nil
-	}
+	assigned, _, _ := parseAssignment(m.Assignment)
 	return assigned
 }
 
