@@ -49,6 +49,7 @@ type core struct {
 	accessWatches accessWatches
 	txnSlots      txnSlots
 	sessions      sessionPool
+	patterns      patternCache
 	rotation      atomic.Uint32 // spreads records that have no key
 }
 

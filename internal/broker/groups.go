@@ -98,7 +98,12 @@ func (b *groupOps) CommitOffsets(ctx context.Context, name string, who group.Ide
 // GroupOffsets returns a group's positions in the topics that the caller may describe:
 // in all of them, or only in some partitions.
 func (b *groupOps) GroupOffsets(ctx context.Context, name string, all bool, partitions []shard.ID) ([]group.Position, error) {
-	reply, err := askGroup(ctx, b, acl.Describe, name, group.Fetch, &group.FetchRequest{Group: name, All: all, Partitions: partitions})
+	return b.FetchOffsets(ctx, &group.FetchRequest{Group: name, All: all, Partitions: partitions})
+}
+
+// FetchOffsets is GroupOffsets for a request that may name a member.
+func (b *groupOps) FetchOffsets(ctx context.Context, req *group.FetchRequest) ([]group.Position, error) {
+	reply, err := askGroup(ctx, b, acl.Describe, req.Group, group.Fetch, req)
 	if err != nil {
 		return nil, err
 	}

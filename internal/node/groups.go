@@ -31,6 +31,8 @@ func (n *Node) newGroupMachine(env shard.Env) (shard.Machine, error) {
 		SessionMax:      settings.Millis(s.GroupMaxSessionTimeoutMs),
 		InitialDelay:    min(settings.Millis(s.GroupInitialRebalanceDelayMs), time.Hour),
 		MembersMax:      s.GroupMaxSize,
+		ConsumersMax:    s.GroupConsumerMaxSize,
+		Metadata:        n.groupMetadata,
 		OffsetRetention: n.offsetRetention,
 		Partitions:      groupPartitions{n},
 	}), nil

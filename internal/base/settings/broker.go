@@ -37,6 +37,10 @@ type Broker struct {
 	OffsetsRetentionMinutes      int64
 	OffsetMetadataMaxBytes       int
 
+	// GroupDefaults are those of the consumer protocol. A group's own settings must lie from GroupLeast to GroupMost.
+	GroupDefaults, GroupLeast, GroupMost Group
+	GroupConsumerMaxSize                 int
+
 	TransactionMaxTimeoutMs     int64
 	TransactionalIDExpirationMs int64
 
@@ -60,7 +64,7 @@ type Broker struct {
 
 const ownThreads = "The Go runtime schedules the work."
 
-var brokerTable = table[Broker]{
+var brokerTable = slices.Concat(groupDefaults(), table[Broker]{
 	number("num.partitions", 1, 1, math.MaxInt32, "The partitions of a topic that is created without a number.",
 		func(b *Broker) *int32 { return &b.NumPartitions }),
 	integer("default.replication.factor", -1, -1, "The replicas of a topic that is created without a number. -1 is three, or one on each node where there are fewer.",
@@ -93,8 +97,18 @@ var brokerTable = table[Broker]{
 		func(b *Broker) *int64 { return &b.GroupMinSessionTimeoutMs }),
 	long("group.max.session.timeout.ms", 1800_000, 1, "The longest session timeout that a member may ask for.",
 		func(b *Broker) *int64 { return &b.GroupMaxSessionTimeoutMs }),
-	integer("group.max.size", 10_000, 1, "The most members of a group.",
+	integer("group.max.size", 10_000, 1, "The most members of a classic group.",
 		func(b *Broker) *int { return &b.GroupMaxSize }),
+	integer("group.consumer.max.size", 10_000, 1, "The most members of a group that uses the consumer protocol.",
+		func(b *Broker) *int { return &b.GroupConsumerMaxSize }),
+	integer("group.consumer.min.session.timeout.ms", 45_000, 1, "The least `consumer.session.timeout.ms` of a group.",
+		func(b *Broker) *int { return &b.GroupLeast.SessionTimeoutMs }),
+	integer("group.consumer.max.session.timeout.ms", 60_000, 1, "The most `consumer.session.timeout.ms` of a group.",
+		func(b *Broker) *int { return &b.GroupMost.SessionTimeoutMs }),
+	integer("group.consumer.min.heartbeat.interval.ms", 5000, 1, "The least `consumer.heartbeat.interval.ms` of a group.",
+		func(b *Broker) *int { return &b.GroupLeast.HeartbeatIntervalMs }),
+	integer("group.consumer.max.heartbeat.interval.ms", 15_000, 1, "The most `consumer.heartbeat.interval.ms` of a group.",
+		func(b *Broker) *int { return &b.GroupMost.HeartbeatIntervalMs }),
 	number("offsets.retention.minutes", -1, -1, math.MaxInt32, "How long an empty group keeps positions that protect no data. -1 or 0 keeps them until their topic is deleted.",
 		func(b *Broker) *int64 { return &b.OffsetsRetentionMinutes }),
 	integer("offset.metadata.max.bytes", 4096, 0, "The most metadata with a committed offset.",
@@ -156,7 +170,7 @@ var brokerTable = table[Broker]{
 	inert[Broker]("leader.replication.throttled.rate", TypeLong, longMaxStr, "Every bulk copy is throttled."),
 	inert[Broker]("follower.replication.throttled.rate", TypeLong, longMaxStr, "Every bulk copy is throttled."),
 	inert[Broker]("replica.alter.log.dirs.io.max.bytes.per.second", TypeLong, longMaxStr, "A node has one data directory."),
-}
+})
 
 // coarse lists Kafka's other units for two topic defaults. A finer unit wins.
 var coarse = []struct {
@@ -240,7 +254,7 @@ func ParseBroker(values Values) (Broker, error) {
 			return Broker{}, err
 		}
 	}
-	if err := cmp.Or(CheckPromises(b.Given), CheckMinInSync(b.TopicDefaults[MinInSync], b.DefaultReplicationFactor)); err != nil {
+	if err := cmp.Or(CheckPromises(b.Given), b.CheckGroup(nil), CheckMinInSync(b.TopicDefaults[MinInSync], b.DefaultReplicationFactor)); err != nil {
 		return Broker{}, err
 	}
 	return b, nil

@@ -18,12 +18,19 @@ func TestManualListsEverySetting(t *testing.T) {
 		t.Fatal(err)
 	}
 	intro, _, _ := strings.Cut(string(page), firstHeading)
-	var topics, nodes, inert strings.Builder
+	var topics, groups, nodes, inert strings.Builder
 	for _, s := range TopicInfos() {
 		if s.NoEffect {
 			fmt.Fprintf(&inert, "| `%s` | topic | %s |\n", s.Name, s.Doc)
 		} else {
 			fmt.Fprintf(&topics, "| `%s` | %s | %s | %s |\n", s.Name, code(s.Default), s.Doc, code(s.BrokerName))
+		}
+	}
+	for _, s := range GroupInfos() {
+		if s.NoEffect {
+			fmt.Fprintf(&inert, "| `%s` | group | %s |\n", s.Name, s.Doc)
+		} else {
+			fmt.Fprintf(&groups, "| `%s` | %s | %s | %s |\n", s.Name, code(s.Default), s.Doc, code(s.BrokerName))
 		}
 	}
 	for _, s := range BrokerInfos() {
@@ -35,6 +42,8 @@ func TestManualListsEverySetting(t *testing.T) {
 	}
 	want := intro + firstHeading +
 		"\n| Name | Default | Meaning | Kafka's broker setting |\n|---|---|---|---|\n" + topics.String() +
+		"\n## Group settings\n\nSet these with `kafka-configs --entity-type groups`.\n" +
+		"\n| Name | Default | Meaning | The node setting that gives the default |\n|---|---|---|---|\n" + groups.String() +
 		"\n## Node settings\n\n| Name | Default | Meaning |\n|---|---|---|\n" + nodes.String() +
 		"\n## Accepted, with no effect\n\n| Name | Of | Why |\n|---|---|---|\n" + inert.String()
 	if *update {

@@ -51,6 +51,9 @@ type View struct {
 	// LoginsRequired keeps a node that was started without --auth from serving clients.
 	LoginsRequired bool `cbor:"32,keyasint,omitempty"`
 
+	// GroupSettings holds, by name, the settings that groups have of their own. They outlive their groups.
+	GroupSettings map[string]settings.Values `cbor:"48,keyasint,omitempty"`
+
 	indexes    `cbor:"-"`
 	changes    *changeLog
 	superseded chan struct{}

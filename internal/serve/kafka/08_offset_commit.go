@@ -1,7 +1,7 @@
 package kafka
 
 // OffsetCommit, versions 2 to 10. It answers once the offsets are durable. The retention
-// time of versions 2 to 4 is ignored. Version 10 names topics by ID.
+// time of versions 2 to 4 is ignored. Version 9 has member epochs, and 10 names topics by ID.
 
 import (
 	"errors"
@@ -26,7 +26,9 @@ func offsetCommit(c *call, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommi
 			commits.add(&out.Partitions[j].ErrorCode, p, err, at.Offset, at.LeaderEpoch, at.Metadata)
 		}
 	}
-	commits.commit(c, req.Group, identity(req.MemberID, req.InstanceID, req.Generation), nil, func(err error) int16 {
+	who := identity(req.MemberID, req.InstanceID, req.Generation)
+	who.BeforeEpochs = req.Version < 9
+	commits.commit(c, req.Group, who, nil, func(err error) int16 {
 		if errors.Is(err, fault.UnknownGroup) && req.Version < 9 {
 			return fault.IllegalGeneration.Kafka()
 		}

@@ -1,7 +1,8 @@
 package kafka
 
 // OffsetFetch, versions 1 to 10. A partition with no committed offset, or that does not
-// exist, gets -1 and no error. Version 8 asks for several groups, and 10 names topics by ID.
+// exist, gets -1 and no error. Version 8 asks for several groups,
+// 9 may name a member and its epoch, and 10 names topics by ID.
 
 import (
 	"errors"
@@ -84,11 +85,14 @@ func (c *call) groupOffsets(req *kmsg.OffsetFetchRequest, in kmsg.OffsetFetchReq
 	if err := c.broker.Coordinates(c.ctx, acl.Describe, in.Group); err != nil {
 		return nil, err
 	}
-	if in.Topics == nil {
-		return c.allGroupOffsets(req, in.Group)
+	fetch := &group.FetchRequest{Group: in.Group, All: in.Topics == nil}
+	if req.Version >= 9 && (orEmpty(in.MemberID) != "" || in.MemberEpoch >= 0) {
+		fetch.Member = new(identity(orEmpty(in.MemberID), nil, in.MemberEpoch))
+	}
+	if fetch.All {
+		return c.allGroupOffsets(req, fetch)
 	}
 	topics := make([]fetchedTopic, len(in.Topics))
-	var ids []shard.ID
 	slots := map[shard.ID][]*fetchedOffset{}
 	for i, asked := range in.Topics {
 		t, err := c.groupTopic(acl.Describe, asked.Topic, asked.TopicID, req.Version >= 10)
@@ -101,11 +105,11 @@ func (c *call) groupOffsets(req *kmsg.OffsetFetchRequest, in kmsg.OffsetFetchReq
 		topics[i] = noOffsets(asked, errorCode(err))
 		for j, index := range asked.Partitions {
 			if p, err := partitionIn(t, err, index); err == nil {
-				ids, slots[p.Shard] = append(ids, p.Shard), append(slots[p.Shard], &topics[i].Partitions[j])
+				fetch.Partitions, slots[p.Shard] = append(fetch.Partitions, p.Shard), append(slots[p.Shard], &topics[i].Partitions[j])
 			}
 		}
 	}
-	positions, err := c.broker.GroupOffsets(c.ctx, in.Group, false, ids)
+	positions, err := c.broker.FetchOffsets(c.ctx, fetch)
 	if err != nil {
 		return nil, err
 	}
@@ -117,8 +121,8 @@ func (c *call) groupOffsets(req *kmsg.OffsetFetchRequest, in kmsg.OffsetFetchReq
 	return topics, nil
 }
 
-func (c *call) allGroupOffsets(req *kmsg.OffsetFetchRequest, name string) (topics []fetchedTopic, err error) {
-	positions, err := c.broker.GroupOffsets(c.ctx, name, true, nil)
+func (c *call) allGroupOffsets(req *kmsg.OffsetFetchRequest, fetch *group.FetchRequest) (topics []fetchedTopic, err error) {
+	positions, err := c.broker.FetchOffsets(c.ctx, fetch)
 	view := c.broker.View()
 	for _, p := range positions {
 		t := view.Topics.Get(p.Partition.Topic)

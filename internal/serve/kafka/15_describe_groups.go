@@ -1,7 +1,7 @@
 package kafka
 
-// DescribeGroups, versions 0 to 6. A cursor is an empty group. An unknown group
-// is Dead, which from version 6 is also an error.
+// DescribeGroups, versions 0 to 6. A cursor is an empty group. An unknown group,
+// or one that uses the consumer protocol, is Dead, which from version 6 is also an error.
 
 import (
 	"errors"
@@ -39,6 +39,9 @@ func (c *call) describeGroup(out *kmsg.DescribeGroupsResponseGroup) error {
 	d, err := c.broker.DescribeGroup(c.ctx, out.Group)
 	if err != nil {
 		return err
+	}
+	if d.Consumers {
+		return fault.New(fault.UnknownGroup, "group %q is not a classic group; describe it with ConsumerGroupDescribe", out.Group)
 	}
 	out.State, out.ProtocolType, out.Protocol = string(d.State), d.ProtocolType, d.Protocol
 	for _, m := range d.Members {

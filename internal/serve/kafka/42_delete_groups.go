@@ -1,6 +1,6 @@
 package kafka
 
-// DeleteGroups, versions 0 to 2. It deletes cursors too, but no group that has members.
+// DeleteGroups, versions 0 to 3. It deletes cursors too, but no group that has members.
 
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,6 +14,6 @@ func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroup
 		if err == nil {
 			err = c.broker.DeleteGroup(c.ctx, name)
 		}
-		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: coordinatorCode(err)})
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: coordinatorCode(err), ErrorMessage: errorMessage(err)})
 	}
 }
