@@ -12,8 +12,15 @@
 // waiting requests live only on the leader, in a classicGroup: a pure state machine that takes
 // events and returns effects. A new leader builds each one from the stored membership.
 //
+// A group that uses the consumer protocol is a consumerGroup on its leader, and a roster in the
+// replicated state. There the coordinator assigns, so every change of a member is stored, and a new
+// leader goes on from the same step. Neither type knows of positions. A live group changes between
+// the two kinds as consumer_classic.go describes.
+//
 // # Invariants
 //
+//   - In a consumerGroup a partition has at most one owner, and no answer is sent before
+//     the state that it tells of is durable.
 //   - A member learns its assignment only after the generation is durable, and Apply
 //     refuses a commit checked against an earlier generation.
 //   - A position that protects data is created or moved back only after a hold is written

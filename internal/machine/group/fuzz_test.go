@@ -3,7 +3,9 @@ package group
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -36,6 +38,8 @@ func FuzzMachine(f *testing.F) {
 		{commitOp, &commitCommand{Group: "g", Offsets: offsets, Unheld: []int{1}, Term: 1}},
 		{saveOp, &saveCommand{Group: "g", Membership: membership{Generation: 1, Members: members, Term: 1}}},
 		{saveOp, &saveCommand{Group: "g", Membership: membership{Members: []storedMember{{ID: "m"}}, Term: 1}}},
+		{enrollOp, &enrollCommand{Group: "g", Epochs: epochs{Group: 2}, Members: []storedConsumer{{ID: "m", Epoch: 2, Assigned: []grant{{Since: 1}}}}, Term: 1}},
+		{commitOp, &commitCommand{Group: "g", Member: Identity{MemberID: "m", Generation: 1}, Offsets: offsets, Partitions: []TopicPartition{{}}, Term: 1}},
 		{forgetOp, &forgetCommand{Positions: []positionRef{{Group: "g", Partition: orders.Shard}}, Groups: []string{"g"}, ProducersBefore: 200}},
 		{deleteOp, &Name{Group: "h"}},
 		{DropPartitions, &DropRequest{Partitions: []shard.ID{orders.Shard}}},
@@ -61,6 +65,25 @@ func FuzzMachine(f *testing.F) {
 		want := stateOf(t, first)
 		if err := second.Restore(want); err != nil || !bytes.Equal(stateOf(t, second), want) {
 			t.Fatalf("the state %x does not restore to itself: %v", want, err)
+		}
+	})
+}
+
+// FuzzClassicBytes reads any bytes as a classic consumer's subscription and assignment.
+func FuzzClassicBytes(f *testing.F) {
+	f.Add(classicMetadata([]string{"t"}, map[string][]int32{"t": {0, 1}}))
+	f.Add(encodeTopics([]string{"t"}, everyTopic, map[string][]int32{"t": {2}}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if sub, ok := parseSubscription(data); ok {
+			if again, ok := parseSubscription(classicMetadata(sub.topics, sub.owned)); !ok || !slices.Equal(again.topics, sub.topics) {
+				t.Fatalf("the topics %q are read back as %q", sub.topics, again.topics)
+			}
+		}
+		if assigned, _, ok := parseAssignment(data); ok {
+			again, _, _ := parseAssignment(encodeTopics(slices.Collect(maps.Keys(assigned)), everyTopic, assigned))
+			if !maps.EqualFunc(again, assigned, slices.Equal) {
+				t.Fatalf("the assignment %v is read back as %v", assigned, again)
+			}
 		}
 	})
 }

@@ -26,7 +26,10 @@ type rig struct {
 	index, term uint64
 	rules       uint16
 	beforeApply func(shard.Op) // runs without the lock
+	lose        error          // if set, commands fail with it
+	written     int            // bytes of entries
 
+	metadata  *fakeMetadata
 	extent    Extent
 	noData    map[int64]bool
 	standings map[shard.ID]Standing
@@ -43,7 +46,7 @@ var (
 func withRig(t *testing.T, f func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, rules: shard.RulesNewest, extent: Extent{End: 1 << 40}, noData: map[int64]bool{}, standings: map[shard.ID]Standing{}}
+		r := &rig{t: t, metadata: newMetadata(), rules: shard.RulesNewest, extent: Extent{End: 1 << 40}, noData: map[int64]bool{}, standings: map[shard.ID]Standing{}}
 		r.follower = r.newMachine(nil)
 		r.start(nil)
 		defer func() { _ = r.m.Close() }()
@@ -52,7 +55,7 @@ func withRig(t *testing.T, f func(r *rig)) {
 }
 
 func (r *rig) newMachine(state []byte) *Machine {
-	m := New(shard.Env{Self: r, Router: r, Log: slog.New(slog.DiscardHandler)}, Config{Partitions: r})
+	m := New(shard.Env{Self: r, Router: r, Log: slog.New(slog.DiscardHandler)}, Config{Partitions: r, Metadata: func() Metadata { return r.metadata }})
 	if err := m.Restore(state); err != nil {
 		r.t.Fatal(err)
 	}
@@ -99,6 +102,10 @@ func (r *rig) Send(ctx context.Context, _ shard.ID, op shard.Op, req any) (any, 
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.lose != nil {
+		return nil, r.lose
+	}
+	r.written += len(data)
 	r.index++
 	e := &shard.Entry{Index: r.index, Term: r.term, Rules: r.rules, Clock: r.Now(), Wall: int64(r.Now()), Op: op.Code(), Data: data}
 	if _, err := r.follower.Apply(e); err != nil {

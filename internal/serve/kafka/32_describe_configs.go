@@ -13,7 +13,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/meta"
 )
 
-// DescribeConfigs v1-4, for topics and brokers. The broker with no name holds the topic
+// DescribeConfigs v1-4, for topics, groups and brokers. The broker with no name holds the topic
 // defaults that were set while running.
 
 // configResource is something that has settings.
@@ -22,12 +22,12 @@ type configResource struct {
 	name string
 }
 
-// check refuses a resource that is neither a topic, nor this broker, nor all brokers.
+// check refuses a resource that is neither a topic, nor a group, nor this broker, nor all brokers.
 func (r configResource) check(b *broker.Broker) error {
 	switch {
-	case r.kind == kmsg.ConfigResourceTypeTopic:
+	case r.kind == kmsg.ConfigResourceTypeTopic, r.kind == kmsg.ConfigResourceTypeGroupConfig:
 	case r.kind != kmsg.ConfigResourceTypeBroker:
-		return fault.New(fault.InvalidRequest, "only topics and brokers have settings, not resources of type %d (%s)", r.kind, r.kind)
+		return fault.New(fault.InvalidRequest, "only topics, groups and brokers have settings, not resources of type %d (%s)", r.kind, r.kind)
 	case r.name != "" && r.name != strconv.Itoa(int(b.NodeID())):
 		return fault.New(fault.InvalidRequest, "this is broker %d, not %.100q", b.NodeID(), r.name)
 	}
@@ -59,6 +59,9 @@ func (r configResource) settings(c *call) ([]meta.Setting, error) {
 	if r.kind == kmsg.ConfigResourceTypeTopic {
 		return c.broker.TopicSettings(c.ctx, r.name)
 	}
+	if r.kind == kmsg.ConfigResourceTypeGroupConfig {
+		return c.broker.GroupSettings(c.ctx, r.name)
+	}
 	all, err := c.broker.NodeSettings(c.ctx)
 	if r.name == "" {
 		all = slices.DeleteFunc(all, func(s meta.Setting) bool { return s.Source != meta.SourceLiveDefault })
@@ -80,7 +83,7 @@ func describeSetting(req *kmsg.DescribeConfigsRequest, of kmsg.ConfigResourceTyp
 	if req.IncludeSynonyms {
 		add := func(source meta.Source, value string) {
 			name := s.Name
-			if source != meta.SourceTopic {
+			if source != meta.SourceTopic && source != meta.SourceGroup {
 				name = cmp.Or(s.BrokerName, name)
 			}
 			out.ConfigSynonyms = append(out.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{

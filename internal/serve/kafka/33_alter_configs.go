@@ -54,6 +54,9 @@ func (r configResource) alter(c *call, a broker.Alteration, repeated map[configR
 		_, err := c.broker.AlterTopic(c.ctx, r.name, a)
 		return err
 	}
+	if r.kind == kmsg.ConfigResourceTypeGroupConfig {
+		return c.broker.AlterGroup(c.ctx, r.name, a)
+	}
 	// All brokers share their defaults, so replacing one broker's must not clear the rest.
 	a.Replace = a.Replace && r.name == ""
 	return c.broker.AlterDefaults(c.ctx, a)
