@@ -1,6 +1,9 @@
 package acl
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Operation is what a caller asks to do. The numbers are Kafka's, and are stored.
 type Operation int8
@@ -62,7 +65,14 @@ type Principal struct {
 	Stamp string
 	// Session ends when a browser's session does. It is nil for other logins.
 	Session context.Context
+	// External says that a token or a certificate gave the name, and no password.
+	External bool
+	// Expires is when the login ends. Zero is never.
+	Expires time.Time
 }
+
+// Expired reports whether the login's time is up.
+func (p *Principal) Expired() bool { return !p.Expires.IsZero() && time.Until(p.Expires) <= 0 }
 
 type principalKey struct{}
 

@@ -168,19 +168,35 @@ func (a *Authenticator) finish(ctx context.Context, began time.Time, host, name 
 	if err == nil {
 		return nil
 	}
+	// A name that is nobody's may be a password typed in the wrong place.
+	if !a.HasUser(name) {
+		name = "(unknown)"
+	}
+	a.refused(ctx, began, "user", name, "client", host)
+	return err
+}
+
+// HasUser reports whether a user with a password has this name.
+func (a *Authenticator) HasUser(name string) bool { return a.find(name) != nil }
+
+// Refuse counts, logs and slows the refusal of a token or a certificate, and returns err, which may be nil.
+// Neither can be guessed, so the address is not barred.
+func (a *Authenticator) Refuse(ctx context.Context, host string, err error) error {
+	if err != nil {
+		a.refused(ctx, time.Now(), "reason", err, "client", host)
+	}
+	return err
+}
+
+func (a *Authenticator) refused(ctx context.Context, began time.Time, details ...any) {
 	a.failures.Add(1)
 	if a.warnings.Allow() {
-		// A name that is nobody's may be a password typed in the wrong place.
-		if a.find(name) == nil {
-			name = "(unknown)"
-		}
-		a.log.Warn("refused a login", "user", name, "client", host)
+		a.log.Warn("refused a login", details...)
 	}
 	select {
 	case <-time.After(FailureDelay - time.Since(began)):
 	case <-ctx.Done():
 	}
-	return err
 }
 
 // origins takes an IPv6 network for one address, since one machine may have all of it.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
 )
@@ -21,11 +22,16 @@ type Files struct {
 	// PeerCA holds the authorities that sign the certificates of a cluster's nodes.
 	// Without it a peer must show this node's own certificate.
 	PeerCA string
+	// ClientCA holds the authorities that sign clients' certificates. None of them may pass PeerCA.
+	ClientCA string
 }
 
 type loaded struct {
 	cert    tls.Certificate
 	peerCAs *x509.CertPool
+
+	clientCAs         *x509.CertPool
+	clientAuthorities []*x509.Certificate // the same, as a list
 }
 
 // Source holds the newest certificates that could be loaded.
@@ -50,9 +56,9 @@ func Open(files Files, log *slog.Logger) (*Source, error) {
 
 // reload does nothing if the files are as they last were, even if that was broken.
 func (s *Source) reload() error {
-	var contents [3][]byte
+	var contents [4][]byte
 	var failure error
-	for i, path := range []string{s.files.Cert, s.files.Key, s.files.PeerCA} {
+	for i, path := range []string{s.files.Cert, s.files.Key, s.files.PeerCA, s.files.ClientCA} {
 		if path != "" && failure == nil {
 			contents[i], failure = os.ReadFile(path)
 		}
@@ -72,6 +78,11 @@ func (s *Source) reload() error {
 	if s.files.PeerCA != "" {
 		if next.peerCAs = x509.NewCertPool(); !next.peerCAs.AppendCertsFromPEM(contents[2]) {
 			return fmt.Errorf("%s holds no PEM certificate", s.files.PeerCA)
+		}
+	}
+	if s.files.ClientCA != "" {
+		if err := next.loadClientCAs(s.files, contents[3], contents[2]); err != nil {
+			return err
 		}
 	}
 	s.now = next
@@ -129,8 +140,13 @@ func (s *Source) verifyPeer(state tls.ConnectionState) error {
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
-	if _, err := chain[0].Verify(options); err != nil {
+	verified, err := chain[0].Verify(options)
+	if err != nil {
 		return fmt.Errorf("the peer's certificate does not pass --tls-peer-ca: %w", err)
+	}
+	// The authority for clients may hang below the nodes' by links that neither file holds.
+	if slices.ContainsFunc(slices.Concat(verified...), now.signsClients) {
+		return errors.New("the peer's certificate is a client's: it comes from an authority in ssl.truststore.location")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package certstest
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -37,14 +38,42 @@ func NewAuthority(t testing.TB) *Authority {
 // Issue writes a certificate with a common name, and its key, to dir. It replaces any that are there.
 func (a *Authority) Issue(dir, name string) certs.Files {
 	files := certs.Files{Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem"), PeerCA: a.File}
-	_, key := a.sign(files.Cert, &x509.Certificate{
+	a.issue(files, &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
+	return files
+}
+
+// IssueClient writes a client's certificate and its key. It names no usage, so only its authority keeps it from acting as a server's.
+func (a *Authority) IssueClient(subject pkix.Name, life time.Duration) certs.Files {
+	dir := a.t.TempDir()
+	files := certs.Files{Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem")}
+	a.issue(files, &x509.Certificate{Subject: subject, NotAfter: time.Now().Add(life)})
+	return files
+}
+
+// Below returns a new authority whose certificate a has signed.
+func (a *Authority) Below(name string) *Authority {
+	below := &Authority{File: filepath.Join(a.t.TempDir(), "ca.pem"), t: a.t}
+	below.cert, below.key = a.sign(below.File, &x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: true, KeyUsage: x509.KeyUsageCertSign})
+	return below
+}
+
+func (a *Authority) issue(files certs.Files, template *x509.Certificate) {
+	_, key := a.sign(files.Cert, template)
 	der, err := x509.MarshalPKCS8PrivateKey(key)
 	a.check(err)
 	a.write(files.Key, "PRIVATE KEY", der)
-	return files
+}
+
+// ClientWith is Client for one that shows a certificate, whichever authorities the server asks for.
+func (a *Authority) ClientWith(files certs.Files) *tls.Config {
+	cert, err := tls.LoadX509KeyPair(files.Cert, files.Key)
+	a.check(err)
+	config := a.Client()
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &cert, nil }
+	return config
 }
 
 // Client returns a configuration that trusts only a.
@@ -57,7 +86,7 @@ func (a *Authority) Client() *tls.Config {
 func (a *Authority) sign(path string, template *x509.Certificate) (*x509.Certificate, *ecdsa.PrivateKey) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	a.check(err)
-	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour), true
+	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().Add(24*time.Hour)), true
 	parent, signer := a.cert, a.key
 	if parent == nil {
 		parent, signer = template, key

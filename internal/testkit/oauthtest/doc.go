@@ -1,0 +1,2 @@
+// Package oauthtest is an OAuth issuer for tests.
+package oauthtest
