@@ -9,9 +9,14 @@ import (
 )
 
 // ErrNoLogin refuses a caller who has not logged in.
-var ErrNoLogin error = fault.New(fault.Unauthenticated, "this server needs a login: give a user and password (--user and --password-file, or HTTP Basic)")
+var ErrNoLogin error = fault.New(fault.Unauthenticated, "this server needs a login: give a user and password (--user and --password-file, or HTTP Basic), or a token or certificate if it takes them")
 
 var errLoginEnded = fault.New(fault.Unauthenticated, "this login has ended: its session was closed, its password changed or its user deleted")
+
+var (
+	errLoginExpired = fault.New(fault.Unauthenticated, "this login has ended: its token or certificate has expired, or it was not renewed in time")
+	errNameTaken    = fault.New(fault.Unauthenticated, "this login has ended: its name was given to a user with a password")
+)
 
 // CheckLogin refuses a caller whose login does not hold, whatever its rights.
 func (b *core) CheckLogin(ctx context.Context) error {
@@ -62,6 +67,12 @@ func (b *core) caller(ctx context.Context) (*acl.Principal, acl.List, error) {
 	switch u := v.Users[p.User]; {
 	case p.User == "":
 		return nil, nil, ErrNoLogin
+	case p.Expired():
+		return nil, nil, errLoginExpired
+	case p.External && u != nil:
+		return nil, nil, errNameTaken
+	case p.External:
+		return p, v.ACLs, nil
 	case !u.HasStamp(p.Stamp) || p.Session != nil && p.Session.Err() != nil:
 		return nil, nil, errLoginEnded
 	case u.Admin:

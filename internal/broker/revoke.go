@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/security/acl"
@@ -38,6 +39,10 @@ func (b *core) WhileAllowed(ctx context.Context, op acl.Operation, on ...acl.Res
 	if p.Session != nil {
 		leaveSession = context.AfterFunc(p.Session, recheck)
 	}
+	stopExpiry := func() bool { return false }
+	if !p.Expires.IsZero() {
+		stopExpiry = time.AfterFunc(time.Until(p.Expires), recheck).Stop
+	}
 	w := &b.accessWatches
 	w.mu.Lock()
 	if w.recheck == nil {
@@ -48,6 +53,7 @@ func (b *core) WhileAllowed(ctx context.Context, op acl.Operation, on ...acl.Res
 	recheck()
 	return ctx, func() {
 		leaveSession()
+		stopExpiry()
 		w.mu.Lock()
 		delete(w.recheck, &recheck)
 		w.mu.Unlock()

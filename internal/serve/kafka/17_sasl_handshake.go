@@ -4,15 +4,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/security/auth"
+	"github.com/oncelog/oncelog/internal/security/oauth"
 )
 
 // SaslHandshake, v0 and v1, chooses a mechanism. After v0 the tokens follow bare, each
-// behind its length. A connection logs in once: sessions do not expire.
+// behind its length. A login that expires can be renewed with v1 and the same mechanism (KIP-368).
 
 func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHandshakeResponse) {
 	conn := c.conn
-	if conn.loggedIn || conn.exchange != nil || c.broker.Authenticator() == nil {
+	if conn.mechanism == "" && !conn.served.Load() {
+		conn.logOut() // As in Kafka, SASL names the user of a client that also showed a certificate.
+	}
+	renews := req.Version > 0 && conn.mechanism != "" && req.Mechanism == conn.mechanism && !acl.PrincipalOf(conn.ctx).Expires.IsZero()
+	if conn.loggedIn && !renews || conn.exchange != nil || c.broker.Authenticator() == nil {
 		resp.ErrorCode = fault.IllegalLoginState.Kafka()
 		return
 	}
@@ -26,7 +32,13 @@ func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHands
 	if req.Mechanism == "PLAIN" {
 		conn.exchange = conn.plainExchange
 	}
-	if conn.exchange == nil {
+	if conn.server.cfg.External.Tokens != nil {
+		resp.SupportedMechanisms = append(resp.SupportedMechanisms, oauth.Mechanism)
+		if req.Mechanism == oauth.Mechanism {
+			conn.exchange = conn.oauthExchange
+		}
+	}
+	if conn.mechanism = req.Mechanism; conn.exchange == nil {
 		resp.ErrorCode = fault.UnsupportedMechanism.Kafka()
 		conn.hangUp()
 	} else if req.Version == 0 {

@@ -107,6 +107,7 @@ func (c *conn) serveAll() (err error) {
 	if err := c.handshake(); err != nil {
 		return err
 	}
+	c.logInByCertificate()
 	for !c.dismissed() && !c.hangingUp {
 		if c.rawToken != nil {
 			err = c.serveToken()

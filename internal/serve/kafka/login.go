@@ -2,17 +2,27 @@ package kafka
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/security/oauth"
 )
 
 // login is where a connection stands with authentication. SASL handlers drive it.
 type login struct {
 	loggedIn  bool
 	hangingUp bool
+	// mechanism is what SaslHandshake chose. It is empty for a login by certificate.
+	mechanism string
+	// anonymous is the connection's context before its first login.
+	anonymous context.Context
+	// stopWatch undoes closeWithLogin.
+	stopWatch func()
+	// badCertificate is why the client's certificate did not log it in.
+	badCertificate error
 	// spared keeps the connection open for one reply, though its login may end meanwhile.
 	spared atomic.Bool
 	// exchange takes the next token of the mechanism that SaslHandshake chose, and returns the answer.
@@ -28,15 +38,71 @@ func (c *conn) logIn(ctx context.Context) {
 	c.ctx, c.loggedIn = ctx, true
 }
 
-// closeWithLogin cuts the connection when its user is deleted or given a new password.
+// logInAs makes p the connection's caller, in place of any that it has.
+func (c *conn) logInAs(p *acl.Principal) {
+	c.logOut()
+	c.anonymous = c.ctx
+	c.logIn(acl.WithPrincipal(c.ctx, p))
+	c.closeWithLogin()
+}
+
+// logOut undoes logInAs.
+func (c *conn) logOut() {
+	if c.stopWatch != nil {
+		c.stopWatch()
+		c.ctx, c.loggedIn, c.stopWatch = c.anonymous, false, nil
+	}
+}
+
+// logInByCertificate admits a client whose TLS handshake has shown who it is.
+func (c *conn) logInByCertificate() {
+	secure, ok := c.nc.(*tls.Conn)
+	if !ok || c.loggedIn {
+		return
+	}
+	p, err := c.server.cfg.External.Certificate(c.server.broker.Authenticator(), c.clientHost(), new(secure.ConnectionState()))
+	if c.badCertificate = err; p != nil {
+		c.logInAs(p)
+	}
+}
+
+// mayAsk reports whether the connection may make requests other than ApiVersions and SASL's.
+func (c *conn) mayAsk() bool {
+	return c.loggedIn && c.exchange == nil && !acl.PrincipalOf(c.ctx).Expired()
+}
+
+// refuseEarly returns why a request is refused when mayAsk is false.
+func (c *conn) refuseEarly(request string) error {
+	switch {
+	case c.loggedIn && c.exchange == nil:
+		return errDone // The login has just expired.
+	case c.badCertificate != nil && c.mechanism == "":
+		return c.server.broker.Authenticator().Refuse(c.ctx, c.clientHost(), c.badCertificate)
+	}
+	return fmt.Errorf("%s came before a SASL login, which this server requires", request)
+}
+
+// strangerFrameMax caps the frames of a connection that has yet to log in.
+func (c *conn) strangerFrameMax() int {
+	if c.mechanism == oauth.Mechanism {
+		return frameBeforeLogin + oauth.TokenBytesMax
+	}
+	return frameBeforeLogin
+}
+
+// closeWithLogin cuts the connection when its login expires, or its user is deleted or given a new password.
 func (c *conn) closeWithLogin() {
 	ctx, stop := c.server.broker.WhileAllowed(c.ctx, acl.All)
-	context.AfterFunc(ctx, func() {
+	forget := context.AfterFunc(ctx, func() {
 		stop()
 		if c.server.broker.CheckLogin(ctx) != nil && !c.spared.Load() {
 			c.abort()
 		}
 	})
+	c.stopWatch = func() {
+		forget()
+		stop()
+	}
 }
 
 // spare lets a request that may end its own login be answered. Call the result before the reply.
@@ -60,8 +126,8 @@ func (c *conn) serveToken() error {
 		return err
 	}
 	size := binary.BigEndian.Uint32(prefix)
-	if size > frameBeforeLogin {
-		return fmt.Errorf("a SASL token has %d bytes, and may have %d", size, frameBeforeLogin)
+	if most := c.strangerFrameMax(); size > uint32(most) {
+		return fmt.Errorf("a SASL token has %d bytes, and may have %d", size, most)
 	}
 	token, err := c.in.frame(int(size))
 	if err != nil {

@@ -38,7 +38,7 @@ func (c *conn) checkSize(prefix []byte) (size int, err error) {
 	size = int(int32(binary.BigEndian.Uint32(prefix)))
 	sizeMax, when := c.server.cfg.RequestBytesMax, "under socket.request.max.bytes"
 	if !c.loggedIn {
-		sizeMax, when = min(sizeMax, frameBeforeLogin), "before a SASL login, which this server requires"
+		sizeMax, when = min(sizeMax, c.strangerFrameMax()), "before a SASL login, which this server requires"
 	}
 	switch {
 	case size >= headerBytesMin && size <= sizeMax:
@@ -57,8 +57,8 @@ func (c *conn) checkKey(key int16, size int) (*api, error) {
 	}
 	a := apis[key]
 	switch {
-	case !c.loggedIn && !a.beforeLogin:
-		return nil, fmt.Errorf("%s came before a SASL login, which this server requires", kmsg.NameForKey(key))
+	case !a.beforeLogin && !c.mayAsk():
+		return nil, c.refuseEarly(kmsg.NameForKey(key))
 	case size > a.frameBytesMax:
 		return nil, fmt.Errorf("%s has %d bytes, and may have %d", kmsg.NameForKey(key), size, a.frameBytesMax)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/budget"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/security/external"
 )
 
 // Config sets a Server's limits. A zero field takes its default.
@@ -42,6 +43,10 @@ type Config struct {
 	SessionBytesMax int64
 	// RequireLogin refuses a connection everything but ApiVersions and SASL until it logs in.
 	RequireLogin bool
+	// External checks tokens and client certificates. By default neither logs in.
+	External external.Logins
+	// LoginLife is connections.max.reauth.ms, the longest that a SASL login lasts. Default: no limit.
+	LoginLife time.Duration
 	// Observe, if set, is told how long each request took. It must not block.
 	Observe func(request string, took time.Duration)
 	// Log defaults to discarding.
