@@ -26,7 +26,15 @@ func WithLogin(user, password string) Option {
 	return func(o *options) { o.User, o.Password = user, password }
 }
 
+// WithToken logs in with OAuth bearer tokens. Use https with it. token is called for each request, also
+// concurrently, so it should keep a token until shortly before that expires, as an oauth2.TokenSource does.
+// A read that outlasts its token goes on with the next.
+func WithToken(token func(context.Context) (string, error)) Option {
+	return func(o *options) { o.Token = token }
+}
+
 // WithTLS sets the TLS configuration for https addresses. The default trusts the system's authorities.
+// A certificate in it logs in to a server that has ssl.client.auth.
 func WithTLS(config *tls.Config) Option { return func(o *options) { o.TLS = config } }
 
 // WithRetryFor sets how long a call keeps trying after its first failure. The default is

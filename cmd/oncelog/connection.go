@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -17,6 +19,7 @@ import (
 // connection holds the flags that say which server to use, and the connection made from them.
 type connection struct {
 	server, user, passwordFile, caFile string
+	tokenFile, certFile, keyFile       string
 	conn                               *apiclient.Conn
 }
 
@@ -27,7 +30,10 @@ func (a *app) clientCommand(cmd *cobra.Command) *cobra.Command {
 	flags.StringVar(&c.user, "user", "", "log in under this `NAME`")
 	flags.StringVar(&c.passwordFile, "password-file", "", "read the user's password from `FILE`")
 	flags.StringVar(&c.caFile, "tls-ca", "", "trust the certificates in this PEM `FILE` for https")
-	fromEnvironment(flags, "server", "user", "password-file", "tls-ca")
+	flags.StringVar(&c.tokenFile, "token-file", "", "log in with the OAuth token in `FILE`, which is read for each request")
+	flags.StringVar(&c.certFile, "tls-client-cert", "", "log in with the PEM certificate in `FILE`")
+	flags.StringVar(&c.keyFile, "tls-client-key", "", "the `FILE` with that certificate's key")
+	fromEnvironment(flags, "server", "user", "password-file", "tls-ca", "token-file", "tls-client-cert", "tls-client-key")
 	return a.jsonCommand(cmd)
 }
 
@@ -76,6 +82,15 @@ func (c *connection) config() (config apiclient.Config, err error) {
 	if (c.user == "") != (c.passwordFile == "") {
 		return config, usagef("--user and --password-file go together")
 	}
+	if (c.certFile == "") != (c.keyFile == "") {
+		return config, usagef("--tls-client-cert and --tls-client-key go together")
+	}
+	if c.user != "" && c.tokenFile != "" {
+		return config, usagef("give --user or --token-file, not both")
+	}
+	if c.tokenFile != "" {
+		config.Token = func(context.Context) (string, error) { return readSecret("token", c.tokenFile) }
+	}
 	if c.passwordFile != "" {
 		if config.Password, err = readPassword(c.passwordFile); err != nil {
 			return config, err
@@ -91,6 +106,18 @@ func (c *connection) config() (config apiclient.Config, err error) {
 			return config, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.caFile)
 		}
 	}
+	if c.certFile != "" {
+		// The files are read for each connection, so that a long command outlasts a renewal.
+		load := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			cert, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
+			return &cert, err
+		}
+		if _, err := load(nil); err != nil {
+			return config, fmt.Errorf("--tls-client-cert and --tls-client-key: %w", err)
+		}
+		config.TLS = cmp.Or(config.TLS, new(tls.Config))
+		config.TLS.GetClientCertificate = load
+	}
 	return config, nil
 }
 
@@ -100,15 +127,17 @@ func (c *connection) close() {
 	}
 }
 
-// readPassword returns a file's text, without the byte-order mark and line ending that editors add.
-func readPassword(path string) (string, error) {
+func readPassword(path string) (string, error) { return readSecret("password", path) }
+
+// readSecret returns a file's text, without the byte-order mark and line ending that editors add.
+func readSecret(what, path string) (string, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return "", fmt.Errorf("read the password: %w", err)
+		return "", fmt.Errorf("read the %s: %w", what, err)
 	}
-	password := strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n")
-	if password == "" {
-		return "", fmt.Errorf("the password file %s is empty", path)
+	secret := strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n")
+	if secret == "" {
+		return "", fmt.Errorf("the %s file %s is empty", what, path)
 	}
-	return password, nil
+	return secret, nil
 }

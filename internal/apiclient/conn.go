@@ -37,6 +37,8 @@ type Config struct {
 	// Addresses is a comma-separated list of URLs or HOST[:PORT].
 	Addresses      string
 	User, Password string
+	// Token, if set, gives the OAuth bearer token for each request.
+	Token func(context.Context) (string, error)
 	// TLS is used for https addresses. If it is set, an address without a scheme is https.
 	TLS *tls.Config
 	// RetryFor is how long Retry keeps trying. Zero means DefaultRetryFor.
@@ -64,6 +66,9 @@ type Conn struct {
 
 // New checks config and returns a Conn, which connects on first use.
 func New(config Config) (*Conn, error) {
+	if config.User != "" && config.Token != nil {
+		return nil, fault.New(fault.InvalidRequest, "log in with a password or with a token, not both")
+	}
 	if config.RetryFor == 0 {
 		config.RetryFor = DefaultRetryFor
 	}
@@ -137,6 +142,14 @@ func Stub[T any](c *Conn, newClient func(connect.HTTPClient, string, ...connect.
 // Do sends a request to the current server, whatever host its URL names. If that
 // server cannot be reached, so that nothing was sent, it tries each of the others.
 func (c *Conn) Do(req *http.Request) (*http.Response, error) {
+	if c.config.Token != nil {
+		token, err := c.config.Token(req.Context())
+		if err != nil {
+			return nil, fault.New(fault.Unauthenticated, "cannot get a token: %v", err)
+		}
+		req = req.Clone(req.Context())
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
 	way, _ := req.Context().Value(routeKey{}).(*route)
 	for tried := 1; ; tried++ {
 		turn := c.current.Load()

@@ -17,8 +17,9 @@ const (
 
 // Backoff paces the attempts at one call, and decides when to give up. Its zero value is ready.
 type Backoff struct {
-	since  time.Time // of the first failure
-	pauses retry.Backoff
+	since   time.Time // of the first failure
+	pauses  retry.Backoff
+	renewed bool // an attempt has been made with a new token
 }
 
 // Wait pauses before another attempt after err. It returns the error to give up
@@ -27,6 +28,11 @@ type Backoff struct {
 func (b *Backoff) Wait(ctx context.Context, c *Conn, err error) error {
 	if b.since.IsZero() {
 		b.since, b.pauses = time.Now(), retry.Backoff{Min: pauseMin, Max: pauseMax}
+	}
+	// A call that outlasts its token ends, and goes on with the next.
+	if c.config.Token != nil && !b.renewed && fault.CodeOf(err) == fault.Unauthenticated {
+		b.renewed = true
+		return nil
 	}
 	if !fault.Retriable(err) || !c.reached.Load() || time.Since(b.since) > c.config.RetryFor {
 		return err
