@@ -51,6 +51,8 @@ type Cluster interface {
 	Alive(id shard.NodeID) bool
 	// Transfer starts to hand a shard that this node leads to another voter.
 	Transfer(id shard.ID, to shard.NodeID) error
+	// Progress describes the replicas of a shard that this node leads.
+	Progress(id shard.ID) (*engine.Progress, error)
 	// SetRoom says how many more bytes this node may store, and whether it refuses appends.
 	SetRoom(bytes int64, full bool)
 	// FullNodes returns the live nodes that are full. It is cheap enough for every append.

@@ -28,6 +28,7 @@ func (n *Node) handlers() []handler {
 		handle(appliedOfLed, n.appliedOfLed),
 		handle(awaitMetadata, n.awaitMetadata),
 		handle(handOver, n.handOver),
+		handle(metaProgress, n.metaProgress),
 		handle(listRefusals, n.listRefusals),
 	}
 }

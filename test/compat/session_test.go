@@ -18,13 +18,15 @@ import (
 type versionRange struct{ min, max int16 }
 
 // versions is what every broker must speak. Requests use the newest unless told otherwise.
+// The versions that belong to transactions v2 are left to the cases that pin them.
 var versions = map[kmsg.Key]versionRange{
 	kmsg.Produce: {3, 11}, kmsg.Fetch: {4, 18}, kmsg.ListOffsets: {1, 11}, kmsg.Metadata: {0, 13},
 	kmsg.ApiVersions: {0, 4}, kmsg.InitProducerID: {0, 5}, kmsg.OffsetForLeaderEpoch: {2, 4}, kmsg.FindCoordinator: {0, 6},
 
 	kmsg.CreateTopics: {2, 7}, kmsg.DeleteTopics: {1, 6}, kmsg.DeleteRecords: {0, 2}, kmsg.CreatePartitions: {0, 3},
 	kmsg.DescribeConfigs: {1, 4}, kmsg.AlterConfigs: {0, 2}, kmsg.IncrementalAlterConfigs: {0, 1},
-	kmsg.DescribeLogDirs: {1, 5}, kmsg.DescribeCluster: {0, 1},
+	kmsg.DescribeLogDirs: {1, 5}, kmsg.DescribeCluster: {0, 1}, kmsg.AlterReplicaLogDirs: {1, 2},
+	kmsg.DescribeQuorum: {0, 2}, kmsg.UpdateFeatures: {0, 2}, kmsg.ListConfigResources: {0, 1}, kmsg.DescribeTopicPartitions: {0, 0},
 
 	kmsg.OffsetCommit: {2, 10}, kmsg.OffsetFetch: {1, 10}, kmsg.JoinGroup: {0, 9}, kmsg.Heartbeat: {0, 4},
 	kmsg.LeaveGroup: {0, 5}, kmsg.SyncGroup: {0, 5}, kmsg.DescribeGroups: {0, 6}, kmsg.ListGroups: {0, 5},

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -16,9 +17,10 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/batch"
 )
 
-// Produce v3-11. The handler proposes each partition's batch and returns to reading; the
+// Produce v3-13. The handler proposes each partition's batch and returns to reading; the
 // reply leaves when the last is durable. acks=1 waits as acks=all does, and acks=0 gets no
-// reply. Decoding and encoding are by hand, and allocate nothing.
+// reply. Decoding and encoding are by hand, and allocate nothing. produce_join.go has what
+// v12 adds for transactions, and v13 names topics by their IDs.
 
 const (
 	// These bound what a request keeps until it is answered.
@@ -29,6 +31,8 @@ const (
 
 	produceZstdFrom      = 7
 	produceAbortableFrom = 11
+	produceJoinsFrom     = 12
+	produceTopicIDsFrom  = 13
 )
 
 // produce is one request, from its decoding to its reply.
@@ -39,6 +43,7 @@ type produce struct {
 	acks      int16
 	txnID     []byte // nil if null; aliases the frame
 	abortable bool   // It is part of a transaction, and its version knows TRANSACTION_ABORTABLE.
+	joinErr   error  // why a partition could not be added to the transaction
 
 	topics     []produceTopic
 	partitions []producePartition // of all the topics, in order
@@ -49,7 +54,8 @@ type produce struct {
 }
 
 type produceTopic struct {
-	given      []byte // aliases the frame
+	given      []byte // its name or its ID; aliases the frame
+	id         meta.UUID
 	name       string
 	partitions int
 }
@@ -92,6 +98,8 @@ func serveProduce(c *conn, h header, body []byte) error {
 	return nil
 }
 
+func (p *produce) byID() bool { return p.header.version >= produceTopicIDsFrom }
+
 // decode checks the whole frame before any of it is acted on.
 func (p *produce) decode(body []byte) error {
 	d := decoder{Reader: kbin.Reader{Src: body}, flexible: p.header.flexible()}
@@ -101,7 +109,14 @@ func (p *produce) decode(body []byte) error {
 	d.Int32() // The timeout: a commit ends by itself, with a result or with lost leadership.
 	nameBytes := 0
 	for topics := d.count(); topics > 0 && d.Ok(); topics-- {
-		t := produceTopic{given: d.text(), partitions: d.count()}
+		var t produceTopic
+		if p.byID() {
+			t.given = d.Span(len(t.id))
+			copy(t.id[:], t.given)
+		} else {
+			t.given = d.text()
+		}
+		t.partitions = d.count()
 		nameBytes += len(t.given)
 		if len(p.topics)+len(p.partitions)+t.partitions >= produceEntriesMax || nameBytes > produceNameBytesMax {
 			return fmt.Errorf("it lists over %d topics and partitions, or over %d bytes of names", produceEntriesMax, produceNameBytesMax)
@@ -125,7 +140,7 @@ func (p *produce) decode(body []byte) error {
 var errProducePanic = fault.New(fault.Internal, "the server failed while it handled this request")
 
 func (p *produce) proposeAll() {
-	c, b := p.conn, p.conn.server.broker
+	c := p.conn
 	c.proposed = true
 	next := 0
 	defer func() {
@@ -136,31 +151,49 @@ func (p *produce) proposeAll() {
 		p.arrive()
 	}()
 
-	refusal, view := p.refusal(), b.View()
+	refusal := p.refusal()
 	for i := range p.topics {
 		t := &p.topics[i]
-		topic, err := view.Topics.Get(string(t.given)), refusal
-		if topic != nil {
+		topic, err := p.findTopic(t)
+		if err == nil {
 			t.name = topic.Name
-		} else if t.name = string(t.given); err == nil {
-			topic, err = c.localTopic(acl.Write, t.name)
+		} else if !p.byID() {
+			t.name = string(t.given)
 		}
-		t.given = nil
+		err = cmp.Or(refusal, err)
 		for end := next + t.partitions; next < end; next++ {
 			part := &p.partitions[next]
 			records := part.records
-			part.topic, part.records = t.name, nil
 			var place partition.Place
-			part.stream, place = c.unstored.sent(t.name, part.index, records, p.arrived)
-			if err != nil {
-				part.Complete(nil, err)
-			} else if machine, err := p.admit(topic, part.index, records); err != nil {
+			part.stream, place = c.unstored.sent(t.given, part.index, records, p.arrived)
+			machine, err := (*partition.Partition)(nil), err
+			if err == nil {
+				machine, err = p.admit(topic, part.index, records)
+			}
+			if producer, ok := p.joiner(records); ok && err == nil {
+				// Each of its transactions starts at sequence 0, in every partition.
+				place, err = partition.Behind, p.join(machine, producer)
+			}
+			if part.topic, part.records = t.name, nil; err != nil {
 				part.Complete(nil, err)
 			} else {
 				machine.ProduceAt(c.ctx, records, place, part)
 			}
 		}
+		t.given = nil
 	}
+}
+
+// findTopic leaves the check of the right to admit, unless the topic is unknown.
+func (p *produce) findTopic(t *produceTopic) (*meta.Topic, error) {
+	view := p.conn.server.broker.View()
+	if p.byID() {
+		return view.TopicByID(t.id)
+	}
+	if topic := view.Topics.Get(string(t.given)); topic != nil {
+		return topic, nil
+	}
+	return p.conn.localTopic(acl.Write, string(t.given))
 }
 
 // refusal returns what is wrong with the request as a whole.
@@ -177,6 +210,9 @@ func (p *produce) refusal() error {
 // admit finds a batch's partition, and applies the rules that depend on the request around it.
 func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partition.Partition, error) {
 	machine, _, err := p.conn.leading(acl.Write, topic, index)
+	if p.byID() && fault.CodeOf(err) == fault.TopicDenied {
+		return nil, fault.New(fault.TopicDenied, "the topic with the ID %s may not be written to", topic.ID) // Its name stays unsaid.
+	}
 	if err != nil || batch.CheckHeader(records) != nil { // The partition says what is wrong with the header.
 		return machine, err
 	}
@@ -233,7 +269,11 @@ func (p *produce) encode(e *encoder) {
 	e.count(len(p.topics))
 	rest := p.partitions
 	for _, t := range p.topics {
-		e.text(t.name)
+		if p.byID() {
+			e.buf = append(e.buf, t.id[:]...)
+		} else {
+			e.text(t.name)
+		}
 		e.count(t.partitions)
 		for i := range rest[:t.partitions] {
 			part := &rest[i]

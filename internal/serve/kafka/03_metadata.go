@@ -114,24 +114,29 @@ func describeTopic(c *call, t *meta.Topic, endpoints []endpoint) kmsg.MetadataRe
 	out.Topic, out.TopicID = &t.Name, t.ID
 	out.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
 	view := c.broker.View()
-	for i, id := range t.Partitions {
-		led := c.broker.Leader(id)
-		readable := readableReplicas(view, led)
-		p := &out.Partitions[i]
-		p.Partition, p.Leader, p.LeaderEpoch, p.ISR = int32(i), int32(led.Node), int32(led.Term), convertIDs[int32](readable)
-		if _, reachable := findEndpoint(endpoints, led.Node); !reachable {
-			p.Leader, p.ErrorCode = -1, fault.NoLeader.Kafka()
-		}
-		if placement := view.Shards.Get(id); placement != nil {
-			p.Replicas = convertIDs[int32](merged(placement.Target, placement.Replicas, readable))
-		}
-		for _, node := range p.Replicas {
-			if _, reachable := findEndpoint(endpoints, shard.NodeID(node)); !reachable {
-				p.OfflineReplicas = append(p.OfflineReplicas, node)
-			}
-		}
+	for i := range out.Partitions {
+		out.Partitions[i] = describePartition(c, view, t, int32(i), endpoints)
 	}
 	return out
+}
+
+func describePartition(c *call, view *meta.View, t *meta.Topic, index int32, endpoints []endpoint) (p kmsg.MetadataResponseTopicPartition) {
+	id := t.Partitions[index]
+	led := c.broker.Leader(id)
+	readable := readableReplicas(view, led)
+	p.Partition, p.Leader, p.LeaderEpoch, p.ISR = index, int32(led.Node), int32(led.Term), convertIDs[int32](readable)
+	if _, reachable := findEndpoint(endpoints, led.Node); !reachable {
+		p.Leader, p.ErrorCode = -1, fault.NoLeader.Kafka()
+	}
+	if placement := view.Shards.Get(id); placement != nil {
+		p.Replicas = convertIDs[int32](merged(placement.Target, placement.Replicas, readable))
+	}
+	for _, node := range p.Replicas {
+		if _, reachable := findEndpoint(endpoints, shard.NodeID(node)); !reachable {
+			p.OfflineReplicas = append(p.OfflineReplicas, node)
+		}
+	}
+	return p
 }
 
 // readableReplicas returns the replicas that keep up, and that a client may be sent to. Java's

@@ -33,6 +33,7 @@ func apiVersions(c *call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsRe
 			resp.ApiKeys = append(resp.ApiKeys, advertise(a))
 		}
 	}
+	advertiseFeatures(resp, c.broker.Rules())
 }
 
 func advertise(a *api) kmsg.ApiVersionsResponseApiKey {

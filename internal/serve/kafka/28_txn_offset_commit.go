@@ -1,7 +1,7 @@
 package kafka
 
-// TxnOffsetCommit, versions 0 to 4. It stages offsets in a transaction that AddOffsetsToTxn
-// has opened on the group's coordinator. They take effect with its commit marker.
+// TxnOffsetCommit, versions 0 to 5. It stages offsets in a transaction, and they take effect
+// with its commit marker. v5 adds the group to that transaction, where the others need AddOffsetsToTxn.
 
 import (
 	"cmp"
@@ -11,8 +11,11 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/group"
+	"github.com/oncelog/oncelog/internal/machine/txn"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
+
+const txnOffsetCommitJoinsFrom = 5
 
 func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOffsetCommitResponse) {
 	commits := offsetCommits{refusal: cmp.Or(
@@ -29,6 +32,14 @@ func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOf
 			out.Partitions[j].Partition = at.Partition
 			p, err := partitionIn(t, topicErr, at.Partition)
 			commits.add(&out.Partitions[j].ErrorCode, p, err, at.Offset, at.LeaderEpoch, at.Metadata)
+		}
+	}
+	if req.Version >= txnOffsetCommitJoinsFrom && len(commits.offsets) > 0 {
+		if err := c.broker.JoinTxn(c.ctx, req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, nil, []string{req.Group}); err != nil {
+			for _, code := range commits.codes {
+				*code = coordinatorCode(err)
+			}
+			return
 		}
 	}
 	producer := &group.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}

@@ -12,7 +12,7 @@ import (
 
 // apis lists the requests that are served. Each handler is in the file named for its key.
 var apis = byKey(
-	raw(kmsg.Produce, serveProduce, api{min: 3, max: 11, frameBytesMax: math.MaxInt32}),
+	raw(kmsg.Produce, serveProduce, api{min: 3, max: 13, frameBytesMax: math.MaxInt32}),
 	raw(kmsg.Fetch, serveFetch, api{min: 4, max: 18, frameBytesMax: 4 * frameMedium, waits: true}),
 	decoded(listOffsets, api{min: 1, max: 11, frameBytesMax: frameMedium}),
 	decoded(metadata, api{min: 0, max: 13, frameBytesMax: frameMedium, repeatable: true}),
@@ -34,14 +34,15 @@ var apis = byKey(
 	decoded(offsetForLeaderEpoch, api{min: 2, max: 4, frameBytesMax: frameMedium}),
 	decoded(addPartitionsToTxn, api{min: 0, max: 3, frameBytesMax: frameMedium}),
 	decoded(addOffsetsToTxn, api{min: 0, max: 4, frameBytesMax: frameSmall}),
-	decoded(endTxn, api{min: 0, max: 4, frameBytesMax: frameSmall}),
+	decoded(endTxn, api{min: 0, max: 5, frameBytesMax: frameSmall}),
 	decoded(writeTxnMarkers, api{min: 1, max: 2, frameBytesMax: frameMedium}),
-	decoded(txnOffsetCommit, api{min: 0, max: 4, frameBytesMax: frameLarge}),
+	decoded(txnOffsetCommit, api{min: 0, max: 5, frameBytesMax: frameLarge}),
 	decoded(describeACLs, api{min: 1, max: 3, frameBytesMax: frameSmall, repeatable: true}),
 	decoded(createACLs, api{min: 1, max: 3, frameBytesMax: frameMedium}),
 	decoded(deleteACLs, api{min: 1, max: 3, frameBytesMax: frameMedium}),
 	decoded(describeConfigs, api{min: 1, max: 4, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(alterConfigs, api{min: 0, max: 2, frameBytesMax: frameMedium}),
+	decoded(alterReplicaLogDirs, api{min: 1, max: 2, frameBytesMax: frameMedium}),
 	decoded(describeLogDirs, api{min: 1, max: 5, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(saslAuthenticate, api{min: 0, max: 2, frameBytesMax: frameSmall, beforeLogin: true}),
 	decoded(createPartitions, api{min: 0, max: 3, frameBytesMax: frameMedium}),
@@ -54,10 +55,14 @@ var apis = byKey(
 	decoded(describeClientQuotas, api{min: 0, max: 1, frameBytesMax: frameSmall}),
 	decoded(describeCredentials, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(alterCredentials, api{min: 0, max: 0, frameBytesMax: frameMedium}),
+	decoded(describeQuorum, api{min: 0, max: 2, frameBytesMax: frameSmall}),
+	decoded(updateFeatures, api{min: 0, max: 2, frameBytesMax: frameSmall}),
 	decoded(describeCluster, api{min: 0, max: 2, frameBytesMax: frameSmall}),
 	decoded(describeProducers, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(describeTransactions, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(listTransactions, api{min: 0, max: 2, frameBytesMax: frameSmall, repeatable: true}),
+	decoded(listConfigResources, api{min: 0, max: 1, frameBytesMax: frameSmall, repeatable: true}),
+	decoded(describeTopicPartitions, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 )
 
 // Caps on a request's size. kmsg allocates up to 90 times what it decodes, so each API

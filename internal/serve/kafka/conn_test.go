@@ -23,7 +23,7 @@ func TestTooNewApiVersionsKeepsTheConnection(t *testing.T) {
 	c.receive(old)
 	expectCode(t, "too new", old.ErrorCode, kerr.UnsupportedVersion)
 	resp := ask(c, &kmsg.ApiVersionsRequest{Version: old.ApiKeys[0].MaxVersion, ClientSoftwareName: "test", ClientSoftwareVersion: "1"})
-	expect(t, "Produce is advertised from v0", resp.ApiKeys[0], kmsg.ApiVersionsResponseApiKey{MaxVersion: 11})
+	expect(t, "Produce is advertised from v0", resp.ApiKeys[0], kmsg.ApiVersionsResponseApiKey{MaxVersion: 13})
 }
 
 func TestBadFramesCloseOnlyTheirConnection(t *testing.T) {

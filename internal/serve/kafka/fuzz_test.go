@@ -97,13 +97,13 @@ func (scripted) Write(b []byte) (int, error)  { return len(b), nil }
 
 // FuzzProduceDecoder holds the hand-written decoder to kmsg's.
 func FuzzProduceDecoder(f *testing.F) {
-	for version := int16(3); version <= 11; version++ {
+	for version := int16(3); version <= 13; version++ {
 		req := produceRequest("a", 1, batchOf("x"))
 		req.Version = version
 		f.Add(uint8(version-3), req.AppendTo(nil))
 	}
 	f.Fuzz(func(t *testing.T, above uint8, body []byte) {
-		want := kmsg.ProduceRequest{Version: 3 + int16(above%9)}
+		want := kmsg.ProduceRequest{Version: 3 + int16(above%11)}
 		got := produce{header: header{api: apis[kmsg.Produce], version: want.Version}}
 		if got.decode(body) != nil {
 			return // It is stricter than kmsg about negative lengths.
@@ -114,7 +114,9 @@ func FuzzProduceDecoder(f *testing.F) {
 		expect(t, "topics", len(got.topics), len(want.Topics))
 		next := 0
 		for i, topic := range want.Topics {
-			expect(t, "name", string(got.topics[i].given), topic.Topic)
+			if expect(t, "ID", got.topics[i].id, topic.TopicID); !got.byID() {
+				expect(t, "name", string(got.topics[i].given), topic.Topic)
+			}
 			for _, p := range topic.Partitions {
 				expect(t, "index", got.partitions[next].index, p.Partition)
 				expect(t, "records", string(got.partitions[next].records), string(p.Records))

@@ -86,12 +86,8 @@ func (c *conn) endpoints() []endpoint {
 		if address == "" && n.ID == b.NodeID() {
 			address = addressOf(c.nc.LocalAddr()).String()
 		}
-		host, portText, err := net.SplitHostPort(address)
-		if err != nil {
-			continue
-		}
-		port, err := strconv.ParseUint(portText, 10, 16)
-		if err != nil {
+		host, port, ok := splitAddress(address)
+		if !ok {
 			continue
 		}
 		e := endpoint{node: n.ID, host: host, port: int32(port)}
@@ -101,6 +97,15 @@ func (c *conn) endpoints() []endpoint {
 		all = append(all, e)
 	}
 	return all
+}
+
+func splitAddress(address string) (host string, port uint16, ok bool) {
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", 0, false
+	}
+	number, err := strconv.ParseUint(portText, 10, 16)
+	return host, uint16(number), err == nil
 }
 
 func findEndpoint(all []endpoint, node shard.NodeID) (endpoint, bool) {

@@ -39,14 +39,14 @@ type unstoredBatch struct {
 
 var streamSeed = maphash.MakeSeed()
 
-// sent notes a batch as it arrives, and returns its stream and its place there.
-func (u *unstored) sent(topic string, index int32, records []byte, now time.Duration) (stream, partition.Place) {
+// sent notes a batch as it arrives, and returns its stream and its place there. topic is a name or an ID.
+func (u *unstored) sent(topic []byte, index int32, records []byte, now time.Duration) (stream, partition.Place) {
 	b := batch.Batch(records)
 	if batch.CheckHeader(records) != nil || b.ProducerID() < 0 {
 		return 0, partition.Oldest
 	}
 	s := stream(maphash.Comparable(streamSeed, [...]int64{
-		int64(maphash.String(streamSeed, topic)), int64(index), b.ProducerID(), int64(b.ProducerEpoch())}) | 1)
+		int64(maphash.Bytes(streamSeed, topic)), int64(index), b.ProducerID(), int64(b.ProducerEpoch())}) | 1)
 
 	u.mu.Lock()
 	defer u.mu.Unlock()

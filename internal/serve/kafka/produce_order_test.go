@@ -47,7 +47,7 @@ func TestRefusedBatchesAreFollowedWithinBounds(t *testing.T) {
 	var u unstored
 	first, second := sequenced(7, 1<<31-1), sequenced(7, 0)
 	place := func(index int32, records []byte, now time.Duration) partition.Place {
-		_, place := u.sent("a", index, records, now)
+		_, place := u.sent([]byte("a"), index, records, now)
 		return place
 	}
 	for index := range int32(unstoredMax) {

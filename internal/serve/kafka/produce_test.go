@@ -44,7 +44,7 @@ func TestProduceAtEveryVersion(t *testing.T) {
 	s := startServer(t)
 	s.topic("a", 2)
 	c := s.dial()
-	for version := int16(3); version <= 11; version++ {
+	for version := int16(3); version <= 12; version++ {
 		req := produceRequest("a", 0, batchOf("x", "y"))
 		req.Version = version
 		req.UnknownTags.Set(9, []byte("ignored"))
