@@ -78,7 +78,7 @@ func TestProtocolsReachTheNodeOnlyThroughTheBroker(t *testing.T) {
 
 func TestTheLibraryLinksNoServerCode(t *testing.T) {
 	for _, path := range goList(t, "-deps", ".") {
-		for _, heavy := range []string{"grpc", "connectrpc", "protobuf", "prometheus", "raft", "franz-go", "cobra", "net/http", "internal/serve/console"} {
+		for _, heavy := range []string{"grpc", "connectrpc", "protobuf", "prometheus", "raft", "franz-go", "cobra", "net/http", "jose", "security/certs", "security/oauth", "internal/serve/console"} {
 			if strings.Contains(path, heavy) {
 				t.Errorf("the library links %s", path)
 			}

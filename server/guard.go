@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/protoconv"
 	"github.com/oncelog/oncelog/internal/security/acl"
+	"github.com/oncelog/oncelog/internal/security/oauth"
 	"github.com/oncelog/oncelog/internal/serve/rest"
 )
 
@@ -28,7 +30,7 @@ func (s *Server) guard(mux *http.ServeMux, next http.Handler) http.Handler {
 			_, pattern := mux.Handler(r)
 			return slices.Contains(openPatterns, pattern)
 		}
-		if err := s.checkHost(r.Host); err != nil {
+		if err := cmp.Or(s.checkHost(r.Host), s.checkCertificate(r)); err != nil {
 			refuse(w, r, err)
 			return
 		}
@@ -39,7 +41,7 @@ func (s *Server) guard(mux *http.ServeMux, next http.Handler) http.Handler {
 		}
 		caller, err := new(acl.Principal), s.node.CheckAuthFlag()
 		if s.cfg.Auth {
-			caller, err = rest.Identify(s.broker, r)
+			caller, err = rest.Identify(s.broker, s.external, r)
 		}
 		if err != nil && !open() {
 			refuse(w, r, err)
@@ -54,7 +56,11 @@ var rpcErrors = connect.NewErrorWriter()
 // refuse answers in the form that the caller's protocol expects.
 func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if fault.CodeOf(err) == fault.Unauthenticated && r.Header.Get(rest.ConsoleHeader) == "" {
-		w.Header().Set("WWW-Authenticate", `Basic realm="oncelog", charset="UTF-8"`)
+		challenge := `Basic realm="oncelog", charset="UTF-8"`
+		if _, ok := oauth.Bearer(r.Header.Get("Authorization")); ok {
+			challenge = `Bearer realm="oncelog", error="invalid_token"`
+		}
+		w.Header().Set("WWW-Authenticate", challenge)
 	}
 	if r.Method == http.MethodPost && (strings.HasPrefix(r.URL.Path, "/oncelog.") || strings.HasPrefix(r.URL.Path, "/grpc.")) {
 		_ = rpcErrors.Write(w, r, protoconv.Error(err)) // It fails only if the client has gone.

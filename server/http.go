@@ -46,7 +46,7 @@ func (s *Server) serveHTTP() {
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetHTTP2(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true) // gRPC without TLS
-	socket := s.withTLS(limitedListener{s.withinFiles(s.httpSocket), s.httpLimits}, "h2", "http/1.1")
+	socket := s.withTLS(limitedListener{s.withinFiles(s.httpSocket), s.httpLimits}, s.httpClientAuth(), "h2", "http/1.1")
 	s.serve(func() error { return s.http.Serve(socket) })
 }
 

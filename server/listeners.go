@@ -21,7 +21,9 @@ type kafkaListener struct {
 	address string
 	// advertised is a HOST, a HOST:PORT, or empty for the address that a client connected to.
 	advertised string
-	socket     net.Listener
+	// sasl says that its protocol is SASL_SSL or SASL_PLAINTEXT.
+	sasl   bool
+	socket net.Listener
 }
 
 // planListeners works out the Kafka listeners from the configuration, and opens nothing.

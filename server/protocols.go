@@ -10,7 +10,8 @@ import (
 // securityProtocols are Kafka's. A listener named for one has it, unless the map says otherwise.
 var securityProtocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 
-// checkProtocols refuses a listener whose protocol promises TLS or a login that it would not have.
+// checkProtocols refuses a listener whose protocol promises TLS or a login that it would not have,
+// and marks those that promise SASL.
 func checkProtocols(cfg Config, listeners []*kafkaListener, protocolMap []string) error {
 	mapped := map[string]string{}
 	for _, item := range protocolMap {
@@ -31,7 +32,7 @@ func checkProtocols(cfg Config, listeners []*kafkaListener, protocolMap []string
 			protocol = l.name
 		}
 		var missing []string
-		if strings.HasPrefix(protocol, "SASL_") && !cfg.Auth {
+		if l.sasl = strings.HasPrefix(protocol, "SASL_"); l.sasl && !cfg.Auth {
 			missing = append(missing, "--auth")
 		}
 		if strings.HasSuffix(protocol, "SSL") && cfg.TLSCertFile == "" {

@@ -16,7 +16,7 @@ const importEvery = 100 * time.Millisecond
 
 // secure loads the certificates, and refuses a configuration that would be open to the network
 // by accident. It runs before anything is created or listened on.
-func (s *Server) secure() (err error) {
+func (s *Server) secure(clientCAFile string) (err error) {
 	cfg := s.cfg
 	if (cfg.TLSCertFile == "") != (cfg.TLSKeyFile == "") || cfg.TLSPeerCAFile != "" && cfg.TLSCertFile == "" {
 		return fault.New(fault.InvalidSetting, "TLS needs both --tls-cert and --tls-key")
@@ -25,7 +25,7 @@ func (s *Server) secure() (err error) {
 		return fault.New(fault.InvalidSetting, "Auth and AuthOff cannot both be set")
 	}
 	if cfg.TLSCertFile != "" {
-		if s.certs, err = certs.Open(certs.Files{Cert: cfg.TLSCertFile, Key: cfg.TLSKeyFile, PeerCA: cfg.TLSPeerCAFile}, s.log); err != nil {
+		if s.certs, err = certs.Open(certs.Files{Cert: cfg.TLSCertFile, Key: cfg.TLSKeyFile, PeerCA: cfg.TLSPeerCAFile, ClientCA: clientCAFile}, s.log); err != nil {
 			return err
 		}
 	}
@@ -62,9 +62,12 @@ func beyondLoopback(address string) bool {
 }
 
 // withTLS wraps a listener for clients, if there is a certificate.
-func (s *Server) withTLS(socket net.Listener, protocols ...string) net.Listener {
+func (s *Server) withTLS(socket net.Listener, clientAuth tls.ClientAuthType, protocols ...string) net.Listener {
 	if s.certs == nil {
 		return socket
+	}
+	if clientAuth != tls.NoClientCert {
+		return tls.NewListener(socket, s.certs.ServerAsking(clientAuth, protocols...))
 	}
 	return tls.NewListener(socket, s.certs.Server(protocols...))
 }
@@ -128,6 +131,13 @@ func (s *Server) importOnce() error {
 func securityMetrics(s *Server, sc *scrape) {
 	if authenticator := s.broker.Authenticator(); authenticator != nil {
 		sc.counter("logins_refused_total", "Logins refused, on every port.", float64(authenticator.Failures()))
+	}
+	if tokens := s.external.Tokens; tokens != nil {
+		failing := 0.0
+		if tokens.Failing() {
+			failing = 1
+		}
+		sc.gauge("oauth_keys_failing", "1 if the last fetch of the OAuth issuer's keys failed.", failing)
 	}
 	if s.certs != nil {
 		sc.gauge("tls_certificate_expiry_timestamp_seconds", "When the certificate in use expires.", float64(s.certs.Expires().Unix()))

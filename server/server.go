@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/security/certs"
+	"github.com/oncelog/oncelog/internal/security/external"
 	"github.com/oncelog/oncelog/internal/serve/kafka"
 )
 
@@ -32,6 +34,9 @@ type Server struct {
 	member  *membership.Member // nil on a single node
 	metrics *metrics
 	certs   *certs.Source // nil without TLS
+
+	external   external.Logins
+	clientAuth tls.ClientAuthType
 
 	kafka          *kafka.Server
 	kafkaListeners []*kafkaListener
@@ -73,11 +78,15 @@ func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
 	if s.hosts, err = knownHosts(cfg, s.kafkaListeners); err != nil {
 		return nil, err
 	}
-	if err := s.secure(); err != nil {
+	if err := s.secure(parsed.Logins.ClientCAFile); err != nil {
+		return nil, err
+	}
+	if err := s.openExternal(&parsed.Logins); err != nil {
 		return nil, err
 	}
 	// The directory is locked before the ports, so that a second server hears of that first.
 	if err := s.openNode(ctx, dir, &parsed); err != nil {
+		s.closeExternal()
 		return nil, err
 	}
 	s.metrics, s.httpLimits = newMetrics(s), newHTTPLimits(s.node.Settings(), s.connectionLimits())
@@ -148,11 +157,13 @@ func (s *Server) serveKafka() {
 		InFlightBytesMax:         limits.QueuedRequestBytes,
 		FetchBytesMax:            limits.FetchMaxBytes,
 		RequireLogin:             s.cfg.Auth,
+		External:                 s.external,
+		LoginLife:                settings.Millis(limits.Logins.ReauthMs),
 		Observe:                  s.metrics.observeKafka,
 		Log:                      s.log,
 	})
 	for _, l := range s.kafkaListeners {
-		s.serve(func() error { return s.kafka.Serve(s.withTLS(s.withinFiles(l.socket)), l.name) })
+		s.serve(func() error { return s.kafka.Serve(s.kafkaTLS(l), l.name) })
 	}
 }
 
@@ -249,6 +260,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		}
 		drains.Wait()
 		s.closeSockets()
+		s.closeExternal()
 		s.serving.Wait()
 		if s.member != nil {
 			s.member.Stop()

@@ -17,7 +17,7 @@ import (
 )
 
 // secured starts servers with TLS on every port and --auth, whose one user is the admin root.
-func secured(t *testing.T, ca *certstest.Authority) *broker {
+func secured(t *testing.T, ca *certstest.Authority, flags ...string) *broker {
 	password := filepath.Join(t.TempDir(), "password")
 	must(t, os.WriteFile(password, []byte("root-secret\n"), 0o600))
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.Client(), DisableKeepAlives: true}}
@@ -26,6 +26,7 @@ func secured(t *testing.T, ca *certstest.Authority) *broker {
 		for _, n := range nodes {
 			files := ca.Issue(t.TempDir(), n.Addr)
 			n.Argv = append(n.Argv, "--auth", "--tls-cert", files.Cert, "--tls-key", files.Key, "--tls-peer-ca", files.PeerCA)
+			n.Argv = append(n.Argv, flags...)
 			n.Ready = func() error {
 				res, err := web.Get("https://root:root-secret@" + n.HTTPAddr + "/metrics")
 				if err != nil {

@@ -60,11 +60,13 @@ type Broker struct {
 	IDLocksMax         int
 	IDMemoryBytes      int64
 	DiskReserveBytes   int64
+
+	Logins Logins
 }
 
 const ownThreads = "The Go runtime schedules the work."
 
-var brokerTable = slices.Concat(groupDefaults(), table[Broker]{
+var brokerTable = slices.Concat(groupDefaults(), loginsTable, table[Broker]{
 	number("num.partitions", 1, 1, math.MaxInt32, "The partitions of a topic that is created without a number.",
 		func(b *Broker) *int32 { return &b.NumPartitions }),
 	integer("default.replication.factor", -1, -1, "The replicas of a topic that is created without a number. -1 is three, or one on each node where there are fewer.",

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"net"
 	"net/http"
 	"strconv"
@@ -9,6 +10,8 @@ import (
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/security/auth"
+	"github.com/oncelog/oncelog/internal/security/external"
+	"github.com/oncelog/oncelog/internal/security/oauth"
 )
 
 // ConsoleHeader marks a request that a script in the console made. A session's cookie
@@ -25,10 +28,14 @@ func clientHost(r *http.Request) string {
 	return acl.CanonicalHost(host)
 }
 
-// Identify returns who made a request to a server that needs a login, by its Basic
-// credentials or its session. With an error, the principal is one that has not logged in.
-func Identify(b *broker.Broker, r *http.Request) (*acl.Principal, error) {
+// Identify returns who made a request to a server that needs a login, by the first that it has of a token, Basic
+// credentials, a session and a certificate. With an error, the principal is one that has not logged in.
+func Identify(b *broker.Broker, logins external.Logins, r *http.Request) (*acl.Principal, error) {
 	caller := &acl.Principal{Host: clientHost(r)}
+	if token, ok := oauth.Bearer(r.Header.Get("Authorization")); ok {
+		p, err := logins.Token(r.Context(), b.Authenticator(), caller.Host, token)
+		return cmp.Or(p, caller), err
+	}
 	var u *auth.User
 	if name, password, ok := r.BasicAuth(); ok {
 		var err error
@@ -39,7 +46,11 @@ func Identify(b *broker.Broker, r *http.Request) (*acl.Principal, error) {
 		u, caller.Session = b.Authenticator().Session(cookie.Value)
 	}
 	if u == nil {
-		return caller, broker.ErrNoLogin
+		p, err := logins.Certificate(b.Authenticator(), caller.Host, r.TLS)
+		if p != nil {
+			return p, nil
+		}
+		return caller, cmp.Or(b.Authenticator().Refuse(r.Context(), caller.Host, err), broker.ErrNoLogin)
 	}
 	caller.User, caller.Stamp = u.Name, u.Stamp()
 	return caller, nil
