@@ -139,13 +139,15 @@ func (g *Guard) FS() vfs.FS { return reservedFS{g.opts.FS, g.reserve} }
 func (g *Guard) Admit(bytes int) error {
 	cost := int64(bytes) * writeFactor
 	if g.budget.Add(-cost) < 0 {
-		if err := g.admitSlowly(cost); err != nil {
-			return err
-		}
+		return g.admitSlowly(bytes, cost)
 	}
+	g.count(bytes)
+	return nil
+}
+
+func (g *Guard) count(bytes int) {
 	g.pending.Add(int64(bytes))
 	g.admitted.Add(int64(bytes))
-	return nil
 }
 
 // AdmitCompletion is Admit for a write that completes work begun while there was room.
@@ -162,7 +164,7 @@ func (g *Guard) AdmitCompletion(bytes int) error {
 // Queued follows a successful Admit.
 func (g *Guard) Queued(bytes int) { g.pending.Add(-int64(bytes)) }
 
-func (g *Guard) admitSlowly(cost int64) error {
+func (g *Guard) admitSlowly(bytes int, cost int64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	// Only a refusal may rest on an old measurement.
@@ -171,6 +173,7 @@ func (g *Guard) admitSlowly(cost int64) error {
 	}
 	if cost <= g.roomBytes {
 		g.budget.Add(-cost)
+		g.count(bytes) // Under the lock, or everyone who waits for it would be given the same room.
 		return nil
 	}
 	g.budget.Store(0)
