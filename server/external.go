@@ -64,7 +64,11 @@ func (s *Server) httpClientAuth() tls.ClientAuthType {
 
 // checkCertificate holds every request but a probe to ssl.client.auth=required.
 func (s *Server) checkCertificate(r *http.Request) error {
-	if s.clientAuth != tls.RequireAndVerifyClientCert || len(r.TLS.VerifiedChains) > 0 || r.URL.Path == "/healthz" || r.URL.Path == "/readyz" {
+	if s.clientAuth != tls.RequireAndVerifyClientCert || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		return nil
+	}
+	// A probe that carried a password would let a client without a certificate try guesses.
+	if (r.URL.Path == "/healthz" || r.URL.Path == "/readyz") && r.Header.Get("Authorization") == "" {
 		return nil
 	}
 	return fault.New(fault.Unauthenticated, "this server needs a client certificate (--tls-client-cert and --tls-client-key)")

@@ -253,6 +253,7 @@ func TestACertificateLogsIn(t *testing.T) {
 	is(t, "the same over HTTP", get(required, nodes.Client(), "root", "/metrics")[:3], "401")
 	is(t, "a password and a certificate over HTTP", get(required, billing, "root", "/metrics")[:3], "200")
 	is(t, "a probe", get(required, nodes.Client(), "", "/healthz"), "200 ok\n")
+	is(t, "a probe with a password", get(required, nodes.Client(), "root", "/healthz")[:3], "401")
 	is(t, "a certificate where SASL is promised", dial(open("required", "SASL_SSL"), billing).whoIs(), "(closed)")
 	expiring.awaitCut(t)
 }
