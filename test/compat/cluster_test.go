@@ -75,6 +75,16 @@ func TestPlacementTools(t *testing.T) {
 	k.tool("reassign-partitions", "--topics-to-move-json-file %s --broker-list 1,2,3 --generate", topics).prints("Proposed partition reassignment")
 	plan := k.file(`{"version": 1, "partitions": [{"topic": %q, "partition": 0, "replicas": [9]}]}`, topic)
 	k.tool("reassign-partitions", "--reassignment-json-file %s --execute", plan).complains("broker id 9")
+
+	eventually(t, func() error {
+		return k.tool("metadata-quorum", "describe --replication").lacks(`^\d \S+ \d+ 0 \d+ \d+ Leader`, `(^\d \S+ \d+ 0 \d+ \d+ Follower ){2}`)
+	})
+	k.tool("metadata-quorum", "describe --status").prints(`"id": 3, "endpoints": \["PEER://127.0.0.1:\d+"\]`)
+	k.nodes[2].Kill()
+	k.tool("topics", "--create --topic %s --replica-assignment 1:2", k.name()).prints("Created")
+	eventually(t, func() error {
+		return k.tool("metadata-quorum", "describe --replication").lacks(`^3 \S+ -?\d+ [1-9]\d* -?\d+ -1 Follower`)
+	})
 }
 
 // A node that is cut off refuses writes with an error that clients retry, and

@@ -15,6 +15,7 @@ var toolClasses = map[string]string{
 	"console-consumer": "consumer.ConsoleConsumer", "console-producer": "ConsoleProducer",
 	"consumer-groups": "consumer.group.ConsumerGroupCommand", "delete-records": "DeleteRecordsCommand",
 	"dump-log": "DumpLogSegments", "get-offsets": "GetOffsetShell", "leader-election": "LeaderElectionCommand",
+	"features": "FeatureCommand", "metadata-quorum": "MetadataQuorumCommand",
 	"log-dirs": "LogDirsCommand", "reassign-partitions": "reassign.ReassignPartitionsCommand",
 	"topics": "TopicCommand", "transactions": "TransactionsCommand",
 }

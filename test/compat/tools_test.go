@@ -20,6 +20,7 @@ func TestTools(t *testing.T) {
 	k.run("configs", configsTool)
 	k.run("offsets", offsetTools)
 	k.run("cluster", clusterTools)
+	k.run("features", featuresTool)
 	k.run("console", consoleTools)
 	k.run("consumer-groups", consumerGroupsTool)
 	k.run("cursor", cursorInGroupsTool)
@@ -86,6 +87,16 @@ func clusterTools(k toolbox) {
 	k.tool("broker-api-versions", "").prints(`Produce\(0\): 0 to`, `Fetch\(1\): 4 to`)
 	k.tool("cluster", "cluster-id --bootstrap-server %s", k.bootstrap()).prints(`Cluster ID: \S+`)
 	k.tool("log-dirs", "--describe --topic-list %s", topic).prints(`"partition":"` + topic + `-0","size":[1-9]`)
+	k.tool("metadata-quorum", "describe --status").prints(`^LeaderId: [1-3]$`, `^HighWatermark: [1-9]`, `^CurrentVoters: \[\{"id": 1`)
+}
+
+func featuresTool(k toolbox) {
+	k.tool("features", "describe").prints("Feature: transaction.version SupportedMinVersion: 0 SupportedMaxVersion: 2 FinalizedVersionLevel: 2")
+	k.tool("features", "upgrade --feature transaction.version=2").prints("transaction.version was upgraded to 2")
+	k.tool("features", "upgrade --feature transaction.version=9").complains("Could not upgrade")
+	if k.kind != "kafka" {
+		k.tool("features", "downgrade --feature transaction.version=1").complains("never fall")
+	}
 }
 
 func consoleTools(k toolbox) {

@@ -134,6 +134,30 @@ func TestStreamsWordCountUnderKills(t *testing.T) {
 		}
 		return need(maps.Equal(got, want), "counted %d words of %d", total(got), total(want))
 	})
+	b.expectTxnV2(output)
+}
+
+// expectTxnV2 checks that a commit in a topic raised its producer's epoch.
+func (b *broker) expectTxnV2(topic string) {
+	b.t.Helper()
+	cl := b.client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+	defer cl.Close()
+	var written *kgo.Record
+	for {
+		fetches := cl.PollFetches(b.ctx())
+		must(b.t, fetches.Err())
+		for r := range fetches.RecordsAll() {
+			switch {
+			case written == nil && !r.Attrs.IsControl():
+				written = r
+			case written != nil && r.Attrs.IsControl() && r.Partition == written.Partition && r.ProducerID == written.ProducerID:
+				if r.ProducerEpoch != written.ProducerEpoch+1 {
+					b.t.Fatalf("a record of epoch %d was committed in epoch %d", written.ProducerEpoch, r.ProducerEpoch)
+				}
+				return
+			}
+		}
+	}
 }
 
 // A transaction that is open when the server dies can still commit, and what was
