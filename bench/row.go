@@ -74,6 +74,7 @@ var allRows = checkedRows(slices.Concat(
 	connectionRows(),
 	connectionHTTPRows(),
 	consumeRows(),
+	fetchGrowthRows(),
 	groupRows(),
 	growthRows(),
 	idRows(),

@@ -8,12 +8,28 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // handoverTime bounds how long a member that is stopping spends handing over what it leads.
 const handoverTime = 5 * time.Second
+
+// parseSettings reads Settings, and makes Rack and broker.rack agree.
+func (cfg *Config) parseSettings() (settings.Broker, error) {
+	parsed, err := settings.ParseBroker(cfg.Settings)
+	switch {
+	case err != nil:
+	case cfg.Rack == "":
+		cfg.Rack = parsed.Rack
+	case parsed.Rack == "":
+		parsed.Rack, parsed.Given["broker.rack"] = cfg.Rack, cfg.Rack
+	case parsed.Rack != cfg.Rack:
+		err = fault.New(fault.InvalidSetting, "--rack is %q and broker.rack is %q; give only one", cfg.Rack, parsed.Rack)
+	}
+	return parsed, err
+}
 
 // newMember returns what makes this node part of a cluster, or nil for a single node.
 func (s *Server) newMember(ctx context.Context, dir string) (*membership.Member, error) {

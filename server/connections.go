@@ -11,11 +11,8 @@ import (
 type connectionLimits struct{ port, address int }
 
 func (s *Server) connectionLimits() connectionLimits {
-	limits := connectionLimits{port: s.node.Descriptors().Port, address: s.node.Settings().MaxConnectionsPerIP}
-	if limits.address < 0 {
-		limits.address = limits.port - limits.port/10
-	}
-	return limits
+	limits := s.node.ConnectionLimits()
+	return connectionLimits{port: limits.Port, address: limits.Address}
 }
 
 // withinFiles wraps a listener for clients, so that both ports together keep to their share of open files.

@@ -64,7 +64,7 @@ func Open(dir string, cfg Config) (*Server, error) {
 // OpenContext is Open, except that a new member stops waiting to join once ctx ends, with an
 // error that wraps [context.Canceled]. ctx has no effect on a server that has opened.
 func OpenContext(ctx context.Context, dir string, cfg Config) (*Server, error) {
-	parsed, err := settings.ParseBroker(cfg.Settings)
+	parsed, err := cfg.parseSettings()
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func (b *topicOps) Defaults(ctx context.Context) (settings.Values, error) {
 }
 
 // AlterDefaults changes the defaults of all topics, for the whole cluster and for good.
-// It takes a topic setting's own name, Kafka's name for the broker's, or a shared setting.
+// It takes a topic setting's own name, Kafka's name for the broker's, or a shared or live setting.
 func (b *topicOps) AlterDefaults(ctx context.Context, a Alteration) error {
 	req, old, _, err := b.tryDefaults(ctx, a)
 	if err != nil || a.DryRun || len(req.Changes) == 0 {
@@ -81,10 +81,10 @@ func (b *topicOps) tryDefaults(ctx context.Context, a Alteration) (req *meta.Alt
 	return req, old, next, b.node.CheckDefaultPromises(old, next)
 }
 
-// topicChanges gives changes of node settings the names of topic settings, and refuses those that have none and are not shared.
+// topicChanges gives changes of node settings the names of topic settings, and refuses those that cannot change.
 func topicChanges(changes []meta.Change) (renamed []meta.Change, _ error) {
 	for _, c := range changes {
-		if name, ok := settings.TopicName(c.Name); ok || settings.IsShared(c.Name) {
+		if name, ok := settings.TopicName(c.Name); ok || settings.ChangesLive(c.Name) {
 			c.Name = cmp.Or(name, c.Name)
 			renamed = append(renamed, c)
 			continue

@@ -5,10 +5,12 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
@@ -47,7 +49,13 @@ func (b *topicOps) TopicSettings(ctx context.Context, name string) ([]meta.Setti
 	if err != nil {
 		return nil, err
 	}
-	return v.DescribeTopic(t), nil
+	all := v.DescribeTopic(t)
+	for i, s := range all {
+		if s.Name == settings.MinInSync && s.Source == meta.SourceBuiltIn {
+			all[i].Value = strconv.Itoa(len(v.Shards.Get(t.Partitions[0]).Goal())/2 + 1)
+		}
+	}
+	return all, nil
 }
 
 // AlterTopic returns once every partition has the new settings.
@@ -84,7 +92,7 @@ func (b *topicOps) tryTopic(ctx context.Context, name string, a Alteration) (req
 	return req, old, next, cmp.Or(b.node.CheckTopicPromises(v, tried, next), settings.CheckQuota(old.Overrides, next.Overrides, tried.Given(next.Overrides)))
 }
 
-// NodeSettings returns this node's settings in order of name, with the topic defaults
+// NodeSettings returns this node's settings as they are in effect, in order of name, with the topic defaults
 // under Kafka's names for them.
 func (b *topicOps) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 	if err := b.Authorize(ctx, acl.DescribeConfigs, acl.Cluster); err != nil {
@@ -103,6 +111,8 @@ func (b *topicOps) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 			all[i].Name = s.BrokerName
 		}
 	}
+	inEffect := b.node.InEffect(v)
+	all = append(all, b.node.Facts()...)
 	for _, info := range settings.BrokerInfos() {
 		if settings.IsShared(info.Name) {
 			continue
@@ -111,8 +121,17 @@ func (b *topicOps) NodeSettings(ctx context.Context) ([]meta.Setting, error) {
 		if given, ok := b.Settings().Given[info.Name]; ok {
 			s.Value, s.Source = given, meta.SourceNode
 		}
+		if live, ok := v.LiveDefaults[info.Name]; ok {
+			s.Value, s.Source = live, meta.SourceLiveDefault
+		}
+		s.Value = cmp.Or(inEffect[info.Name], s.Value)
 		all = append(all, s)
 	}
 	slices.SortFunc(all, func(a, b meta.Setting) int { return strings.Compare(a.Name, b.Name) })
 	return all, nil
+}
+
+// PortLimits returns the limits of the Kafka port, and whether a request has changed them.
+func (b *topicOps) PortLimits() (limits node.ConnectionLimits, changed bool) {
+	return b.node.KafkaConnectionLimits()
 }

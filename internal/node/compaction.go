@@ -39,7 +39,7 @@ func (n *Node) cleanerTarget(p LocalPartition) (cleaner.Target, bool) {
 	}
 	return cleaner.Target{
 		Log: p.Machine.Log(), Settings: &config.Settings, Start: ends.Start, Stable: ends.Stable,
-		Slack:  settings.Millis(n.cfg.Settings.CleanerBackoffMs),
+		Slack:  settings.Millis(n.liveSettings().CleanerBackoffMs),
 		Latest: func() *settings.Topic { return &p.Machine.Config().Settings },
 		Age:    func(wall int64) time.Duration { return n.clock.Age(wall, wall) },
 	}, true
@@ -83,7 +83,42 @@ func (n *Node) CleanerStats() cleaner.Stats { return n.cleaner.Stats() }
 // startCompaction gives each of the cleaner's lanes a worker.
 func (n *Node) startCompaction() {
 	for lane := range cleaner.Lanes {
-		n.every(settings.Millis(n.cfg.Settings.CleanerBackoffMs), "compaction", func(ctx context.Context) error { return n.compact(ctx, lane) })
+		n.workers.Go(func() {
+			report := n.reporter("compaction")
+			for began := time.Now(); n.backOff(began); {
+				began = time.Now()
+				report(n.compact(n.life, lane))
+			}
+		})
+	}
+	n.workers.Go(n.followCleanerLimits)
+}
+
+// backOff waits until log.cleaner.backoff.ms, which may change meanwhile, has passed since a round began.
+// It returns false if the node closes first.
+func (n *Node) backOff(began time.Time) bool {
+	for {
+		v := n.View()
+		select {
+		case <-time.After(settings.Millis(n.cfg.Settings.With(v.LiveDefaults).CleanerBackoffMs) - time.Since(began)):
+			return n.life.Err() == nil
+		case <-v.Superseded():
+		case <-n.life.Done():
+			return false
+		}
+	}
+}
+
+func (n *Node) followCleanerLimits() {
+	for {
+		v := n.View()
+		s := n.cfg.Settings.With(v.LiveDefaults)
+		n.cleaner.SetLimits(s.CleanerBufferBytes, s.CleanerBytesPerSecond)
+		select {
+		case <-v.Superseded():
+		case <-n.life.Done():
+			return
+		}
 	}
 }
 

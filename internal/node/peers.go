@@ -24,6 +24,11 @@ func (n *Node) KafkaAddress(member *meta.Node, listener string) string {
 // LiveNodes returns the nodes that clients can use now, this one always among them, in order of ID.
 func (n *Node) LiveNodes() []*meta.Node {
 	v := n.View()
+	if self := v.Nodes[n.NodeID()]; self != nil && !n.Clustered() { // A single node does not store its rack.
+		alone := *self
+		alone.Rack = n.cfg.Settings.Rack
+		return []*meta.Node{&alone}
+	}
 	nodes := slices.DeleteFunc(v.SortedNodes(), func(member *meta.Node) bool { return !n.Alive(member.ID) })
 	if v.Nodes[n.NodeID()] == nil {
 		nodes = append(nodes, &meta.Node{ID: n.NodeID()})

@@ -40,15 +40,20 @@ func installDir(t *testing.T, part string) string {
 	return dirs[part]
 }
 
-// javaCommand runs a class of the java directory, with flags for a quick start.
+// javaCommand runs a class of the java directory.
 func javaCommand(t *testing.T, class string, args ...string) []string {
 	classpath, err := os.ReadFile(filepath.Join(installDir(t, "java"), "classpath"))
 	must(t, err)
+	return javaCommandOn(string(classpath), class, args...)
+}
+
+// javaCommandOn runs a class with flags for a quick start.
+func javaCommandOn(classpath, class string, args ...string) []string {
 	return append([]string{
 		"java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx512m",
 		"-Dlog4j2.loggerContextFactory=org.apache.logging.log4j.simple.SimpleLoggerContextFactory",
 		"-Dlog4j2.simplelogLevel=WARN", "-Dorg.apache.logging.log4j.simplelog.org.apache.kafka.clients.NetworkClient.level=ERROR",
-		"-cp", strings.TrimSpace(string(classpath)), class,
+		"-cp", strings.TrimSpace(classpath), class,
 	}, args...)
 }
 

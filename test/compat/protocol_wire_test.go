@@ -41,6 +41,7 @@ func caseBadFrames(s *session) {
 	}{
 		{"a negative size", []byte{0xff, 0xff, 0xff, 0xff, 0, 3, 0, 1, 0, 0, 0, 1, 0, 0}},
 		{"a size of 2 GiB", []byte{0x7f, 0xff, 0xff, 0xff, 0, 0, 0, 3, 0, 0, 0, 1, 0, 0}},
+		{"that size alone", []byte{0x7f, 0xff, 0xff, 0xff}},
 		{"an unknown API", []byte{0, 0, 0, 10, 0x7f, 0, 0, 0, 0, 0, 0, 1, 0, 0}},
 		{"a header cut short", []byte{0, 0, 0, 3, 0, 3, 0}},
 		{"a body cut short", []byte{0, 0, 0, 14, 0, 3, 0, 1, 0, 0, 0, 1, 0, 0, 0x7f, 0xff, 0xff, 0xff}},

@@ -8,13 +8,14 @@ import (
 	"strconv"
 )
 
-// Broker is a node's settings, which are fixed while it runs. Read the shared ones through Under.
+// Broker is a node's settings, as it was started. Read the shared ones through Under, and the live ones through With.
 type Broker struct {
 	// Given is what was set, by name, in canonical text.
 	Given Values
 	// TopicDefaults is the part of Given that sets topics' defaults, under the topic settings' names.
 	TopicDefaults Values
 
+	Rack                     string
 	NumPartitions            int32
 	DefaultReplicationFactor int // -1: three, or one on each node where there are fewer
 	AutoCreateTopics         bool
@@ -67,6 +68,7 @@ type Broker struct {
 const ownThreads = "The Go runtime schedules the work."
 
 var brokerTable = slices.Concat(groupDefaults(), loginsTable, table[Broker]{
+	verbatim("broker.rack", "", "This node's failure domain, which `--rack` also sets.", func(b *Broker) *string { return &b.Rack }),
 	number("num.partitions", 1, 1, math.MaxInt32, "The partitions of a topic that is created without a number.",
 		func(b *Broker) *int32 { return &b.NumPartitions }),
 	integer("default.replication.factor", -1, -1, "The replicas of a topic that is created without a number. -1 is three, or one on each node where there are fewer.",
@@ -156,6 +158,9 @@ var brokerTable = slices.Concat(groupDefaults(), loginsTable, table[Broker]{
 	inert[Broker]("log.initial.task.delay.ms", TypeLong, "0", "Background work starts at once."),
 	inert[Broker]("log.cleaner.enable", TypeBool, "true", "The cleaner always runs, so `false` is refused."),
 	inert[Broker]("log.cleaner.threads", TypeInt, "1", ownThreads),
+	inert[Broker]("log.cleaner.io.buffer.size", TypeInt, "524288", "The cleaner sizes its own buffers."),
+	inert[Broker]("background.threads", TypeInt, "10", ownThreads),
+	inert[Broker]("transaction.partition.verification.enable", TypeBool, "true", "A write outside its transaction is always refused."),
 	inert[Broker]("num.network.threads", TypeInt, "3", ownThreads),
 	inert[Broker]("num.io.threads", TypeInt, "8", ownThreads),
 	inert[Broker]("num.replica.fetchers", TypeInt, "1", ownThreads),

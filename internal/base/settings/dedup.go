@@ -52,18 +52,3 @@ func CheckNew(name, value string) error {
 	}
 	return nil
 }
-
-// NeedsRules2 reports whether a topic setting's value has its meaning only from version 2 of the rules.
-func NeedsRules2(name, value string) bool {
-	if name != dedupID {
-		return name == "dedup.missing"
-	}
-	var t Topic
-	_, err := setDedupID(&t, strings.TrimSpace(value))
-	return err == nil && len(t.DedupParts) > 0
-}
-
-// Rules1Refuses is NeedsRules2, less the lists of parts that version 1 takes for one header's name.
-func Rules1Refuses(name, value string) bool {
-	return NeedsRules2(name, value) && !strings.HasPrefix(strings.TrimSpace(value), "header:")
-}

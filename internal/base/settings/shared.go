@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"math"
-	"slices"
 	"strconv"
 )
 
@@ -13,11 +12,7 @@ const DeleteTopicEnable = "delete.topic.enable"
 
 // sharedTable has the node settings that decide what is forgotten or may be deleted.
 // All nodes share them: they are stored among the topics' defaults, and change as those do.
-var sharedTable = slices.DeleteFunc(slices.Clone(brokerTable), func(d def[Broker]) bool {
-	return !slices.Contains([]string{
-		DeleteTopicEnable, "offsets.retention.minutes", "producer.id.expiration.ms", "transactional.id.expiration.ms",
-	}, d.Name)
-})
+var sharedTable = brokerTable.only(DeleteTopicEnable, "offsets.retention.minutes", "producer.id.expiration.ms", "transactional.id.expiration.ms")
 
 // IsShared reports whether a node setting is one that all nodes share.
 func IsShared(name string) bool {
@@ -28,21 +23,21 @@ func IsShared(name string) bool {
 // SharedInfos describes the shared settings, in order of name.
 func SharedInfos() []Info { return sharedTable.infos() }
 
-// DefaultInfo describes a setting that the stored defaults may hold: a topic's, or a shared one.
+// DefaultInfo describes a setting that the stored defaults may hold: a topic's, a shared one or a live one.
 func DefaultInfo(name string) (Info, error) {
-	if d, ok := sharedTable.find(name); ok {
+	if d, ok := storedTable.find(name); ok {
 		return d.Info, nil
 	}
 	return TopicInfo(name)
 }
 
-// CanonicalDefaults is CanonicalTopic for values that may include shared settings.
+// CanonicalDefaults is CanonicalTopic for values that may include shared and live settings.
 func CanonicalDefaults(values Values) (Values, error) {
-	canonical, err := CanonicalTopic(withoutShared(values))
+	canonical, err := CanonicalTopic(topicOnly(values))
 	if err != nil {
 		return nil, err
 	}
-	for _, d := range sharedTable {
+	for _, d := range storedTable {
 		if text, ok := values[d.Name]; ok {
 			if canonical[d.Name], err = d.apply(new(Broker), d.Name, text); err != nil {
 				return nil, err
@@ -54,15 +49,7 @@ func CanonicalDefaults(values Values) (Values, error) {
 
 // ParseUnder is ParseTopic for a topic's overrides over the two layers of stored defaults.
 func ParseUnder(node, live, overrides Values) (Topic, error) {
-	return ParseTopic(withoutShared(node), withoutShared(live), overrides)
-}
-
-func withoutShared(values Values) Values {
-	values = maps.Clone(values)
-	for _, d := range sharedTable {
-		delete(values, d.Name)
-	}
-	return values
+	return ParseTopic(topicOnly(node), topicOnly(live), overrides)
 }
 
 // Defaults returns the topic defaults and the shared settings that the node was given.

@@ -23,6 +23,8 @@ type Topic struct {
 	SegmentMs      int64 `cbor:"6,keyasint"`
 
 	MaxMessageBytes int `cbor:"7,keyasint"`
+	// MaxDecompressedBytes bounds one record of a compressed batch. 0 is no limit.
+	MaxDecompressedBytes int `cbor:"26,keyasint,omitempty"`
 	// Compression is producer, uncompressed, gzip, snappy, lz4 or zstd.
 	Compression string `cbor:"8,keyasint"`
 
@@ -60,7 +62,7 @@ const (
 	CursorsConsume
 )
 
-// MessageBytesMax is the most that max.message.bytes may be.
+// MessageBytesMax is the most that max.message.bytes may be under any version of the rules, and so what imports keep to.
 const MessageBytesMax = 64 << 20
 
 const (
@@ -86,8 +88,9 @@ var topicTable = table[Topic]{
 		func(t *Topic) *int64 { return &t.SegmentBytes }).brokerName("log.segment.bytes"),
 	long("segment.ms", 7*day, 1, "A new segment is started once the current one is this old.",
 		func(t *Topic) *int64 { return &t.SegmentMs }).brokerName("log.roll.ms"),
-	number("max.message.bytes", 1048588, 0, MessageBytesMax, "The largest record batch, as stored.",
+	number("max.message.bytes", 1048588, 0, math.MaxInt32, "The largest record batch, as stored. Other [limits](limits.md) also apply from 100 MiB on.",
 		func(t *Topic) *int { return &t.MaxMessageBytes }).brokerName("message.max.bytes"),
+	maxDecompressed(),
 	choice("compression.type", []string{"producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"},
 		"The codec of stored batches. `producer` keeps what was sent; the others are `uncompressed`, `gzip`, `snappy`, `lz4` and `zstd`.",
 		func(t *Topic, word string) { t.Compression = word }).brokerName("compression.type"),
@@ -138,19 +141,38 @@ var topicTable = table[Topic]{
 	inert[Topic]("segment.index.bytes", TypeInt, "10485760", "Indexes grow as needed.").brokerName("log.index.size.max.bytes"),
 	inert[Topic]("segment.jitter.ms", TypeLong, "0", "Rolling a segment stalls nothing.").brokerName("log.roll.jitter.ms"),
 	inert[Topic]("preallocate", TypeBool, "false", "Segments grow as they are written.").brokerName("log.preallocate"),
-	inert[Topic]("compression.gzip.level", TypeInt, "-1", noLevels),
-	inert[Topic]("compression.lz4.level", TypeInt, "9", noLevels),
-	inert[Topic]("compression.zstd.level", TypeInt, "3", noLevels),
+	inert[Topic]("compression.gzip.level", TypeInt, "-1", noLevels).brokerName("compression.gzip.level"),
+	inert[Topic]("compression.lz4.level", TypeInt, "9", noLevels).brokerName("compression.lz4.level"),
+	inert[Topic]("compression.zstd.level", TypeInt, "3", noLevels).brokerName("compression.zstd.level"),
 	inert[Topic]("leader.replication.throttled.replicas", TypeList, "", "Every bulk copy is throttled."),
 	inert[Topic]("follower.replication.throttled.replicas", TypeList, "", "Every bulk copy is throttled."),
 	inert[Topic]("remote.storage.enable", TypeBool, "false", "There is no tiered storage, so `true` is refused."),
 	inert[Topic]("remote.log.copy.disable", TypeBool, "false", noTiers),
 	inert[Topic]("remote.log.delete.on.disable", TypeBool, "false", noTiers),
-	inert[Topic]("local.retention.ms", TypeLong, "-2", noTiers),
-	inert[Topic]("local.retention.bytes", TypeLong, "-2", noTiers),
+	inert[Topic]("local.retention.ms", TypeLong, "-2", noTiers).brokerName("log.local.retention.ms"),
+	inert[Topic]("local.retention.bytes", TypeLong, "-2", noTiers).brokerName("log.local.retention.bytes"),
+	inert[Topic]("remote.copy.lag.ms", TypeLong, "0", noTiers).brokerName("log.remote.copy.lag.ms"),
+	inert[Topic]("remote.copy.lag.bytes", TypeLong, "-1", noTiers).brokerName("log.remote.copy.lag.bytes"),
+	inert[Topic]("errors.deadletterqueue.group.enable", TypeBool, "false", "There are no share groups to write dead letters."),
 	inert[Topic]("message.downconversion.enable", TypeBool, "false", "Only v2 batches are served."),
 	inert[Topic]("message.format.version", TypeString, "3.0-IV1", "Only v2 batches are stored."),
 	inert[Topic]("message.timestamp.difference.max.ms", TypeLong, longMaxStr, "The before and after limits replace it, so a limit here is refused."),
+}
+
+// maxDecompressed keeps Kafka's default as zero, which is also what a topic stored without the setting has.
+func maxDecompressed() def[Topic] {
+	const name, unlimited = "max.decompressed.message.bytes", math.MaxInt32 - 8
+	d := number(name, unlimited, 1, unlimited, "The largest record, once decompressed, in a batch that a Kafka client has compressed.",
+		func(t *Topic) *int { return &t.MaxDecompressedBytes }).brokerName(name)
+	set := d.set
+	d.set = func(t *Topic, text string) (string, error) {
+		canonical, err := set(t, text)
+		if t.MaxDecompressedBytes == unlimited {
+			t.MaxDecompressedBytes = 0
+		}
+		return canonical, err
+	}
+	return d
 }
 
 func setCleanupPolicy(t *Topic, policies []string) error {

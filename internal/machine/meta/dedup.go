@@ -60,7 +60,7 @@ func parseByRules1(node, live, overrides settings.Values) (settings.Topic, error
 func (e *edit) checkChanges(changes []Change) error {
 	for _, c := range changes {
 		switch {
-		case e.rules < shard.Rules2 && settings.Rules1Refuses(c.Name, c.Value) && (c.Op == Set || c.Name != "dedup.id"):
+		case e.rules < shard.Rules2 && settings.Rules1Refuses(c.Name, c.Value) && (c.Op == Set || settings.Rules1Lacks(c.Name)):
 			return requireRules2(e.rules, c)
 		case e.rules >= shard.Rules2 && c.Op == Set:
 			if err := settings.CheckNew(c.Name, c.Value); err != nil {
@@ -74,7 +74,7 @@ func (e *edit) checkChanges(changes []Change) error {
 // RequireRules refuses a change that would not have its meaning under the rules in force. A proposer calls it.
 func RequireRules(inForce uint16, changes []Change) error {
 	for _, c := range changes {
-		if c.Op == Set && settings.NeedsRules2(c.Name, c.Value) {
+		if c.Op == Set && settings.NeedsRules2(c.Name, c.Value) || settings.Rules1Lacks(c.Name) {
 			return requireRules2(inForce, c)
 		}
 	}

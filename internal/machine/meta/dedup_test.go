@@ -36,7 +36,10 @@ func TestTopicsOfTheFirstRulesAreUpgraded(t *testing.T) {
 	must(create("parts", settings.Values{"dedup.id": "header:a,header:b"}))
 	must(create("comma", settings.Values{"dedup.id": "header:a,b"}))
 	must(create("app-repartition", nil))
-	for _, values := range []settings.Values{{"dedup.id": "json:id"}, {"dedup.id": "key,header:a"}, {"dedup.missing": "store"}} {
+	for _, values := range []settings.Values{
+		{"dedup.id": "json:id"}, {"dedup.id": "key,header:a"}, {"dedup.missing": "store"},
+		{"max.message.bytes": "104857600"}, {"remote.copy.lag.ms": "0"}, {"max.decompressed.message.bytes": "9"}, {"max.connections": "9"},
+	} {
 		alter := &AlterRequest{Changes: Changes(values)}
 		if create("new", values) == nil || runByRules1(r, AlterDefaults, alter) == nil || runByRules1(r, SetNodeDefaults, &values) == nil {
 			t.Errorf("the first rules took %v", values)

@@ -32,7 +32,15 @@ func (c *Config) checkSize(topic, what string, size int) error {
 	if size > c.Settings.MaxMessageBytes {
 		return fault.New(fault.RecordTooLarge, "%s takes %d bytes, and max.message.bytes of topic %q is %d", what, size, topic, c.Settings.MaxMessageBytes)
 	}
+	if size > batch.BytesMax {
+		return fault.New(fault.RecordTooLarge, "%s takes %d bytes, and no batch may take more than %d", what, size, batch.BytesMax)
+	}
 	return nil
+}
+
+// inflatedBytesMax lets a batch that would fit its topic uncompressed be compressed too.
+func (c *Config) inflatedBytesMax() int {
+	return max(batch.RecordsBytesMax, c.Settings.MaxMessageBytes)
 }
 
 func (c *Config) checkTime(t batch.Time, nowMs int64) error {

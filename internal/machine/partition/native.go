@@ -161,7 +161,7 @@ func (c *Config) checkRecord(f *idFinder, topic string, index int32, r *record.R
 			return nil, err
 		}
 	}
-	if batch.HeaderSize+batch.SizeOf(r, c.idSource()) > c.Settings.MaxMessageBytes {
+	if batch.HeaderSize+batch.SizeOf(r, c.idSource()) > min(c.Settings.MaxMessageBytes, batch.BytesMax) {
 		// That is only an upper bound, so see what the record really takes.
 		alone := batch.Build(nil, []record.Record{*r}, c.buildOptions(nowMs))
 		if err := c.checkSize(topic, "it", len(alone)); err != nil {

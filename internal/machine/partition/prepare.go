@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 )
@@ -79,18 +81,13 @@ func (p *Partition) prepareBatch(c *Config, data []byte, cmd *appendCommand, s *
 		s.collector.reset(c, &p.env.Spec, false)
 		visit = s.visit
 	}
-	sum, err := batch.Validate(data, visit)
+	now := p.opts.now().UnixMilli()
+	sum, err := batch.ValidateUpTo(data, c.inflatedBytesMax(), visit)
+	if fault.CodeOf(err) == fault.InvalidRecord || err == nil && c.mayHaveBadRecords(batch.Batch(data).Codec(), &sum, now) {
+		err = cmp.Or(p.findBadRecords(c, data, now, s), err)
+	}
 	if err != nil {
 		return err
-	}
-	if c.Settings.Compact && sum.FirstNullKey >= 0 {
-		return inRecord(sum.FirstNullKey, errNoKey(topic))
-	}
-	now := p.opts.now().UnixMilli()
-	for _, t := range [...]batch.Time{sum.MinTime, sum.MaxTime} {
-		if err := c.checkTime(t, now); err != nil {
-			return err
-		}
 	}
 	if codec, named := c.codec(); named && codec != batch.Batch(data).Codec() {
 		if s.body, err = batch.Recompress(s.body, data, codec); err != nil {

@@ -45,6 +45,8 @@ type produce struct {
 	abortable bool   // It is part of a transaction, and its version knows TRANSACTION_ABORTABLE.
 	joinErr   error  // why a partition could not be added to the transaction
 
+	badRecords, reasons int // in the reply so far
+
 	topics     []produceTopic
 	partitions []producePartition // of all the topics, in order
 	waiting    atomic.Int32       // partitions without a result, and one for the handler
@@ -232,8 +234,8 @@ func (p *produce) admit(topic *meta.Topic, index int32, records []byte) (*partit
 func (part *producePartition) Complete(reply any, err error) {
 	if part.err = err; err != nil {
 		_ = part.request.conn.server.broker.CountRefusal(part.topic, err)
-		if part.request.abortable {
-			part.err = asAbortable(err)
+		if part.err = part.request.keepBadRecords(err); part.request.abortable {
+			part.err = asAbortable(part.err)
 		}
 		part.base, part.appendTime, part.start = -1, -1, -1
 	} else {
@@ -285,7 +287,7 @@ func (p *produce) encode(e *encoder) {
 				e.int64(part.start)
 			}
 			if version >= 8 {
-				e.count(0) // A batch is refused whole, and the message names the record at fault.
+				e.recordErrors(part.err)
 				e.nullableText(errorMessage(part.err))
 			}
 			e.noTags()

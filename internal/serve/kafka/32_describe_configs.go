@@ -2,8 +2,11 @@ package kafka
 
 import (
 	"cmp"
+	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -66,7 +69,33 @@ func (r configResource) settings(c *call) ([]meta.Setting, error) {
 	if r.name == "" {
 		all = slices.DeleteFunc(all, func(s meta.Setting) bool { return s.Source != meta.SourceLiveDefault })
 	}
+	bound, advertised := c.conn.listenerAddresses()
+	for i, s := range all {
+		switch s.Name {
+		case "listeners":
+			all[i].Value, all[i].Source = bound, meta.SourceNode
+		case "advertised.listeners":
+			all[i].Value = advertised
+		}
+	}
 	return all, err
+}
+
+// listenerAddresses lists where the server listens, and what it tells a client such as this one.
+func (c *conn) listenerAddresses() (bound, advertised string) {
+	s := c.server
+	s.mu.Lock()
+	listeners := maps.Clone(s.listeners)
+	s.mu.Unlock()
+	var binds, tells []string
+	for l, name := range listeners {
+		reached := netip.AddrPortFrom(addressOf(c.nc.LocalAddr()).Addr(), addressOf(l.Addr()).Port())
+		binds = append(binds, name+"://"+l.Addr().String())
+		tells = append(tells, name+"://"+cmp.Or(s.broker.KafkaAddress(&meta.Node{ID: s.broker.NodeID()}, name), reached.String()))
+	}
+	slices.Sort(binds)
+	slices.Sort(tells)
+	return strings.Join(binds, ","), strings.Join(tells, ",")
 }
 
 func describeSetting(req *kmsg.DescribeConfigsRequest, of kmsg.ConfigResourceType, s meta.Setting) kmsg.DescribeConfigsResponseResourceConfig {
@@ -74,8 +103,10 @@ func describeSetting(req *kmsg.DescribeConfigsRequest, of kmsg.ConfigResourceTyp
 		Name: s.Name, Value: &s.Value, Source: kmsg.ConfigSource(s.Source), ConfigType: kmsg.ConfigType(s.Type),
 	}
 	if of == kmsg.ConfigResourceTypeBroker {
-		_, live := settings.TopicName(s.Name)
-		out.ReadOnly = !live && !settings.IsShared(s.Name)
+		out.ReadOnly = !settings.ChangesLive(s.Name)
+		if s.Name == "broker.rack" && s.Value == "" {
+			out.Value = nil
+		}
 	}
 	if req.IncludeDocumentation {
 		out.Documentation = &s.Doc

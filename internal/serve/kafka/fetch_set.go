@@ -58,6 +58,7 @@ type fetchPartition struct {
 	told                   reportedEnds
 
 	// The result of the last read.
+	topic     string // empty until the topic has been found
 	shard     shard.ID
 	machine   *partition.Partition
 	err       error

@@ -23,6 +23,7 @@ type Config struct {
 	// ConnectionsMax is max.connections. One more is closed at once. Default 20,000.
 	ConnectionsMax int
 	// ConnectionsPerAddressMax is max.connections.per.ip. Default: ConnectionsMax.
+	// A request may replace both.
 	ConnectionsPerAddressMax int
 	// IdleTimeout is connections.max.idle.ms. Default 10 minutes.
 	IdleTimeout time.Duration
@@ -94,7 +95,7 @@ type Server struct {
 	graceOver atomic.Bool    // firstAnswerGrace has passed since draining began
 	running   sync.WaitGroup // Serve calls and connections
 	mu        sync.Mutex
-	listeners map[net.Listener]struct{}
+	listeners map[net.Listener]string // with their names
 	conns     map[*conn]struct{}
 	byAddress map[netip.Addr]int
 }
@@ -110,7 +111,7 @@ func NewServer(b *broker.Broker, cfg Config) *Server {
 		unread:    budget.New(max(cfg.InFlightBytesMax/4, 1)),
 		decoding:  make(chan struct{}, 1),
 		warnings:  rate.NewLimiter(1, 10),
-		listeners: map[net.Listener]struct{}{},
+		listeners: map[net.Listener]string{},
 		conns:     map[*conn]struct{}{},
 		byAddress: map[netip.Addr]int{},
 	}
@@ -125,7 +126,7 @@ func (s *Server) Serve(l net.Listener, listenerName string) error {
 		s.mu.Unlock()
 		return nil
 	}
-	s.listeners[l] = struct{}{}
+	s.listeners[l] = listenerName
 	s.running.Add(1)
 	s.mu.Unlock()
 	defer s.running.Done()
@@ -150,12 +151,16 @@ func (s *Server) Serve(l net.Listener, listenerName string) error {
 // admit starts serving nc, or closes it if there is no room.
 func (s *Server) admit(nc net.Conn, listenerName string) {
 	address := addressOf(nc.RemoteAddr()).Addr()
+	limits, changed := s.broker.PortLimits()
+	if !changed {
+		limits.Port, limits.Address = s.cfg.ConnectionsMax, s.cfg.ConnectionsPerAddressMax
+	}
 	var limit string
 	s.mu.Lock()
 	switch {
-	case len(s.conns) >= s.cfg.ConnectionsMax:
+	case len(s.conns) >= limits.Port:
 		limit = "max.connections"
-	case s.byAddress[address] >= s.cfg.ConnectionsPerAddressMax:
+	case s.byAddress[address] >= limits.Address:
 		limit = "max.connections.per.ip"
 	default:
 		c := newConn(s, nc, listenerName)

@@ -29,8 +29,12 @@ const (
 	Zstd
 )
 
-// RecordsBytesMax is the most that a compressed batch may inflate to.
-const RecordsBytesMax = 64 << 20
+const (
+	// RecordsBytesMax is the most that a compressed batch may inflate to, unless its topic allows larger batches.
+	RecordsBytesMax = 64 << 20
+	// BytesMax bounds any batch, as stored and inflated. It leaves room around one in a gRPC message.
+	BytesMax = 112 << 20
+)
 
 var codecNames = [...]string{"none", "gzip", "snappy", "lz4", "zstd"}
 

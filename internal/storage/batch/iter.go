@@ -23,6 +23,12 @@ type Record struct {
 	payload     []byte // raw from the key's length on
 }
 
+// BodyBytes returns the encoded record's size, without the length that precedes it.
+func (r *Record) BodyBytes() int {
+	_, start := readVarint(r.raw, 0)
+	return len(r.raw) - start
+}
+
 // Headers yields the record's headers in order, NanosHeader included.
 func (r *Record) Headers() iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
@@ -68,7 +74,7 @@ type Iter struct {
 }
 
 // Reset starts on b, decompressing it if need be. A failure shows in Err.
-func (it *Iter) Reset(b Batch) { it.reset(b, RecordsBytesMax) }
+func (it *Iter) Reset(b Batch) { it.reset(b, BytesMax) }
 
 func (it *Iter) reset(b Batch, limit int) {
 	if b.Codec() == None {

@@ -42,6 +42,11 @@ func (it *Iter) release() {
 // On success data is normalized in place: its base offset is zero, it carries create
 // times, and its maximum timestamp is that of its records, which some clients leave unset.
 func Validate(data []byte, visit func(*Record) error) (Summary, error) {
+	return ValidateUpTo(data, RecordsBytesMax, visit)
+}
+
+// ValidateUpTo is Validate with another limit on what a compressed batch inflates to.
+func ValidateUpTo(data []byte, inflatedBytesMax int, visit func(*Record) error) (Summary, error) {
 	b, err := checkProduced(data)
 	if err != nil {
 		return Summary{}, err
@@ -60,7 +65,7 @@ func Validate(data []byte, visit func(*Record) error) (Summary, error) {
 	if it.err != nil && errors.Is(it.err, fault.RecordTooLarge) {
 		largeSlots <- struct{}{}
 		defer func() { <-largeSlots }()
-		it.reset(b, RecordsBytesMax)
+		it.reset(b, min(inflatedBytesMax, BytesMax))
 	}
 	sum, err := summarize(it, visit)
 	if err != nil {

@@ -78,18 +78,30 @@ type Checkpointer func(context.Context) error
 
 // New returns a Cleaner, which holds no memory until it has work.
 func New(opts Options) *Cleaner {
-	opts.MemoryBytes = cmp.Or(opts.MemoryBytes, 64<<20)
 	opts.CheckpointBytes = cmp.Or(opts.CheckpointBytes, 256<<20)
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
-	limit := rate.Limit(cmp.Or(float64(opts.BytesPerSecond), math.MaxFloat64))
-	c := &Cleaner{opts: opts, throttle: rate.NewLimiter(limit, chunkBytes),
+	c := &Cleaner{opts: opts, throttle: rate.NewLimiter(limitOf(opts.BytesPerSecond), chunkBytes),
 		running: map[*segment.Log]chan struct{}{}, failed: map[*segment.Log]failure{}}
-	for i, shape := range laneShapes {
-		c.lanes[i] = lane{turn: make(chan struct{}, 1), memoryBytes: opts.MemoryBytes / 16 * shape.sixteenths}
+	for i := range c.lanes {
+		c.lanes[i].turn = make(chan struct{}, 1)
 	}
+	c.SetLimits(opts.MemoryBytes, opts.BytesPerSecond)
 	return c
+}
+
+func limitOf(bytesPerSecond int64) rate.Limit {
+	return rate.Limit(cmp.Or(float64(bytesPerSecond), math.MaxFloat64))
+}
+
+// SetLimits replaces the Options' MemoryBytes and BytesPerSecond. A running job takes the new rate at once,
+// and the new memory with its next pass.
+func (c *Cleaner) SetLimits(memoryBytes, bytesPerSecond int64) {
+	for i, shape := range laneShapes {
+		c.lanes[i].memoryBytes.Store(cmp.Or(memoryBytes, 64<<20) / 16 * shape.sixteenths)
+	}
+	c.throttle.SetLimit(limitOf(bytesPerSecond))
 }
 
 // Stats returns the counters.

@@ -78,7 +78,7 @@ var errFull = errors.New("the key map is full")
 // mapKeys fills the key map from Clean on, and returns the offset that it reached.
 func (j *job) mapKeys(ctx context.Context, limit int64) (end int64, err error) {
 	keys := &j.lane.keys
-	keys.reset(recordsIn(j.Log, j.Clean, limit), j.lane.memoryBytes)
+	keys.reset(recordsIn(j.Log, j.Clean, limit), j.lane.memoryBytes.Load())
 
 	var it batch.Iter
 	defer it.Close()

@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/storage/segment"
 )
@@ -20,7 +21,7 @@ var laneShapes = [...]struct{ logBytes, sixteenths int64 }{
 // lane is the memory of one job at a time.
 type lane struct {
 	turn        chan struct{} // held by the job that runs, and guards keys and chunk
-	memoryBytes int64
+	memoryBytes atomic.Int64
 	keys        keyMap
 	chunk       []byte
 }
@@ -31,7 +32,7 @@ func (c *Cleaner) LaneOf(t Target) int {
 	p, _ := loadProgress(t.Log) // The job reports a failure.
 	records := recordsIn(t.Log, max(p.Clean, t.Start), t.Stable)
 	for i := range Lanes - 1 {
-		if t.Log.Size() <= laneShapes[i].logBytes && records <= keysMax(c.lanes[i].memoryBytes/slotBytes) {
+		if t.Log.Size() <= laneShapes[i].logBytes && records <= keysMax(c.lanes[i].memoryBytes.Load()/slotBytes) {
 			return i
 		}
 	}
