@@ -139,12 +139,21 @@ func checkHeader(name string, value, miscased []byte) error {
 	return CheckRounding(value)
 }
 
-// document returns value if it is JSON. One that only begins like an object may hide an ID, and is refused.
+// schemaPrefixBytes is what a Schema Registry serializer puts before a value: a zero byte and the schema's number.
+const schemaPrefixBytes = 5
+
+// document returns the JSON in value, or nil if it has none.
+// A value that only begins like an object may hide an ID, and is refused.
 func (m *Maker) document(value []byte) ([]byte, error) {
 	err := m.finder.Check(value)
 	switch {
 	case err == nil:
 		return value, nil
+	case len(value) > schemaPrefixBytes && value[0] == 0:
+		// Avro and Protobuf have the same prefix, and may begin with any byte, so none is refused.
+		if doc := value[schemaPrefixBytes:]; m.finder.Check(doc) == nil {
+			return doc, nil
+		}
 	case bytes.HasPrefix(bytes.TrimSpace(value), []byte("{")):
 		return nil, Refuse(CauseUnreadable, "dedup.id names a field of its value, which is %v", err)
 	}
