@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/oncelog/oncelog/internal/base/eventid"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/jsonfield"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -36,7 +37,7 @@ func Decode(body []byte, recordsMax int) ([]record.Record, error) {
 			at, err = syntax.ByteOffset, jsonfield.NotJSON(err)
 		}
 		line := 1 + bytes.Count(body[:min(int(at), len(body))], []byte{'\n'})
-		return fault.New(fault.InvalidRequest, "record %d (line %d): %v", len(records), line, err)
+		return fault.New(fault.InvalidRequest, "record %d (line %d): %v", len(records), line, err).Because(fault.From(err).Cause)
 	}
 
 	inArray := d.PeekKind() == '['
@@ -117,7 +118,7 @@ func (d decoder) record() (record.Record, error) {
 	case !value.given:
 		return r, errors.New(`"value" is missing: give a string, or null for a tombstone`)
 	case id.data != nil && len(id.data) == 0:
-		return r, errors.New(`"id" is empty: give an ID or leave the field out`)
+		return r, eventid.Refuse(eventid.CauseEmpty, `"id" is empty: give an ID or leave the field out`)
 	}
 	r.Key, r.Value, r.ID = key.data, value.data, string(id.data)
 	return r, nil

@@ -65,6 +65,14 @@ func TestDecodeRefuses(t *testing.T) {
 	}
 }
 
+func TestARefusalKeepsItsCause(t *testing.T) {
+	for body, want := range map[string]string{`{"value":"v","id":""}`: "id_empty", `{"id":"a"}`: "invalid_request"} {
+		if _, err := Decode([]byte(body), 1); fault.CauseOf(err) != want || !errors.Is(err, fault.InvalidRequest) {
+			t.Errorf("%s is refused for %q, want %q: %v", body, fault.CauseOf(err), want, err)
+		}
+	}
+}
+
 func FuzzRoundTrip(f *testing.F) {
 	f.Add([]byte("k"), []byte("\xff"), "id", "", uint32(1))
 	f.Fuzz(func(t *testing.T, key, value []byte, id, header string, ns uint32) {
