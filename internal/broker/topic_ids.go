@@ -77,29 +77,29 @@ func (b *topicOps) checkTopicIDs(t *meta.Topic, ids []string) error {
 	return shard.Require(b.router.Rules(), shard.Rules2, "looking up a topic's IDs")
 }
 
-// keepersOf returns, for each partition, the indexes of the IDs that it may remember.
-func keepersOf(t *meta.Topic, ids []string) [][]int {
+// idsByPartition returns, for each partition, the indexes of the IDs that it may remember.
+func idsByPartition(t *meta.Topic, ids []string) [][]int {
 	anywhere := len(t.Partitions) // Without homes an ID is where its record's key sent it.
 	if t.Homes.Since != 0 {
 		anywhere = int(t.Homes.Strays)
 	}
-	keepers, all := make([][]int, max(anywhere, len(t.Homes.Shards))), make([]int, len(ids))
+	byPartition, all := make([][]int, max(anywhere, len(t.Homes.Shards))), make([]int, len(ids))
 	for i, id := range ids {
 		if all[i] = i; t.Homes.Since != 0 {
 			home := t.Homes.Of([]byte(id))
-			keepers[home] = append(keepers[home], i)
+			byPartition[home] = append(byPartition[home], i)
 		}
 	}
 	for index := range anywhere {
-		keepers[index] = all
+		byPartition[index] = all
 	}
-	return keepers
+	return byPartition
 }
 
 func (b *topicOps) recall(ctx context.Context, v *meta.View, t *meta.Topic, ids []string, memories []record.IDMemory, forget bool) error {
 	config, parts := node.PartitionConfig(v, t), PartitionsOf(t)
 	var mu sync.Mutex
-	return fanout.Each(ctx, keepersOf(t, ids), func(ctx context.Context, index int, kept []int) error {
+	return fanout.Each(ctx, idsByPartition(t, ids), func(ctx context.Context, index int, kept []int) error {
 		if len(kept) == 0 {
 			return nil
 		}

@@ -1,4 +1,3 @@
-// Package apitest describes the API, for tests that must cover all of it.
 package apitest
 
 import (
