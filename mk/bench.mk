@@ -14,5 +14,5 @@ bench-publish: ## Measure every row, and rewrite the tables and chart of docs/pe
 	$(PUBLISH) -duration 1500ms -rows 'ids-.*|idle-cursors'
 	$(PUBLISH) -duration 1500ms -warm 20s -rows 'cluster-produce.*'
 	$(PUBLISH) -full -rounds 1 -rows 'produce-(16k-long|512k)|compaction|start|restart|cluster-failover'
-	$(PUBLISH) -duration 1500ms -rows 'cluster-idle|grow-(data|groups)|connections.*'
+	$(PUBLISH) -duration 1500ms -rows 'cluster-idle|grow-(data|groups|fetch)|connections.*'
 	$(PUBLISH) -duration 1500ms -rounds 9 -rows grow-partitions
