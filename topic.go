@@ -130,7 +130,8 @@ func (t *Topic) Alter(ctx context.Context, values map[string]string) error {
 	return t.backend.Alter(ctx, values)
 }
 
-// AddPartitions raises the number of partitions to total. A deduplicating topic refuses.
+// AddPartitions raises the number of partitions to total. Cursors that are in every partition start
+// at the beginning of the new ones. A topic with dedup.routing=murmur2 refuses.
 func (t *Topic) AddPartitions(ctx context.Context, total int32) error {
 	return t.backend.AddPartitions(ctx, total)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
@@ -89,8 +90,17 @@ func (b *topicOps) AddPartitions(ctx context.Context, name string, total int32, 
 		return nil, err
 	}
 	growth := meta.Growth{Partitions: total, Assignment: assignment, Limit: b.Settings().PartitionsMax, Down: b.node.DownNodes()}
-	t, _, err = changeTopic(ctx, b, meta.AddPartitions, &meta.AddPartitionsRequest{ID: t.ID, Growth: growth}, t.ID, dryRun)
-	return t, err
+	grown, _, err := changeTopic(ctx, b, meta.AddPartitions, &meta.AddPartitionsRequest{ID: t.ID, Growth: growth}, t.ID, dryRun)
+	if grown == nil || dryRun {
+		return grown, err
+	}
+	all, had := PartitionsOf(grown), len(t.Partitions)
+	// Where retention waits for no cursor, a failure only leaves their lags short until they read.
+	if err := b.extendCursors(ctx, all[:had], all[had:]); err != nil && grown.Settings.RetentionCursors != settings.CursorsIgnore {
+		return nil, fault.New(fault.Internal, "topic %q has its new partitions, but retention may not wait for its cursors there; seek each to earliest in partitions %d to %d: %v",
+			name, had, len(all)-1, err)
+	}
+	return grown, err
 }
 
 // TopicWithID returns the topic of a name, which must have the ID if that is not empty.
