@@ -58,7 +58,7 @@ type Compaction struct {
 // Compactions describes this node's replicas of compacted topics, the most overdue first.
 func (n *Node) Compactions() []Compaction {
 	var all []Compaction
-	for _, p := range n.LocalPartitions() {
+	for p := range n.eachPartition {
 		if config := p.Machine.Config(); config != nil && config.Settings.Compact {
 			all = append(all, n.compaction(p))
 		}

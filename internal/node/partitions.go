@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -11,14 +12,19 @@ import (
 
 // LocalPartitions returns this node's replicas of partitions, with their machines.
 func (n *Node) LocalPartitions() []LocalPartition {
-	var all []LocalPartition
+	return slices.AppendSeq(make([]LocalPartition, 0, n.View().Shards.Len()), n.eachPartition)
+}
+
+// eachPartition is LocalPartitions without the list, for work that runs often and wants few of them.
+func (n *Node) eachPartition(yield func(LocalPartition) bool) {
 	for _, r := range n.driver.Replicas() {
 		if machine, _ := r.Machine().(*partition.Partition); machine != nil {
 			spec := r.Spec()
-			all = append(all, LocalPartition{ref.Partition{Topic: spec.Name, Index: spec.Index, Shard: spec.ID}, machine, r})
+			if !yield(LocalPartition{ref.Partition{Topic: spec.Name, Index: spec.Index, Shard: spec.ID}, machine, r}) {
+				return
+			}
 		}
 	}
-	return all
 }
 
 // LocalPartition is a partition's replica on this node.

@@ -3,7 +3,9 @@ package kafka
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -134,6 +136,46 @@ func TestASessionServesItsPartitionsInTurn(t *testing.T) {
 		}
 	}
 	expect(t, "turns", order, []int32{0, 1, 2, 0, 1, 2, 0, 1, 2})
+}
+
+// A client that writes, seeks, adds and forgets at random is sent just the records past its offsets.
+func TestASessionMissesNothing(t *testing.T) {
+	const partitions = 6
+	s, random := startServer(t, inMemory), rand.New(rand.NewPCG(1, 2))
+	topic, writer := s.topic("a", partitions), s.dial()
+	session := openSession(s.dial(), topic, 18)
+	var logs [partitions][]string
+	offsets := map[int]int{}
+	for i := range partitions {
+		offsets[i] = 0
+	}
+	for step := range 500 {
+		var moves []int
+		var forgotten []int32
+		switch i := random.IntN(partitions); random.IntN(4) {
+		case 0:
+			logs[i] = append(logs[i], fmt.Sprint(step))
+			writer.produce("a", int32(i), batchOf(fmt.Sprint(step)))
+		case 1:
+			if i > 0 { // Forgetting them all would end the session.
+				delete(offsets, i)
+				forgotten = []int32{int32(i)}
+			}
+		default:
+			offsets[i] = max(0, len(logs[i])-random.IntN(2))
+			moves = []int{i, offsets[i]}
+		}
+		req := session.next(moves...)
+		req.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{TopicID: topic.ID, Partitions: forgotten}}
+		got := slices.DeleteFunc(describeFetch(t, ask(session.rawConn, req)), func(p string) bool { return strings.HasSuffix(p, "[]") })
+		var want []string
+		for i, log := range logs {
+			if offset, ok := offsets[i]; ok && offset < len(log) {
+				want = append(want, fmt.Sprint(i, log[offset:]))
+			}
+		}
+		expect(t, fmt.Sprint("step ", step), fmt.Sprint(got), fmt.Sprint(want))
+	}
 }
 
 func TestASessionOutlivesItsTopic(t *testing.T) {
