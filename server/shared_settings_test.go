@@ -34,7 +34,9 @@ func (m *member) wantNodeSettings(want string) {
 	for _, c := range m.askKafka(&kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
 		{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: strconv.Itoa(max(int(m.cfg.NodeID), 1))},
 	}}).(*kmsg.DescribeConfigsResponse).Resources[0].Configs {
-		have[c.Name] = *c.Value
+		if c.Value != nil {
+			have[c.Name] = *c.Value
+		}
 	}
 	for name, value := range named(want) {
 		if have[name] != value {
