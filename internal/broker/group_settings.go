@@ -67,3 +67,12 @@ func (b *groupOps) AlterGroup(ctx context.Context, name string, a Alteration) er
 	}
 	return node.Command(ctx, b.node, meta.AlterGroup, req)
 }
+
+// GroupsWithSettings returns, in order, the groups that have settings of their own and that the caller may describe.
+func (b *groupOps) GroupsWithSettings(ctx context.Context) ([]string, error) {
+	v, err := b.FreshView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.GroupSettings)), func(name string) bool { return !b.MayDescribe(ctx, acl.Group(name)) }), nil
+}

@@ -34,6 +34,8 @@ func describeBroker(kind, dir string, settings ...string) (testrig.Cluster, erro
 	o := testrig.Options{Dir: dir, Settings: append([]string{
 		"log.retention.check.interval.ms=200", "log.cleaner.backoff.ms=200", "group.min.session.timeout.ms=100",
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
+		"group.consumer.min.session.timeout.ms=100", "group.consumer.min.heartbeat.interval.ms=50",
+		"group.consumer.assignment.interval.ms=0", "group.consumer.assignor.offload.enable=false",
 	}, settings...)}
 	switch kind {
 	case "oncelog":

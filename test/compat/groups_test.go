@@ -42,19 +42,7 @@ func TestGroupChurn(t *testing.T) {
 		members[0].kill()
 		b.awaitMembers(group, 1)
 
-		sent := stopFeeding()
-		members[2].await(func() error {
-			read := map[event]bool{}
-			for _, m := range members {
-				for _, r := range m.records() {
-					read[r.event] = true
-				}
-			}
-			if i := slices.IndexFunc(sent, func(e event) bool { return !read[e] }); i >= 0 {
-				return fmt.Errorf("no member read %+v", sent[i])
-			}
-			return need(len(read) == len(sent), "read %d events, but sent %d", len(read), len(sent))
-		})
+		awaitAllRead(stopFeeding(), members...)
 		b.awaitNoLag(group, topic)
 		members[2].stop()
 		b.awaitMembers(group, 0)
@@ -203,5 +191,21 @@ func (b *broker) awaitNoLag(group, topic string) {
 			committed[p] = max(0, offsets[topic][int32(p)].At)
 		}
 		return errors.Join(err, need(slices.Equal(committed, ends), "%s has committed %v of %v", group, committed, ends))
+	})
+}
+
+// awaitAllRead waits until members have read each event between them, and no other. The last must be running.
+func awaitAllRead(sent []event, members ...*process) {
+	members[len(members)-1].await(func() error {
+		read := map[event]bool{}
+		for _, m := range members {
+			for _, r := range m.records() {
+				read[r.event] = true
+			}
+		}
+		if i := slices.IndexFunc(sent, func(e event) bool { return !read[e] }); i >= 0 {
+			return fmt.Errorf("no member read %+v", sent[i])
+		}
+		return need(len(read) == len(sent), "read %d events, but sent %d", len(read), len(sent))
 	})
 }

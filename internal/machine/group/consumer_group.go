@@ -319,7 +319,8 @@ func (g *consumerGroup) describe() *ConsumersDescription {
 	for _, m := range g.ordered() {
 		d.Members = append(d.Members, ConsumerInfo{
 			ID: m.ID, InstanceID: m.InstanceID, Rack: m.Rack, ClientID: m.ClientID, ClientHost: m.ClientHost, Epoch: m.Epoch,
-			Topics: m.Topics, Pattern: m.Pattern, Assigned: partitionsOf(m.Assigned), Target: m.Target, Classic: m.classic(),
+			Topics: m.Topics, Pattern: m.Pattern, Target: m.Target, Classic: m.classic(),
+			Assigned: sortedPartitions(partitionsOf(slices.Concat(m.Assigned, m.Revoking))),
 		})
 	}
 	return d

@@ -82,7 +82,7 @@ type ConsumerInfo struct {
 	Epoch      int32            `cbor:"6,keyasint"`
 	Topics     []string         `cbor:"7,keyasint"`
 	Pattern    string           `cbor:"8,keyasint"`
-	Assigned   []TopicPartition `cbor:"9,keyasint"`
+	Assigned   []TopicPartition `cbor:"9,keyasint"` // with those that it has yet to give up
 	Target     []TopicPartition `cbor:"10,keyasint"`
 	Classic    bool             `cbor:"11,keyasint"` // it speaks the classic protocol
 }

@@ -27,6 +27,8 @@ type Job struct {
 	Partitions int    `json:"partitions"` // Read: how many the topic has.
 	Group      string `json:"group"`      // Join.
 	Reset      string `json:"reset"`      // Join: earliest or latest, where there is no valid position.
+	// ConsumerProtocol has Java, confluent-kafka or franz-go join with group.protocol=consumer.
+	ConsumerProtocol bool `json:"consumerProtocol"`
 }
 
 // The operations.

@@ -43,6 +43,9 @@ func franzConsume(ctx context.Context, job Job) error {
 		opts = append(opts, kgo.ConsumerGroup(job.Group), kgo.SessionTimeout(SessionTimeout),
 			kgo.HeartbeatInterval(Heartbeat), kgo.AutoCommitInterval(CommitInterval))
 	}
+	if job.ConsumerProtocol {
+		opts = append(opts, kgo.ServerSideBalancer())
+	}
 	if job.Reset == "latest" {
 		opts = append(opts, kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()))
 	}

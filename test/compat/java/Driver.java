@@ -93,8 +93,12 @@ public final class Driver {
         config.put("isolation.level", "read_committed");
         if (member) {
             config.put("group.id", job.get("group").asText());
-            config.put("session.timeout.ms", 4000);
-            config.put("heartbeat.interval.ms", 300);
+            if (job.get("consumerProtocol").asBoolean()) {
+                config.put("group.protocol", "consumer");
+            } else {
+                config.put("session.timeout.ms", 4000);
+                config.put("heartbeat.interval.ms", 300);
+            }
             config.put("auto.commit.interval.ms", 200);
         }
         try (var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {

@@ -9,6 +9,11 @@ import protocol
 from protocol import job
 
 COMMON = {"bootstrap.servers": ",".join(job["brokers"]), "client.id": job["client"]}
+CLASSIC = {
+    "partition.assignment.strategy": "cooperative-sticky",
+    "session.timeout.ms": protocol.SESSION_TIMEOUT_MS,
+    "heartbeat.interval.ms": protocol.HEARTBEAT_MS,
+}
 
 
 def check_delivery(error: KafkaError | None, _: Message) -> None:
@@ -42,15 +47,13 @@ def consume() -> None:
     member = job["op"] == "join"
     consumer = Consumer(
         COMMON
+        | ({"group.protocol": "consumer"} if job["consumerProtocol"] else CLASSIC)
         | {
             "group.id": job["group"] or "unused",
             "auto.offset.reset": job["reset"],
             "enable.auto.commit": member,
             "enable.auto.offset.store": False,
             "check.crcs": True,
-            "partition.assignment.strategy": "cooperative-sticky",
-            "session.timeout.ms": protocol.SESSION_TIMEOUT_MS,
-            "heartbeat.interval.ms": protocol.HEARTBEAT_MS,
             "auto.commit.interval.ms": protocol.COMMIT_INTERVAL_MS,
         }
     )

@@ -23,6 +23,7 @@ class Job(TypedDict):
     partitions: int
     group: str
     reset: str
+    consumerProtocol: bool
 
 
 class Input(NamedTuple):
