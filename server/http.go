@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/serve/console"
 	"github.com/oncelog/oncelog/internal/serve/rest"
 	"github.com/oncelog/oncelog/internal/serve/rpc"
+	"github.com/oncelog/oncelog/internal/serve/throttle"
 )
 
 const (
@@ -34,7 +35,7 @@ func (s *Server) serveHTTP() {
 	base, s.endRequests = context.WithCancelCause(context.Background())
 	mux := s.routes()
 	s.http = &http.Server{
-		Handler:           s.httpLimits.meter(s.guard(mux, s.metrics.observeHTTP(mux))),
+		Handler:           s.httpLimits.meter(s.guard(mux, throttle.Handler(s.broker, s.metrics.observeHTTP(mux), refuse))),
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: streamsMax, MaxReadFrameSize: frameBytesMax},
 		BaseContext:       func(net.Listener) context.Context { return base },
 		Protocols:         new(http.Protocols),

@@ -77,6 +77,16 @@ type meteredBody struct {
 	deadline time.Time // zero once the body has ended
 }
 
+// Excuse implements throttle.TimedBody.
+func (b *meteredBody) Excuse() (resume func()) {
+	left := time.Until(b.deadline)
+	_ = b.control.SetReadDeadline(time.Time{})
+	return func() {
+		b.deadline = time.Now().Add(left)
+		_ = b.control.SetReadDeadline(b.deadline)
+	}
+}
+
 func (b *meteredBody) Read(p []byte) (int, error) {
 	if b.deadline.IsZero() {
 		return 0, io.EOF

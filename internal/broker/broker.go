@@ -7,6 +7,7 @@ import (
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/auth"
+	"github.com/oncelog/oncelog/internal/security/quota"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -24,7 +25,7 @@ type Broker struct {
 }
 
 type (
-	accessOps    struct{ *core }         // users and ACLs
+	accessOps    struct{ *core }         // users, ACLs and quotas
 	idSetOps     struct{ *core }         // ID sets
 	topicOps     struct{ *core }         // topics and settings
 	partitionOps struct{ *topicOps }     // appending, reading and cleaning
@@ -47,6 +48,7 @@ type core struct {
 
 	catchUp       catchUp
 	accessWatches accessWatches
+	limiter       quota.Limiter
 	txnSlots      txnSlots
 	sessions      sessionPool
 	patterns      patternCache

@@ -81,7 +81,10 @@ func (b *groupOps) ReadCursor(ctx context.Context, c Cursor, req cursor.Request)
 		}
 		// This only waits. The next round reads, since the cursor may change hands meanwhile.
 		arrival := &partition.ReadRequest{From: req.From, To: -1, MaxRecords: 1, Uncommitted: req.Uncommitted, Wait: wait, SkipDeleted: true}
-		if _, err := ask(ctx, b.core, acl.Read, c.Partition, partition.Read, arrival); err != nil {
+		watch := b.stopwatch(ctx)
+		watch.Stop()
+		_, err = ask(ctx, b.core, acl.Read, c.Partition, partition.Read, arrival)
+		if watch.Resume(); err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}

@@ -279,6 +279,15 @@ func (r *Reader) tail(ctx context.Context, s *span, emit func([]record.Record) b
 
 // follow tails every span, and for a reader of a whole topic the partitions added later too.
 func (r *Reader) follow(ctx context.Context, emit func([]record.Record) bool) error {
+	if watch, timed := r.b.stopwatch(ctx), emit; watch != nil { // Only sending is request time.
+		watch.Stop()
+		defer watch.Resume()
+		emit = func(records []record.Record) bool {
+			watch.Resume()
+			defer watch.Stop()
+			return timed(records)
+		}
+	}
 	grows := r.sel.Partitions == nil && r.sel.To.Kind == record.PositionUnset
 	if len(r.spans) == 1 && !grows {
 		return r.tail(ctx, r.spans[0], emit)

@@ -30,6 +30,7 @@ var protocolCases = []protocolCase{
 	{"stock-settings", caseStockSettings},
 	{"live-settings", caseLiveSettings},
 	{"decompressed-size", caseDecompressedSize},
+	{"client-quotas", caseClientQuotas},
 	{"log-dirs", caseLogDirs},
 	{"fetch", caseFetch},
 	{"fetch-waiting", caseFetchWaiting},

@@ -48,9 +48,12 @@ func WithAccount(ctx context.Context, a *Account) context.Context {
 func Counts(ctx context.Context) bool { return ctx.Value(accountKey{}) != nil }
 
 // ReservationFor returns an empty reservation on the account of ctx. Without an account, everything fits.
-func ReservationFor(ctx context.Context) Reservation {
+func ReservationFor(ctx context.Context) Reservation { return AccountOf(ctx).Reservation() }
+
+// AccountOf returns the account of ctx, or nil.
+func AccountOf(ctx context.Context) *Account {
 	a, _ := ctx.Value(accountKey{}).(*Account)
-	return a.Reservation()
+	return a
 }
 
 // Reservation returns an empty reservation.

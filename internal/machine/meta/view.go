@@ -11,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/security/auth"
+	"github.com/oncelog/oncelog/internal/security/quota"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
 )
@@ -50,6 +51,8 @@ type View struct {
 	ACLs  acl.List              `cbor:"31,keyasint,omitempty"`
 	// LoginsRequired keeps a node that was started without --auth from serving clients.
 	LoginsRequired bool `cbor:"32,keyasint,omitempty"`
+
+	Quotas quota.Table `cbor:"56,keyasint,omitempty"`
 
 	// GroupSettings holds, by name, the settings that groups have of their own. They outlive their groups.
 	GroupSettings map[string]settings.Values `cbor:"48,keyasint,omitempty"`

@@ -295,7 +295,7 @@ func (p *produce) encode(e *encoder) {
 		rest = rest[t.partitions:]
 		e.noTags()
 	}
-	e.int32(0) // No throttling.
+	e.int32(p.conn.throttle.millis())
 	e.noTags()
 	e.end(start, 0)
 }

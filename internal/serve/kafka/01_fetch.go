@@ -39,6 +39,8 @@ type fetch struct {
 	req       *kmsg.FetchRequest
 	errorCode int16
 	sessionID int32
+
+	throttleMillis int32
 	// incremental says that the reply leaves out the partitions that have nothing new.
 	incremental bool
 
@@ -75,6 +77,7 @@ func serveFetch(c *conn, h header, body []byte) error {
 	}
 
 	reply := f.reply()
+	f.throttleMillis = c.throttle.fetched(reply)
 	buf := getBuffer(128 + 64*len(reply))
 	defer buf.release()
 	e := encoder{buf: buf.b}
@@ -210,11 +213,13 @@ func (f *fetch) poll() {
 
 // read fills in the result of every partition that is due. enough says that waiting would not help the client.
 func (f *fetch) read(view *meta.View, last bool) (size int, enough bool) {
+	f.conn.throttle.startWork()
+	defer f.conn.throttle.stopWork()
 	f.dropSpans()
 	server := f.conn.server
 	f.set.collect(termsOf(f.conn.ctx, view, f.req))
 	server.counters.partitionsRead.Add(uint64(len(f.set.due)))
-	room := min(int(f.req.MaxBytes), server.cfg.FetchBytesMax)
+	room := min(int(f.req.MaxBytes), server.cfg.FetchBytesMax, f.conn.throttle.fetchBytesMax())
 	committed := f.req.IsolationLevel == readCommitted
 	var (
 		resolved *fetchTopic

@@ -6,7 +6,7 @@ import "github.com/oncelog/oncelog/internal/base/fault"
 // It writes the bytes that kmsg would.
 func (f *fetch) encode(e *encoder, h header, reply []*fetchPartition) {
 	start, outside := e.begin(h), 0
-	e.int32(0) // No throttling.
+	e.int32(f.throttleMillis)
 	if h.version >= fetchSessionsFrom {
 		e.int16(f.errorCode)
 		e.int32(f.sessionID)

@@ -39,6 +39,7 @@ type conn struct {
 	unstored unstored // has its own lock
 
 	sessions fetchSessions
+	throttle throttle
 
 	pacer     pacer
 	readAfter time.Duration // the uptime before which the next request is left unread; zero for none
@@ -137,6 +138,9 @@ func (c *conn) handshake() error {
 
 func (c *conn) serveOne() error {
 	a, size, err := c.readPrefix()
+	if err == nil {
+		err = c.awaitQuota(a, size)
+	}
 	if err != nil {
 		return err
 	}
@@ -148,6 +152,8 @@ func (c *conn) serveOne() error {
 	h, body, err := parseHeader(a, frame)
 	if err == nil {
 		c.server.counters.requests[a.key].Add(1)
+		c.throttle.startWork()
+		defer c.throttle.stopWork()
 		if err = a.serve(c, h, body); err == nil && !a.beforeLogin {
 			c.served.Store(true)
 		}
@@ -176,6 +182,7 @@ func (c *conn) begin(h header, body []byte) (kmsg.Request, *call, error) {
 	}
 	c.in.shed()
 	if h.api.waits {
+		c.throttle.stopWork()
 		c.park(true)
 	}
 	return req, call, nil
@@ -199,7 +206,7 @@ func (c *conn) reply(h header, answer func() kmsg.Response) error {
 	for {
 		e := encoder{buf: buf.b}
 		start := e.begin(h)
-		if e.buf = answer().AppendTo(e.buf); e.buf == nil {
+		if e.buf = c.throttle.stamp(answer()).AppendTo(e.buf); e.buf == nil {
 			return errors.New("a field of the reply is too long for this version")
 		}
 		e.end(start, 0)
