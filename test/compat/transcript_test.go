@@ -35,6 +35,7 @@ var protocolCases = []protocolCase{
 	{"fetch", caseFetch},
 	{"fetch-waiting", caseFetchWaiting},
 	{"fetch-sessions", caseFetchSessions},
+	{"fetch-session-turns", caseFetchSessionTurns},
 	{"leader-epochs", caseLeaderEpochs},
 	{"list-offsets", caseListOffsets},
 	{"delete-records", caseDeleteRecords},

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
@@ -240,6 +241,9 @@ func (f *fetch) read(view *meta.View, last bool) (size int, enough bool) {
 		}
 		if p.err, p.preferred = topicErr, 0; topicErr == nil {
 			p.err = f.readPartition(topic, p, partition.FetchRequest{Offset: p.asked.offset, MaxBytes: limit, AtLeastOne: size == 0, Committed: committed}, last)
+		} else if p.topic != "" && errors.Is(topicErr, fault.UnknownTopicID) {
+			_, deleted := view.Topic(p.topic) // Kafka goes by the name once it has learned it.
+			p.err = cmp.Or(deleted, topicErr)
 		}
 		enough = enough || p.err != nil || p.preferred != 0
 		if p.span == nil {
@@ -269,7 +273,7 @@ func (f *fetch) readPartition(topic *meta.Topic, p *fetchPartition, req partitio
 	if err != nil {
 		return err
 	}
-	p.shard = at.Shard
+	p.topic, p.shard = at.Topic, at.Shard
 	var status shard.Status
 	if f.req.Rack == "" {
 		p.machine, status, err = b.Leading(c.ctx, acl.Read, at)
