@@ -162,6 +162,7 @@ func (r *reader) checkAll() {
 	r.segments()
 	r.compacted()
 	r.deduplicated()
+	r.deduplicatedAnywhere()
 	r.idSet()
 	r.idempotent()
 	r.transactions()
@@ -215,6 +216,29 @@ func (r *reader) deduplicated() {
 	}
 	expect(r.t, r.era+"routing", must(r.topic("orders-any").Settings(r.ctx))["dedup.routing"], "any")
 	expect(r.t, r.era+"routing", must(r.topic("orders-murmur2").Settings(r.ctx))["dedup.routing"], "murmur2")
+}
+
+// deduplicatedAnywhere sends the IDs again by other ways than they first came, also once the topic has grown.
+func (r *reader) deduplicatedAnywhere() {
+	for _, name := range []string{"orders", "orders-any"} {
+		topic := r.topic(name)
+		want := slices.Sorted(slices.Values(valuesOf(topic.Read(r.ctx)))) // Each value is its record's ID.
+		for _, partitions := range []int32{6, 12} {
+			if partitions > topic.Partitions() {
+				check(topic.AddPartitions(r.ctx, partitions))
+				topic = r.topic(name)
+			}
+			var keyed, keyless []oncelog.Record
+			for _, id := range want {
+				keyless = append(keyless, oncelog.Record{ID: id, Time: recordTime, Value: []byte(id)})
+				keyed = append(keyed, oncelog.Record{ID: id, Time: recordTime, Value: []byte(id), Key: []byte("another-" + id)})
+			}
+			must(topic.Append(r.ctx, keyed...))
+			must(topic.Append(r.ctx, keyless...))
+			must(topic.Partition(partitions-1).Append(r.ctx, keyless...))
+			expect(r.t, fmt.Sprint(topic.Name(), " with ", topic.Partitions(), " partitions"), slices.Sorted(slices.Values(valuesOf(topic.Read(r.ctx)))), want)
+		}
+	}
 }
 
 func (r *reader) idSet() {
