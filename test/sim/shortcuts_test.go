@@ -22,7 +22,7 @@ var shortcuts = []struct{ name, file, text, replacement, harm string }{
 	},
 	{
 		name: "asking does not fence", file: "leader.go", harm: "has an ID twice",
-		text: "a.restart(errContested, false)", replacement: "",
+		text: "a.giveWay(q.By)", replacement: "",
 	},
 	{
 		name: "an outcome is forgotten before every home has confirmed it", file: "leader.go", harm: "has an ID twice",

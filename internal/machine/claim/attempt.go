@@ -134,6 +134,29 @@ func (a *queued) restart(cause error, stale bool) {
 	})
 }
 
+// giveWay gives the attempt up for an older rival's, and begins another once that has ended. If it only
+// paused, then on a slow network it would have its claims back each time before the rival could take them.
+func (a *queued) giveWay(rival Attempt) {
+	a.giveUp()
+	a.cause = errContested
+	t := a.l.t
+	t.c.spawn(func() {
+		ctx, cancel := context.WithDeadline(t.c.life, a.deadline)
+		defer cancel()
+		for ctx.Err() == nil {
+			// An error ends the wait too, since it only spares the rival a contest.
+			if verdicts, _ := t.c.ask(ctx, []Ref{{Attempt: rival}}, &a.age, Attempt{}); len(verdicts) == 0 || verdicts[0].Fate != Pending {
+				break
+			}
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if a.refusal == nil {
+			a.begin()
+		}
+	})
+}
+
 // failed follows a message that got no answer.
 func (a *queued) failed(err error) {
 	if code := fault.CodeOf(err); code == fault.UnknownShard || code == fault.DiskFull || !fault.Retriable(err) {
@@ -196,7 +219,7 @@ func (a *queued) contested(s *share, holders []Ref) {
 	t.c.spawn(func() {
 		ctx, cancel := context.WithDeadline(t.c.life, deadline)
 		defer cancel()
-		verdicts, err := t.c.ask(ctx, holders, &a.age)
+		verdicts, err := t.c.ask(ctx, holders, &a.age, w.attempt())
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		locked := false

@@ -92,7 +92,7 @@ func (c *Claimer) settleOnce(ctx context.Context, home shard.ID, refs []Ref) (pe
 	}
 	var req Request
 	for _, refs := range byPartition {
-		verdicts, err := c.ask(ctx, refs, nil)
+		verdicts, err := c.ask(ctx, refs, nil, Attempt{})
 		if errors.Is(err, fault.UnknownShard) { // A recovery went back to before that partition was added.
 			for _, ref := range refs {
 				verdicts = append(verdicts, Verdict{Ref: ref, Fate: Void})

@@ -131,7 +131,7 @@ func (c *Claimer) after(pause time.Duration, work func()) {
 }
 
 // ask asks each claim's partition about it, all at once. It returns the verdicts that it got, and the first error.
-func (c *Claimer) ask(ctx context.Context, refs []Ref, rival *Age) (verdicts []Verdict, failure error) {
+func (c *Claimer) ask(ctx context.Context, refs []Ref, rival *Age, by Attempt) (verdicts []Verdict, failure error) {
 	byPartition := map[shard.ID][]Ref{}
 	for _, ref := range refs {
 		byPartition[ref.Attempt.Partition] = append(byPartition[ref.Attempt.Partition], ref)
@@ -140,7 +140,7 @@ func (c *Claimer) ask(ctx context.Context, refs []Ref, rival *Age) (verdicts []V
 	var mu sync.Mutex
 	for id, refs := range byPartition {
 		asking.Go(func() {
-			got, err := Ask.Call(ctx, c.opts.Router, id, &Question{Refs: refs, Rival: rival})
+			got, err := Ask.Call(ctx, c.opts.Router, id, &Question{Refs: refs, Rival: rival, By: by})
 			mu.Lock()
 			defer mu.Unlock()
 			if err == nil {
@@ -157,7 +157,7 @@ func (c *Claimer) ask(ctx context.Context, refs []Ref, rival *Age) (verdicts []V
 // Resolve asks about claims that a home holds, and returns once it has acted on the answers.
 // Claims whose appends or transactions are still under way stay.
 func (c *Claimer) Resolve(ctx context.Context, home shard.ID, refs []Ref) error {
-	verdicts, failure := c.ask(ctx, refs, nil)
+	verdicts, failure := c.ask(ctx, refs, nil, Attempt{})
 	if verdicts = slices.DeleteFunc(verdicts, func(v Verdict) bool { return v.Fate != Void && v.Fate != Stored }); len(verdicts) > 0 {
 		if _, err := Claim.Call(ctx, c.opts.Router, home, &Request{Verdicts: verdicts}); err != nil {
 			return err

@@ -24,6 +24,7 @@
 //   - A record is dropped only for an ID that is seen, or that its own transaction has stored.
 //   - A partition's appends are proposed in the order of their arrival.
 //   - An append waits only for older ones, since it makes younger ones start again. So waits form no cycle.
+//   - An append that gives way claims nothing until the older one's attempt has ended. So the oldest gets through.
 //
 // # Locks
 //

@@ -312,7 +312,7 @@ func (l *Leader) contest(q *Question, verdicts []Verdict) (ends []<-chan struct{
 		switch a := l.underWay[ref.Attempt.Number]; {
 		case a == nil || q.Rival == nil:
 		case !a.proposed && q.Rival.older(a.age):
-			a.restart(errContested, false)
+			a.giveWay(q.By)
 			verdicts[i].Fate = Void
 		default:
 			if a.ended == nil {

@@ -137,6 +137,8 @@ type Question struct {
 	// Rival, if set, is the age of an append that wants the IDs. Younger attempts give way to it, and
 	// the answer waits a little for older ones to end.
 	Rival *Age `cbor:"2,keyasint,omitempty"`
+	// By is the rival's attempt, which those that give way wait for.
+	By Attempt `cbor:"3,keyasint,omitzero"`
 }
 
 // Waits tells a cluster that the call may stay idle, and must not hold up others.

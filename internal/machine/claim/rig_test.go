@@ -36,6 +36,7 @@ type rig struct {
 	// lossy makes the network lose, delay and repeat messages, and cut stops those to one shard.
 	lossy atomic.Bool
 	cut   atomic.Uint64
+	slow  atomic.Int64 // how long each message, and each reply, may take
 	late  sync.WaitGroup
 	rngMu sync.Mutex
 	rng   *rand.Rand
@@ -196,6 +197,10 @@ func (n network) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (a
 		return nil, lost
 	}
 	if !r.lossy.Load() {
+		if slow := int(r.slow.Load()); slow > 0 {
+			time.Sleep(time.Duration(r.intN(slow)))
+			defer time.Sleep(time.Duration(r.intN(slow)))
+		}
 		return r.Send(ctx, to, op, req)
 	}
 	time.Sleep(time.Duration(r.intN(3000)) * time.Microsecond)
