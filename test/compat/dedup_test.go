@@ -101,16 +101,17 @@ func TestEveryClientDeduplicates(t *testing.T) {
 	})
 }
 
-// Each partition remembers its own IDs, so all producers must route alike.
+// With dedup.routing=murmur2 each partition remembers its own IDs, so all producers must route alike.
 func TestOtherRoutingIsRefusedUntilFixed(t *testing.T) {
 	oncelogOnly(t)
 	t.Parallel()
+	const routing = "dedup.routing=murmur2"
 	events := makeEvents("e", 500)
 	b := shared(t)
 
 	t.Run("the message names each cure", func(t *testing.T) {
 		s := dial(b.in(t), nil)
-		topic := s.topic(6, dedupOn)
+		topic := s.topic(6, dedupOn, routing)
 		keyed := newBatch("key=value")
 		keyed.records[0].Headers = []kmsg.Header{{Key: "id", Value: []byte("1")}}
 		var refusals []string
@@ -133,7 +134,7 @@ func TestOtherRoutingIsRefusedUntilFixed(t *testing.T) {
 		if c.noIDs {
 			b.t.Skip("it cannot send IDs in headers; confluent-kafka covers its library")
 		}
-		topic := b.topic(6, dedupOn)
+		topic := b.topic(6, dedupOn, routing)
 		if err := b.produce(c, driver.Job{Topic: topic}, events); (err == nil) != c.murmur2 {
 			b.t.Fatalf("with its own routing the client ended with %v; want success: %v", err, c.murmur2)
 		}

@@ -9,9 +9,16 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+const (
+	// kafkaGoMessagesMax is how many messages go into one write.
+	kafkaGoMessagesMax = 1000
+	// retriesMax lets a producer outlast an election. By default sarama gives up after 0.3 seconds.
+	retriesMax = 600
+)
+
 func kafkaGoProduce(ctx context.Context, job Job) error {
 	w := &kafka.Writer{
-		Addr: kafka.TCP(job.Brokers...), Topic: job.Topic, RequiredAcks: kafka.RequireAll,
+		Addr: kafka.TCP(job.Brokers...), Topic: job.Topic, RequiredAcks: kafka.RequireAll, MaxAttempts: retriesMax,
 		BatchTimeout: 5 * time.Millisecond, Transport: &kafka.Transport{ClientID: job.Client},
 	}
 	if err := w.Compression.UnmarshalText([]byte(job.Codec)); err != nil {
@@ -26,13 +33,22 @@ func kafkaGoProduce(ctx context.Context, job Job) error {
 		if in.id != nil {
 			m.Headers = []kafka.Header{{Key: idHeader, Value: in.id}}
 		}
-		messages = append(messages, m)
+		if messages = append(messages, m); len(messages) == kafkaGoMessagesMax {
+			if err := kafkaGoWrite(ctx, w, messages); err != nil {
+				return err
+			}
+			messages = nil
+		}
 	}
+	return errors.Join(kafkaGoWrite(ctx, w, messages), w.Close())
+}
+
+func kafkaGoWrite(ctx context.Context, w *kafka.Writer, messages []kafka.Message) error {
 	err := w.WriteMessages(ctx, messages...)
 	if each, ok := errors.AsType[kafka.WriteErrors](err); ok {
-		err = errors.Join(each...) // Its own text gives only a count.
+		return errors.Join(each...) // Its own text gives only a count.
 	}
-	return errors.Join(err, w.Close())
+	return err
 }
 
 func kafkaGoConfig(job Job) kafka.ReaderConfig {

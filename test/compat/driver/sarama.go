@@ -18,6 +18,7 @@ func saramaConfig(job Job) *sarama.Config {
 func saramaProduce(_ context.Context, job Job) error {
 	c := saramaConfig(job)
 	c.Producer.Idempotent, c.Producer.RequiredAcks, c.Net.MaxOpenRequests = true, sarama.WaitForAll, 1
+	c.Producer.Retry.Max = retriesMax
 	if err := c.Producer.Compression.UnmarshalText([]byte(job.Codec)); err != nil {
 		return err
 	}

@@ -29,18 +29,17 @@ const kafka = new Kafka({
 
 /** @returns {Promise<void>} */
 async function produce() {
-  /** @type {import('kafkajs').Message[]} */
-  const messages = []
-  for await (const line of readline.createInterface({ input: process.stdin })) {
-    const [key, value, id] = line.split('\t')
-    messages.push({ key: key || null, value, headers: id ? { id } : {} })
-  }
-  const producer = kafka.producer({ createPartitioner: Partitioners.DefaultPartitioner })
+  const producer = kafka.producer({ createPartitioner: Partitioners.DefaultPartitioner, retry: { retries: 60, maxRetryTime: 1000 } })
   await producer.connect()
   const compression = job.codec === 'gzip' ? CompressionTypes.GZIP : CompressionTypes.None
-  while (messages.length > 0) {
-    await producer.send({ topic: job.topic, compression, messages: messages.splice(0, BATCH_RECORDS) })
+  /** @type {import('kafkajs').Message[]} */
+  const messages = []
+  const send = () => producer.send({ topic: job.topic, compression, messages: messages.splice(0) })
+  for await (const line of readline.createInterface({ input: process.stdin })) {
+    const [key, value, id] = line.split('\t')
+    if (messages.push({ key: key || null, value, headers: id ? { id } : {} }) === BATCH_RECORDS) await send()
   }
+  if (messages.length > 0) await send()
   await producer.disconnect()
 }
 
