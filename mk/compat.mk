@@ -1,4 +1,4 @@
-.PHONY: compat compat-once compat-franz compat-franz-cluster chaos soak
+.PHONY: compat compat-connect compat-once compat-franz compat-franz-cluster chaos soak
 
 # Most cases wait on timers, so more of them run at once than there are cores.
 COMPAT_TEST = cd test/compat && go test -count=1 -parallel 6
@@ -13,6 +13,9 @@ compat: ## Drive the binary with nine Kafka clients and Kafka's tools, and compa
 
 compat-once: ## Have every client send the same 100,000 events to three nodes that are killed in turn
 	export COMPAT_EVENTS=100000 && $(COMPAT_TEST) -v -timeout 20m -run StoredOnceInTheTopic .
+
+compat-connect: ## Run distributed Kafka Connect with an exactly-once source, and MirrorMaker 2
+	export COMPAT_CONNECT=1 && $(COMPAT_TEST) -timeout 20m -run 'TestConnectExactlyOnceSource|TestMirrorMaker' . $(COMPAT)
 
 compat-franz: ## Run franz-go's own tests against the binary; FRANZ=REGEXP picks some
 	export COMPAT_FRANZ='$(FRANZ)' && $(COMPAT_TEST) -timeout 30m -run TestFranzSuite . $(COMPAT)
