@@ -30,7 +30,7 @@ var versions = map[kmsg.Key]versionRange{
 
 	kmsg.OffsetCommit: {2, 10}, kmsg.OffsetFetch: {1, 10}, kmsg.JoinGroup: {0, 9}, kmsg.Heartbeat: {0, 4},
 	kmsg.LeaveGroup: {0, 5}, kmsg.SyncGroup: {0, 5}, kmsg.DescribeGroups: {0, 6}, kmsg.ListGroups: {0, 5},
-	kmsg.DeleteGroups: {0, 2}, kmsg.OffsetDelete: {0, 0},
+	kmsg.DeleteGroups: {0, 3}, kmsg.OffsetDelete: {0, 0}, kmsg.ConsumerGroupHeartbeat: {0, 1}, kmsg.ConsumerGroupDescribe: {0, 1},
 
 	kmsg.AddPartitionsToTxn: {0, 3}, kmsg.AddOffsetsToTxn: {0, 4}, kmsg.EndTxn: {0, 4}, kmsg.TxnOffsetCommit: {0, 4},
 	kmsg.DescribeProducers: {0, 0}, kmsg.DescribeTransactions: {0, 0}, kmsg.ListTransactions: {0, 2},

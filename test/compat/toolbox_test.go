@@ -16,7 +16,7 @@ var toolClasses = map[string]string{
 	"consumer-groups": "consumer.group.ConsumerGroupCommand", "delete-records": "DeleteRecordsCommand",
 	"dump-log": "DumpLogSegments", "get-offsets": "GetOffsetShell", "leader-election": "LeaderElectionCommand",
 	"features": "FeatureCommand", "metadata-quorum": "MetadataQuorumCommand",
-	"log-dirs": "LogDirsCommand", "reassign-partitions": "reassign.ReassignPartitionsCommand",
+	"groups": "GroupsCommand", "log-dirs": "LogDirsCommand", "reassign-partitions": "reassign.ReassignPartitionsCommand",
 	"topics": "TopicCommand", "transactions": "TransactionsCommand",
 }
 

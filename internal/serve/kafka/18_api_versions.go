@@ -28,12 +28,19 @@ func apiVersions(c *call, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsRe
 		resp.ErrorCode = fault.InvalidRequest.Kafka()
 		return
 	}
-	for _, a := range c.conn.server.apis {
-		if a != nil {
-			resp.ApiKeys = append(resp.ApiKeys, advertise(a))
+	rules := c.broker.Rules()
+	resp.ApiKeys = c.conn.server.apis.offered(rules)
+	advertiseFeatures(resp, rules)
+}
+
+// offered lists the requests to advertise under a version of the rules.
+func (t *apiTable) offered(rules uint16) (keys []kmsg.ApiVersionsResponseApiKey) {
+	for _, a := range t {
+		if a != nil && a.since <= rules {
+			keys = append(keys, advertise(a))
 		}
 	}
-	advertiseFeatures(resp, c.broker.Rules())
+	return keys
 }
 
 func advertise(a *api) kmsg.ApiVersionsResponseApiKey {

@@ -1,7 +1,8 @@
 package kafka
 
-// TxnOffsetCommit, versions 0 to 5. It stages offsets in a transaction, and they take effect
+// TxnOffsetCommit, versions 0 to 6. It stages offsets in a transaction, and they take effect
 // with its commit marker. v5 adds the group to that transaction, where the others need AddOffsetsToTxn.
+// v6 names topics by ID, and has the consumer protocol's own error codes.
 
 import (
 	"cmp"
@@ -25,9 +26,9 @@ func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOf
 	resp.Topics = make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))
 	for i, in := range req.Topics {
 		out := &resp.Topics[i]
-		out.Topic = in.Topic
+		out.Topic, out.TopicID = in.Topic, in.TopicID
 		out.Partitions = make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(in.Partitions))
-		t, topicErr := c.groupTopic(acl.Read, in.Topic, [16]byte{}, false)
+		t, topicErr := c.groupTopic(acl.Read, in.Topic, in.TopicID, req.Version >= 6)
 		for j, at := range in.Partitions {
 			out.Partitions[j].Partition = at.Partition
 			p, err := partitionIn(t, topicErr, at.Partition)
@@ -44,7 +45,7 @@ func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest, resp *kmsg.TxnOf
 	}
 	producer := &group.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}
 	commits.commit(c, req.Group, identity(req.MemberID, req.InstanceID, req.Generation), producer, func(err error) int16 {
-		if errors.Is(err, fault.UnknownGroup) {
+		if req.Version < 6 && (errors.Is(err, fault.UnknownGroup) || errors.Is(err, fault.StaleMemberEpoch)) {
 			return fault.IllegalGeneration.Kafka()
 		}
 		if req.Version >= 4 {

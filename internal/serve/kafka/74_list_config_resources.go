@@ -13,7 +13,7 @@ import (
 // ListConfigResources v0-1. No types means all. v0 asks only for client metrics, of which
 // there are none, and there are no brokers' loggers either.
 
-var listedConfigTypes = []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic}
+var listedConfigTypes = []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeGroupConfig}
 
 func listConfigResources(c *call, req *kmsg.ListConfigResourcesRequest, resp *kmsg.ListConfigResourcesResponse) {
 	if resp.ErrorCode = errorCode(c.broker.Authorize(c.ctx, acl.DescribeConfigs, acl.Cluster)); resp.ErrorCode != 0 || req.Version == 0 {
@@ -52,7 +52,9 @@ func configResourceNames(c *call, kind kmsg.ConfigResourceType) (names []string,
 			names = append(names, strconv.Itoa(int(e.node)))
 		}
 		return names, nil
-	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeGroupConfig:
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.broker.GroupsWithSettings(c.ctx)
+	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
 		return nil, nil
 	}
 	return nil, fault.New(fault.Unsupported, "resources of type %d have no settings", kind)

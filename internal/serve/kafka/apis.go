@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // apis lists the requests that are served. Each handler is in the file named for its key.
@@ -36,7 +37,7 @@ var apis = byKey(
 	decoded(addOffsetsToTxn, api{min: 0, max: 4, frameBytesMax: frameSmall}),
 	decoded(endTxn, api{min: 0, max: 5, frameBytesMax: frameSmall}),
 	decoded(writeTxnMarkers, api{min: 1, max: 2, frameBytesMax: frameMedium}),
-	decoded(txnOffsetCommit, api{min: 0, max: 5, frameBytesMax: frameLarge}),
+	decoded(txnOffsetCommit, api{min: 0, max: 6, frameBytesMax: frameLarge}),
 	decoded(describeACLs, api{min: 1, max: 3, frameBytesMax: frameSmall, repeatable: true}),
 	decoded(createACLs, api{min: 1, max: 3, frameBytesMax: frameMedium}),
 	decoded(deleteACLs, api{min: 1, max: 3, frameBytesMax: frameMedium}),
@@ -46,7 +47,7 @@ var apis = byKey(
 	decoded(describeLogDirs, api{min: 1, max: 5, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(saslAuthenticate, api{min: 0, max: 2, frameBytesMax: frameSmall, beforeLogin: true}),
 	decoded(createPartitions, api{min: 0, max: 3, frameBytesMax: frameMedium}),
-	decoded(deleteGroups, api{min: 0, max: 2, frameBytesMax: frameMedium}),
+	decoded(deleteGroups, api{min: 0, max: 3, frameBytesMax: frameMedium}),
 	decoded(electLeaders, api{min: 0, max: 2, frameBytesMax: frameMedium}),
 	decoded(incrementalAlterConfigs, api{min: 0, max: 1, frameBytesMax: frameMedium}),
 	decoded(alterReassignments, api{min: 0, max: 1, frameBytesMax: frameMedium}),
@@ -62,6 +63,8 @@ var apis = byKey(
 	decoded(describeProducers, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(describeTransactions, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 	decoded(listTransactions, api{min: 0, max: 2, frameBytesMax: frameSmall, repeatable: true}),
+	decoded(consumerGroupHeartbeat, api{min: 0, max: 1, frameBytesMax: 4 * frameMedium, since: shard.Rules2}),
+	decoded(consumerGroupDescribe, api{min: 0, max: 1, frameBytesMax: frameMedium, repeatable: true, since: shard.Rules2}),
 	decoded(listConfigResources, api{min: 0, max: 1, frameBytesMax: frameSmall, repeatable: true}),
 	decoded(describeTopicPartitions, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
 )
@@ -89,6 +92,8 @@ type api struct {
 	// repeatable marks a request that does no harm if handled twice, and whose reply can be far
 	// larger than it is. That reply is not kept while it waits for memory, but made again.
 	repeatable bool
+	// since is the version of the rules that must be in force before the request is advertised.
+	since uint16
 
 	key          int16
 	flexibleFrom int16 // the first version with tagged fields
