@@ -7,7 +7,8 @@ import (
 
 func TestQuotasAreSetListedAndRemoved(t *testing.T) {
 	c := newCLI(t)
-	mentions(t, c.ok("quota", "set", "user=shop", "producer_byte_rate=10MiB", "request_percentage=12.5"), "without --auth")
+	c.ok("quota", "set", "user=shop", "producer_byte_rate=10MiB", "request_percentage=12.5")
+	mentions(t, c.stderr, "without --auth")
 	c.ok("quota", "set", "user=*", "client-id=importer", "consumer_byte_rate=2KiB")
 	mentions(t, c.ok("quota", "list"), "shop - 10.0 MiB/s - 12.5%")
 	mentions(t, c.ok("quota", "list"), "* importer - 2.0 KiB/s -")
