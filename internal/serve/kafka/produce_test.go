@@ -191,7 +191,7 @@ func TestProduceCodecAllocatesNothing(t *testing.T) {
 	req := produceRequest("a", 0, batchOf("x"))
 	req.Topics[0].Partitions = slices.Repeat(req.Topics[0].Partitions, 100)
 	body := req.AppendTo(nil)
-	p, e := &produce{header: header{api: apis[kmsg.Produce], version: req.Version}}, encoder{}
+	p, e := &produce{conn: new(conn), header: header{api: apis[kmsg.Produce], version: req.Version}}, encoder{}
 	allocations := testing.AllocsPerRun(10, func() {
 		p.topics, p.partitions, e.buf = p.topics[:0], p.partitions[:0], e.buf[:0]
 		if err := p.decode(body); err != nil {
