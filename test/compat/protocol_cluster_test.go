@@ -55,7 +55,10 @@ func caseDescribeTopicPartitions(s *session) {
 }
 
 func caseListConfigResources(s *session) {
-	topic := s.topic(1)
+	topic, group := s.topic(1), s.name()
+	setting := alterConfigRequest(group, kmsg.IncrementalAlterConfigOpSet, "consumer.session.timeout.ms", "50000")
+	setting.Resources[0].ResourceType = kmsg.ConfigResourceTypeGroupConfig
+	s.note("giving a group a setting", code(call(s, setting).Resources[0].ErrorCode))
 	list := func(kinds ...kmsg.ConfigResourceType) string {
 		req := new(kmsg.ListConfigResourcesRequest)
 		for _, kind := range kinds {
@@ -67,12 +70,14 @@ func caseListConfigResources(s *session) {
 				return r.Type == int8(kind) && r.Name == name
 			})
 		}
-		return words(code(resp.ErrorCode), "topic", has(kmsg.ConfigResourceTypeTopic, topic), "broker", has(kmsg.ConfigResourceTypeBroker, "1"))
+		return words(code(resp.ErrorCode), "topic", has(kmsg.ConfigResourceTypeTopic, topic), "broker", has(kmsg.ConfigResourceTypeBroker, "1"),
+			"group", has(kmsg.ConfigResourceTypeGroupConfig, group))
 	}
-	s.note("all", list())
+	s.noteSoon("all", func() any { return list() })
 	s.note("topics", list(kmsg.ConfigResourceTypeTopic))
 	s.note("brokers", list(kmsg.ConfigResourceTypeBroker))
-	s.note("the other types", list(kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeGroupConfig))
+	s.note("groups", list(kmsg.ConfigResourceTypeGroupConfig))
+	s.note("the other types", list(kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics))
 	s.note("an unknown type", list(kmsg.ConfigResourceTypeTopic, 99))
 	s.at(kmsg.ListConfigResources, 0, func() { s.note("client metrics, in v0", list()) })
 }
@@ -101,7 +106,7 @@ func caseFeatures(s *session) {
 	const transactions = "transaction.version"
 	levels := func() (found []string) {
 		resp := call(s, &kmsg.ApiVersionsRequest{ClientSoftwareName: "raw", ClientSoftwareVersion: "1"})
-		shared := func(name string) bool { return name == transactions }
+		shared := func(name string) bool { return name == transactions || name == "group.version" }
 		for _, f := range resp.SupportedFeatures {
 			if shared(f.Name) {
 				found = append(found, words(f.Name, "supported", f.MinVersion, f.MaxVersion))
