@@ -24,7 +24,8 @@ const metadataPatience = 3 * time.Second
 func metadata(c *call, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	ctx, cancel := context.WithTimeout(c.ctx, metadataPatience)
 	defer cancel()
-	awaitElections(ctx, c.broker, req)
+	brief, cancelBrief := context.WithTimeout(ctx, electionPatience)
+	defer cancelBrief()
 	endpoints := c.conn.endpoints()
 	for _, e := range endpoints {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(e.node), Host: e.host, Port: e.port, Rack: e.rack})
@@ -34,6 +35,7 @@ func metadata(c *call, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 		resp.AuthorizedOperations = c.clusterRights()
 	}
 	describe := func(t *meta.Topic) {
+		awaitElections(brief, c.broker, t)
 		out := describeTopic(c, t, endpoints)
 		if req.IncludeTopicAuthorizedOperations {
 			out.AuthorizedOperations = c.allowed(acl.Topic(t.Name), topicOperations)
@@ -41,7 +43,7 @@ func metadata(c *call, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 		resp.Topics = append(resp.Topics, out)
 	}
 
-	if asksForAll(req) {
+	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
 		_, _ = c.broker.FreshView(ctx) // Without a leader, what this node knows will do.
 		for _, t := range c.broker.View().SortedTopics() {
 			if c.broker.Authorize(ctx, acl.Describe, acl.Topic(t.Name)) == nil {
