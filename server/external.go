@@ -28,7 +28,7 @@ func (s *Server) openExternal(l *settings.Logins) (err error) {
 	case takesTokens && !s.cfg.Auth:
 		return fault.New(fault.InvalidSetting, "the sasl.oauthbearer settings need --auth, without which no token is checked")
 	}
-	if s.external.Rules, err = certs.ParseRules(l.PrincipalRules); err != nil {
+	if s.external.Mapping, err = certs.ParseMapping(l.PrincipalRules); err != nil {
 		return fault.New(fault.InvalidSetting, "invalid value for ssl.principal.mapping.rules: %v", err)
 	}
 	if takesTokens {

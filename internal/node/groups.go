@@ -103,7 +103,7 @@ func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partitio
 	defer cancel()
 	req := &group.PositionsRequest{Partition: spec.ID}
 	if t := v.Topics.Get(spec.Name); t != nil {
-		req.Names = t.Settings.CursorNames
+		req.Names, req.Earlier = t.Settings.CursorNames, t.Earlier(spec.Index)
 	}
 	// The partition may not have been given this setting yet, and a quota must not act on it.
 	if slices.Contains(req.Names, meta.LostCursors) {

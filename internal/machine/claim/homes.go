@@ -11,7 +11,7 @@ const HomesMax = 8
 
 // StraysAskedMax is how many partitions with strays are all asked about every ID. Beyond it, an ID is
 // looked for only in its record's own partition and in the one that murmur2 chose for it.
-const StraysAskedMax = 64
+const StraysAskedMax = 256
 
 // Homes says where a topic's IDs are remembered. It is chosen when the topic begins to deduplicate
 // across its partitions, and stays the same until it stops. The zero value is a topic that does not.

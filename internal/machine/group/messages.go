@@ -265,6 +265,9 @@ type DeleteOffsetsReply struct {
 type PositionsRequest struct {
 	Partition shard.ID `cbor:"1,keyasint"`
 	Names     []string `cbor:"2,keyasint,omitempty"`
+	// Earlier, for a partition that was added to its topic, are the first and last that the topic had before.
+	// A group that is in both reads the whole topic, so it needs all of the new one until it commits there.
+	Earlier []shard.ID `cbor:"3,keyasint,omitempty"`
 }
 
 // PositionsReply lists the lowest offset that each group may still need, the lowest first.

@@ -128,6 +128,9 @@ func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*Position
 				lowest[name] = p.At.Offset
 			}
 		}
+		for _, name := range m.state.yetToReach(req.Partition, req.Earlier) {
+			lowest[name] = 0
+		}
 		// A move that is pending or intended can only hold more back. For a group with
 		// no position yet it holds everything, since it may never take effect.
 		lower := func(name string, to int64) {
@@ -159,6 +162,21 @@ func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*Position
 	}
 	slices.SortFunc(reply.Groups, slower)
 	return reply, err
+}
+
+// yetToReach names a few of the groups that have a position in each of earlier, and none in an added partition.
+func (s *state) yetToReach(added shard.ID, earlier []shard.ID) (names []string) {
+	if len(earlier) == 0 {
+		return nil
+	}
+	for name := range s.readers[earlier[0]] {
+		if s.readers[added][name] == nil && !slices.ContainsFunc(earlier, func(id shard.ID) bool { return s.readers[id][name] == nil }) {
+			if names = append(names, name); len(names) == slowestMax {
+				break
+			}
+		}
+	}
+	return names
 }
 
 func slower(a, b GroupOffset) int {

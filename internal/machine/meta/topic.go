@@ -33,6 +33,17 @@ type Topic struct {
 	Version uint64 `cbor:"7,keyasint"`
 	// Homes are the partitions that remember its IDs, unless each remembers its own records'.
 	Homes claim.Homes `cbor:"8,keyasint,omitzero"`
+	// Sizes are the numbers of partitions that it had before each time that some were added.
+	Sizes []int32 `cbor:"9,keyasint,omitempty"`
+}
+
+// Earlier returns the first and last of the partitions that the topic had before one was added,
+// or nil for one that it was created with.
+func (t *Topic) Earlier(index int32) []shard.ID {
+	if growths, _ := slices.BinarySearch(t.Sizes, index+1); growths > 0 {
+		return []shard.ID{t.Partitions[0], t.Partitions[t.Sizes[growths-1]-1]}
+	}
+	return nil
 }
 
 // Partition returns a partition's shard, or fault.UnknownTopic.
@@ -205,5 +216,9 @@ func addPartitions(e *edit, req *AddPartitionsRequest) error {
 		return fault.New(fault.InvalidPartitions, "partitions cannot be added to topic %q while it has dedup.routing=murmur2: keys would move to "+
 			"partitions that do not remember their IDs. Set dedup.routing=any first, which keeps the IDs", t.Name)
 	}
-	return e.grow(*t, req.Growth, e.Shards.Get(t.Partitions[0]).Factor)
+	grown := *t
+	if e.rules >= shard.Rules2 {
+		grown.Sizes = append(slices.Clone(t.Sizes), int32(len(t.Partitions)))
+	}
+	return e.grow(grown, req.Growth, e.Shards.Get(t.Partitions[0]).Factor)
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Rules turn a certificate's subject into a user's name, as Kafka's ssl.principal.mapping.rules do.
-type Rules []rule
+// Mapping turns a certificate's subject into a user's name, as Kafka's ssl.principal.mapping.rules do.
+type Mapping []rule
 
 type rule struct {
 	pattern  *regexp.Regexp // nil for DEFAULT, which keeps the subject
@@ -23,8 +23,8 @@ var (
 	specials = regexp.MustCompile(`\\.|\$(?:\d|\{\w+\})?`)
 )
 
-// ParseRules reads rules with commas between, each DEFAULT or RULE:PATTERN/REPLACEMENT/ with an optional L or U.
-func ParseRules(text string) (rules Rules, err error) {
+// ParseMapping reads rules with commas between, each DEFAULT or RULE:PATTERN/REPLACEMENT/ with an optional L or U.
+func ParseMapping(text string) (rules Mapping, err error) {
 	for text != "" || len(rules) == 0 {
 		m := ruleSyntax.FindStringSubmatch(text)
 		if m == nil {
@@ -68,7 +68,7 @@ func newRule(pattern, replacement, letters string) (r rule, err error) {
 }
 
 // Apply returns the name that the first rule to match the whole subject gives.
-func (rules Rules) Apply(subject string) (string, error) {
+func (rules Mapping) Apply(subject string) (string, error) {
 	for _, r := range rules {
 		if r.pattern == nil {
 			return subject, nil

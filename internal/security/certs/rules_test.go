@@ -24,7 +24,7 @@ func FuzzRules(f *testing.F) {
 		{`RULE:a/b`, "", "invalid"}, {`RULE:a/b/X`, "", "invalid"}, {"default", "", "invalid"}, {"", "", "invalid"},
 	} {
 		got := "invalid"
-		if rules, err := certs.ParseRules(c[0]); err == nil {
+		if rules, err := certs.ParseMapping(c[0]); err == nil {
 			if got, err = rules.Apply(c[1]); err != nil {
 				got = "no match"
 			}
@@ -35,7 +35,7 @@ func FuzzRules(f *testing.F) {
 		f.Add(c[0], c[1])
 	}
 	f.Fuzz(func(t *testing.T, text, subject string) {
-		rules, err := certs.ParseRules(text)
+		rules, err := certs.ParseMapping(text)
 		if (err == nil) == (len(rules) == 0) {
 			t.Fatalf("%d rules and %v", len(rules), err)
 		}

@@ -22,8 +22,8 @@ const nameBytesMax = 1024
 type Logins struct {
 	// Tokens is nil without an issuer.
 	Tokens *oauth.Verifier
-	// Rules name the holder of a certificate.
-	Rules certs.Rules
+	// Mapping names the holder of a certificate.
+	Mapping certs.Mapping
 }
 
 var errNoIssuer = fault.New(fault.Unauthenticated, "this server takes no tokens, since sasl.oauthbearer.jwks.endpoint.url is not set")
@@ -51,7 +51,7 @@ func (l Logins) Certificate(a *auth.Authenticator, host string, state *tls.Conne
 	subject, err := certs.Subject(chain[0])
 	name := ""
 	if err == nil {
-		name, err = l.Rules.Apply(subject)
+		name, err = l.Mapping.Apply(subject)
 	}
 	if err != nil {
 		return nil, fault.New(fault.Unauthenticated, "the certificate %.300q cannot log in: %v", subject, err)
