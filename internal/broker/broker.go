@@ -36,7 +36,7 @@ type (
 
 // core is what every operation needs: the node, the way to its shards, and the check of rights.
 type core struct {
-	*node.Node
+	nodeAccess
 	node   *node.Node
 	cfg    node.Config
 	driver engine.Driver
@@ -57,7 +57,7 @@ type core struct {
 
 // New returns the operations on n. Call it once for a node. The broker ends when n is closed.
 func New(n *node.Node) *Broker {
-	b := &Broker{core: &core{Node: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}}
+	b := &Broker{core: &core{nodeAccess: n, node: n, cfg: n.Config(), driver: n.Driver(), router: n.Router(), life: n.Context()}}
 	b.accessOps = &accessOps{b.core}
 	b.idSetOps = &idSetOps{b.core}
 	b.topicOps = &topicOps{b.core}
@@ -70,16 +70,4 @@ func New(n *node.Node) *Broker {
 		n.Go(b.followAccess)
 	}
 	return b
-}
-
-// Config is what a node is opened with.
-type Config = node.Config
-
-// Open opens a node, and returns its operations. Only test/sim calls it: others use New or package brokertest.
-func Open(cfg Config) (*Broker, error) {
-	n, err := node.Open(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return New(n), nil
 }

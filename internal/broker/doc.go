@@ -6,5 +6,6 @@
 // shards through the router, so it works on any node of a cluster. Only Leading and
 // Following hand out this node's own replica, for Kafka's hot paths.
 //
-// Broker, in broker.go, lists the sets of operations. Opening, reconciling and upkeep are in package node.
+// Broker, in broker.go, lists the sets of operations. Opening, reconciling and upkeep are in package node,
+// of which a protocol reaches only what node_access.go lists.
 package broker

@@ -10,6 +10,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/repair/backup"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 )
 
 // checkSpread checks the topic once the faults and the clients have stopped.
@@ -27,7 +28,7 @@ func (h *history) checkSpread() {
 func (h *history) checkRestored(b takenBackup) {
 	_, err := backup.Restore(b.fs, backupDir, dataDir, func(int64) error { return nil })
 	h.check(err)
-	restored, err := broker.Open(broker.Config{FS: b.fs, Dir: dataDir})
+	restored, err := brokertest.Open(brokertest.Config{FS: b.fs, Dir: dataDir})
 	h.check(err)
 	defer restored.Close()
 	p := &process{Broker: restored}

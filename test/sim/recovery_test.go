@@ -22,6 +22,7 @@ import (
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -58,7 +59,7 @@ func (w *world) grow(ids ...shard.NodeID) {
 	}
 }
 
-func (n *node) directory() broker.Config { return broker.Config{FS: n.fs, Dir: dataDir} }
+func (n *node) directory() brokertest.Config { return brokertest.Config{FS: n.fs, Dir: dataDir} }
 
 // declareLost runs `cluster recover` on stopped nodes.
 func (w *world) declareLost(lost nodeIDs, on ...shard.NodeID) (last *cluster.Inventory) {

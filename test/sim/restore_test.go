@@ -6,6 +6,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/repair/backup"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 )
 
@@ -15,7 +16,7 @@ func TestNoRestoreGivesOutAnIDAgain(t *testing.T) {
 		given := map[any]string{}
 		// use takes an ID of each kind from the store in dir, and backs it up in between if it is the first.
 		use := func(dir string) {
-			b, err := broker.Open(broker.Config{FS: fs, Dir: dir})
+			b, err := brokertest.Open(brokertest.Config{FS: fs, Dir: dir})
 			w.check(err)
 			defer b.Close()
 			if len(given) == 0 {
@@ -24,7 +25,7 @@ func TestNoRestoreGivesOutAnIDAgain(t *testing.T) {
 				_, err = backup.Store(fs, "backup", func(send func(backup.Chunk) error) error { return b.Backup(ctx, send) })
 				w.check(err)
 				w.check(b.Close())
-				b, err = broker.Open(broker.Config{FS: fs, Dir: dir}) // It takes a new block of producer IDs.
+				b, err = brokertest.Open(brokertest.Config{FS: fs, Dir: dir}) // It takes a new block of producer IDs.
 				w.check(err)
 				defer b.Close()
 			}

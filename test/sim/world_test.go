@@ -16,12 +16,12 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/settings"
-	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/engine/cluster"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/journal"
+	"github.com/oncelog/oncelog/internal/testkit/brokertest"
 	"github.com/oncelog/oncelog/internal/testkit/memfs"
 	"github.com/oncelog/oncelog/internal/testkit/memnet"
 )
@@ -83,7 +83,7 @@ type node struct {
 }
 
 type process struct {
-	*broker.Broker
+	*brokertest.Broker
 	member *membership.Member // nil on a single node
 }
 
@@ -192,21 +192,21 @@ func (w *world) start(n *node) error {
 		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096",
 	})
 	w.check(err)
-	cfg := broker.Config{
+	cfg := brokertest.Config{
 		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, MaxDiskBytes: n.diskBytes, SyncNever: w.syncNever,
 		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
 	}
 	if !w.alone {
 		return w.startMember(n, cfg)
 	}
-	b, err := broker.Open(cfg)
+	b, err := brokertest.Open(cfg)
 	if err == nil {
 		n.process.Store(&process{Broker: b})
 	}
 	return err
 }
 
-func (w *world) startMember(n *node, nodeCfg broker.Config) error {
+func (w *world) startMember(n *node, nodeCfg brokertest.Config) error {
 	listener := w.net.Listen(n.host)
 	cfg := membership.Config{
 		FS: n.fs, Dir: dataDir, NodeID: n.id, Log: nodeCfg.Log, Dial: w.net.Dialer(n.host), Founders: map[shard.NodeID]string{},
@@ -221,7 +221,7 @@ func (w *world) startMember(n *node, nodeCfg broker.Config) error {
 	}
 	member := membership.New(cfg)
 	nodeCfg.Cluster = member
-	b, err := broker.Open(nodeCfg)
+	b, err := brokertest.Open(nodeCfg)
 	if err != nil {
 		member.Stop()
 		listener.Close()

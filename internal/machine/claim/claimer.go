@@ -159,6 +159,9 @@ func (c *Claimer) ask(ctx context.Context, refs []Ref, rival *Age, by Attempt) (
 func (c *Claimer) Resolve(ctx context.Context, home shard.ID, refs []Ref) error {
 	verdicts, failure := c.ask(ctx, refs, nil, Attempt{})
 	if verdicts = slices.DeleteFunc(verdicts, func(v Verdict) bool { return v.Fate != Void && v.Fate != Stored }); len(verdicts) > 0 {
+		// A partition that is down may have used up ctx, and must not keep the others' claims open.
+		ctx, cancel := context.WithTimeout(c.life, WaitMax)
+		defer cancel()
 		if _, err := Claim.Call(ctx, c.opts.Router, home, &Request{Verdicts: verdicts}); err != nil {
 			return err
 		}

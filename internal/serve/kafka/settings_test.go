@@ -67,7 +67,7 @@ func TestTheCleanersBackoffChangesWhileRunning(t *testing.T) {
 		expectCode(t, "produce", c.produce("a", 0, testBatch{values: []string{"x"}, edit: keyed}.encode()).ErrorCode, nil)
 	}
 	c.setBroker("log.cleaner.backoff.ms", "1")
-	eventually(t, "a record is compacted away", func() bool { return s.broker.CleanerStats().RecordsRemoved == 1 })
+	eventually(t, "a record is compacted away", func() bool { return s.node.CleanerStats().RecordsRemoved == 1 })
 }
 
 // keyed gives a batch's only record a key.
