@@ -14,7 +14,7 @@ const module = "github.com/oncelog/oncelog"
 var layers = []string{
 	"test internal/testkit",
 	"cmd examples",
-	"oncelogtest internal/files/demo",
+	"oncelogtest",
 	"server client",
 	".",
 	"internal/serve internal/apiclient internal/backend",

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncelog/oncelog/internal/files/demo"
+	"github.com/oncelog/oncelog/cmd/oncelog/internal/demo"
 	"github.com/oncelog/oncelog/server"
 )
 
