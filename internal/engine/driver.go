@@ -17,7 +17,7 @@ type Driver interface {
 	Remove(ctx context.Context, ids ...shard.ID) error
 	// Replica returns this node's replica of a shard, or nil.
 	Replica(id shard.ID) shard.Replica
-	// Replicas returns every replica on this node, ordered by ID.
+	// Replicas returns every replica on this node, ordered by ID. Callers must not change the slice.
 	Replicas() []shard.Replica
 
 	// Dispatch starts committing what has been proposed, and does not wait for it.

@@ -19,6 +19,7 @@ type ReplicaSet[R any] struct {
 type replicaTree[R any] struct {
 	byID   btree.Map[shard.ID, *R]
 	sorted func() []*R
+	listed func() []shard.Replica
 }
 
 // Get returns a shard's replica, or nil.
@@ -37,6 +38,22 @@ func (s *ReplicaSet[R]) Sorted() []*R {
 	return nil
 }
 
+// Listed is Sorted for callers outside the driver. *R must be a shard.Replica.
+func (s *ReplicaSet[R]) Listed() []shard.Replica {
+	if t := s.current.Load(); t != nil {
+		return t.listed()
+	}
+	return nil
+}
+
+func (t *replicaTree[R]) list() []shard.Replica {
+	replicas := make([]shard.Replica, t.byID.Len())
+	for i, r := range t.sorted() {
+		replicas[i] = any(r).(shard.Replica)
+	}
+	return replicas
+}
+
 // Update sets the replicas of some shards, all at once. A nil replica removes its shard.
 func (s *ReplicaSet[R]) Update(changes map[shard.ID]*R) {
 	next := new(replicaTree[R])
@@ -51,6 +68,6 @@ func (s *ReplicaSet[R]) Update(changes map[shard.ID]*R) {
 			next.byID.Set(id, r)
 		}
 	}
-	next.sorted = sync.OnceValue(next.byID.Values)
+	next.sorted, next.listed = sync.OnceValue(next.byID.Values), sync.OnceValue(next.list)
 	s.current.Store(next)
 }

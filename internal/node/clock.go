@@ -49,7 +49,7 @@ func (n *Node) startClock() {
 		}
 	}
 	for lane := range cleaner.Lanes {
-		n.workers.Go(func() { n.reporter("compaction")(n.compact(n.life, lane)) })
+		n.workers.Go(func() { n.reporter("compaction")(n.compact(n.life, lane, new(cleaner.Watcher))) })
 	}
 }
 

@@ -33,16 +33,27 @@ func (n *Node) roomToClean() error {
 
 // cleanerTarget describes a replica to the cleaner, or reports that it is not fit to clean.
 func (n *Node) cleanerTarget(p LocalPartition) (cleaner.Target, bool) {
+	target, ok := withReplica(n.commonTarget(), p)
+	target.Latest = func() *settings.Topic { return &p.Machine.Config().Settings }
+	return target, ok
+}
+
+// commonTarget returns what the targets of all this node's replicas have in common.
+func (n *Node) commonTarget() cleaner.Target {
+	return cleaner.Target{
+		Slack: settings.Millis(n.liveSettings().CleanerBackoffMs),
+		Age:   func(wall int64) time.Duration { return n.clock.Age(wall, wall) },
+	}
+}
+
+// withReplica adds what it takes to assess a replica, or reports that it is not fit to clean.
+func withReplica(t cleaner.Target, p LocalPartition) (cleaner.Target, bool) {
 	config, ends := p.Machine.Config(), p.Machine.Ends()
 	if config == nil || p.Replica.Status().Err != nil {
-		return cleaner.Target{}, false
+		return t, false
 	}
-	return cleaner.Target{
-		Log: p.Machine.Log(), Settings: &config.Settings, Start: ends.Start, Stable: ends.Stable,
-		Slack:  settings.Millis(n.liveSettings().CleanerBackoffMs),
-		Latest: func() *settings.Topic { return &p.Machine.Config().Settings },
-		Age:    func(wall int64) time.Duration { return n.clock.Age(wall, wall) },
-	}, true
+	t.Log, t.Settings, t.Start, t.Stable = p.Machine.Log(), &config.Settings, ends.Start, ends.Stable
+	return t, true
 }
 
 func (n *Node) checkpointer(id shard.ID) cleaner.Checkpointer {
@@ -63,8 +74,28 @@ func (n *Node) Compactions() []Compaction {
 			all = append(all, n.compaction(p))
 		}
 	}
-	slices.SortStableFunc(all, func(x, y Compaction) int { return cmp.Compare(y.Overdue, x.Overdue) })
+	slices.SortStableFunc(all, mostOverdueFirst)
 	return all
+}
+
+func mostOverdueFirst(x, y Compaction) int { return cmp.Compare(y.Overdue, x.Overdue) }
+
+// dueCompactions returns those of Compactions that are due, and allocates nothing for the others.
+func (n *Node) dueCompactions(watcher *cleaner.Watcher) (due []Compaction) {
+	defer watcher.EndRound()
+	common, now := n.commonTarget(), n.now()
+	for p := range n.eachPartition {
+		if config := p.Machine.Config(); config == nil || !config.Settings.Compact {
+			continue
+		}
+		if target, ok := withReplica(common, p); ok {
+			if status, err := watcher.Assess(target, now); status.Due || err != nil { // The attempt reports the error.
+				due = append(due, Compaction{p, status})
+			}
+		}
+	}
+	slices.SortStableFunc(due, mostOverdueFirst)
+	return due
 }
 
 func (n *Node) compaction(p LocalPartition) Compaction {
@@ -84,10 +115,10 @@ func (n *Node) CleanerStats() cleaner.Stats { return n.cleaner.Stats() }
 func (n *Node) startCompaction() {
 	for lane := range cleaner.Lanes {
 		n.workers.Go(func() {
-			report := n.reporter("compaction")
+			report, watcher := n.reporter("compaction"), new(cleaner.Watcher)
 			for began := time.Now(); n.backOff(began); {
 				began = time.Now()
-				report(n.compact(n.life, lane))
+				report(n.compact(n.life, lane, watcher))
 			}
 		})
 	}
@@ -123,14 +154,11 @@ func (n *Node) followCleanerLimits() {
 }
 
 // compact runs the compaction that is due in one lane on this node's replicas, leading or not.
-func (n *Node) compact(ctx context.Context, lane int) error {
+func (n *Node) compact(ctx context.Context, lane int, watcher *cleaner.Watcher) error {
 	var failure error
 	var changed []shard.ID
 	idle := true
-	for _, c := range n.Compactions() {
-		if !c.Due {
-			continue
-		}
+	for _, c := range n.dueCompactions(watcher) {
 		target, ok := n.cleanerTarget(c.LocalPartition)
 		if !ok || n.cleaner.LaneOf(target) != lane {
 			continue

@@ -22,6 +22,7 @@ const reconcileEvery = 500 * time.Millisecond
 func (n *Node) followMetadata() {
 	report := n.reporter("matching the node to the metadata")
 	var again <-chan time.Time
+	var whole *meta.View // of the last pass that was told to look at every shard
 	for {
 		v := n.View()
 		err := n.reconcile(n.life)
@@ -32,15 +33,40 @@ func (n *Node) followMetadata() {
 		select {
 		case <-v.Superseded():
 		case <-again:
+			if again = nil; err == nil && v == whole && n.replicasMatch(v) {
+				continue
+			}
 			if n.reconciling.Acquire(n.life, 1) != nil {
 				return
 			}
-			again, n.reconciled = nil, nil
+			whole, n.reconciled = v, nil
 			n.reconciling.Release(1)
 		case <-n.life.Done():
 			return
 		}
 	}
+}
+
+// replicasMatch reports whether a View that every shard has been matched to still needs no pass:
+// no replica has arrived of a removed shard, and no partition that is led here lacks its settings.
+func (n *Node) replicasMatch(v *meta.View) bool {
+	var t *meta.Topic
+	for _, r := range n.driver.Replicas() {
+		spec := r.Spec()
+		if v.Removed(spec.ID) {
+			return false
+		}
+		if spec.Kind != shard.KindPartition || !r.Status().Leading {
+			continue
+		}
+		if t == nil || t.Name != spec.Name {
+			t = v.Topics.Get(spec.Name)
+		}
+		if t != nil && !configured(r, configVersion(v, t)) {
+			return false
+		}
+	}
+	return true
 }
 
 // reconcile makes this node's shards, and the settings of the partitions that it leads, match the

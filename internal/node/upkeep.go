@@ -8,6 +8,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
+	"github.com/oncelog/oncelog/internal/machine/partition"
 )
 
 // every runs work at an interval until the node closes. It logs a failure once, and
@@ -58,12 +59,16 @@ func (n *Node) startWork() {
 	n.driver.HandleNode(n.serveNode)
 }
 
-// maintain runs retention, rolls and expiry on each of this node's partitions.
+// maintain runs retention, rolls and expiry on those of this node's partitions in which any is due.
 func (n *Node) maintain(ctx context.Context) error {
-	return fanout.Each(ctx, n.LocalPartitions(), func(ctx context.Context, _ int, p LocalPartition) error {
-		if p.Replica.Status().Err != nil {
-			return nil
+	var due []LocalPartition
+	survey := partition.Survey{ProducerExpiry: settings.Millis(n.SettingsIn(n.View()).ProducerIDExpirationMs)}
+	for p := range n.eachPartition {
+		if p.Replica.Status().Err == nil && survey.Due(p.Machine) {
+			due = append(due, p)
 		}
+	}
+	return fanout.Each(ctx, due, func(ctx context.Context, _ int, p LocalPartition) error {
 		if err := p.Machine.Maintain(ctx); err != nil && !n.View().Removed(p.Shard) {
 			return fmt.Errorf("%s: %w", p.Partition, err)
 		}

@@ -290,14 +290,7 @@ func (d *Driver) Replica(id shard.ID) shard.Replica {
 }
 
 // Replicas implements engine.Driver.
-func (d *Driver) Replicas() []shard.Replica {
-	sorted := d.replicas.Sorted()
-	replicas := make([]shard.Replica, len(sorted))
-	for i, r := range sorted {
-		replicas[i] = r
-	}
-	return replicas
-}
+func (d *Driver) Replicas() []shard.Replica { return d.replicas.Listed() }
 
 // Dispatch implements engine.Driver.
 func (d *Driver) Dispatch() {

@@ -167,14 +167,7 @@ func (d *Driver) Replica(id shard.ID) shard.Replica {
 }
 
 // Replicas implements engine.Driver.
-func (d *Driver) Replicas() []shard.Replica {
-	sorted := d.sorted()
-	replicas := make([]shard.Replica, len(sorted))
-	for i, r := range sorted {
-		replicas[i] = r
-	}
-	return replicas
-}
+func (d *Driver) Replicas() []shard.Replica { return d.replicas.Listed() }
 
 // lockMembers takes membersMu unless the driver is closed.
 func (d *Driver) lockMembers(ctx context.Context) error {

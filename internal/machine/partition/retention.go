@@ -54,7 +54,8 @@ func (p *Partition) errPastEnd(offset int64, ends Ends) error {
 }
 
 // Maintain does what time alone makes due: retention, the expiry of IDs and producers, and
-// freeing their disk. Call it now and then on each replica. It is cheap when nothing is due.
+// freeing their disk. Call it now and then on each replica. A Survey says when there is no need,
+// so it must know of everything that is done here.
 func (p *Partition) Maintain(ctx context.Context) error {
 	v := p.show()
 	if v.Config == nil || v.closed {

@@ -284,7 +284,16 @@ var scriptCommands = map[string]func(r *rig, w words, out *printer) error{
 	"truncate": func(r *rig, w words, out *printer) error {
 		return then(call(r, Truncate, TruncateRequest{Before: w.ints()[0], DryRun: w.has("dry")}))(out.trim)
 	},
-	"maintain": func(r *rig, _ words, _ *printer) error { return r.p().Maintain(ctx) },
+	"maintain": func(r *rig, _ words, _ *printer) error { // As a node does it, so that the scripts check Survey too.
+		survey := Survey{ProducerExpiry: DefaultProducerExpiry}
+		if r.opts.ProducerExpiry != nil {
+			survey.ProducerExpiry = r.opts.ProducerExpiry(ctx, 0)
+		}
+		if !survey.Due(r.p()) {
+			return nil
+		}
+		return r.p().Maintain(ctx)
+	},
 	"files": func(r *rig, _ words, out *printer) error {
 		err := r.Checkpoint(ctx)
 		names, listErr := r.FS.List(filepath.Join(shardtest.Dir, testSpec.Dir))

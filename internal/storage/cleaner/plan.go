@@ -62,15 +62,20 @@ func Assess(t Target, now time.Time) (Status, error) {
 	return p.Status, err
 }
 
-func makePlan(t Target, now time.Time) (p plan, err error) {
-	s := t.Settings
-	if p.progress, err = loadProgress(t.Log); err != nil {
-		return p, err
+func makePlan(t Target, now time.Time) (plan, error) {
+	progress, err := loadProgress(t.Log)
+	if err != nil {
+		return plan{}, err
 	}
+	return planFrom(t, progress, t.Log.Segments(), now), nil
+}
+
+func planFrom(t Target, progress progress, segments []segment.Info, now time.Time) plan {
+	s, p := t.Settings, plan{progress: progress}
 	p.Clean = max(p.progress.Clean, t.Start)
 	p.limit = p.Clean
 	if !s.Compact {
-		return p, nil
+		return p
 	}
 
 	age := t.Age
@@ -83,7 +88,7 @@ func makePlan(t Target, now time.Time) (p plan, err error) {
 	var cleanBytes, readyBytes int64
 	var oldest time.Duration
 	young := false
-	for _, seg := range t.Log.Segments() {
+	for _, seg := range segments {
 		if seg.End <= p.Clean {
 			cleanBytes += seg.Bytes
 			continue
@@ -106,5 +111,5 @@ func makePlan(t Target, now time.Time) (p plan, err error) {
 	expired := p.progress.expire(age, settings.Millis(s.DeleteRetentionMs))
 	dirtyEnough := float64(readyBytes) >= s.MinCleanableDirtyRatio*float64(readyBytes+cleanBytes)
 	p.Due = p.roll || expired || readyBytes > 0 && (dirtyEnough || oldest >= startLag)
-	return p, nil
+	return p
 }

@@ -287,14 +287,24 @@ func (l *Log) Size() int64 {
 }
 
 // Segments describes the segments, oldest first.
-func (l *Log) Segments() []Info {
+func (l *Log) Segments() []Info { return l.AppendSegments([]Info{}) }
+
+// AppendSegments is Segments for a caller that reuses a slice.
+func (l *Log) AppendSegments(infos []Info) []Info {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	infos := make([]Info, len(l.segments))
-	for i, s := range l.segments {
-		infos[i] = s.info()
+	infos = slices.Grow(infos, len(l.segments))
+	for _, s := range l.segments {
+		infos = append(infos, s.info())
 	}
 	return infos
+}
+
+// Droppable reports whether DropBefore, or a checkpoint, has files to free or a failure to report.
+func (l *Log) Droppable(before int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err != nil || len(l.garbage) > 0 || l.find(before) > 0
 }
 
 // fail stops the log for good.
