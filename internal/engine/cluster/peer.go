@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/codec"
@@ -40,7 +41,10 @@ type peer struct {
 	clock int64 // its system clock less our elapsed time, or zero if it has not said
 
 	in         net.Conn
-	heard      int64 // the tick of its last message
+	arriving   atomic.Bool // bytes have come on in since the last tick or whole frame
+	heard      int64       // the tick of its last bytes
+	pingedAt   int64       // the tick of its last ping
+	flags      uint8       // of that ping
 	unhealthy  bool
 	leaving    bool
 	alive      bool
@@ -123,14 +127,13 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 }
 
 func (p *peer) ping() {
-	flags := flagHears*bit(p.in != nil) | flagUnhealthy*bit(p.d.unhealthy) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full(p.d.cfg.NodeID))
+	flags := flagHears*bit(p.in != nil) | flagUnhealthy*bit(p.d.unhealthy) | flagLeaving*bit(p.d.leaving) | flagFull*bit(p.d.full(p.d.cfg.NodeID)) | flagBacklog*bit(p.backlogged())
 	p.d.send(p.id, message{kind: kindPing, shard: p.d.clockReading(), flags: uint8(flags)})
 }
 
 func (p *peer) pinged(flags uint8) {
-	if flags&flagHears != 0 {
-		p.heardUs = p.d.ticks
-	}
+	p.pingedAt, p.flags = p.d.ticks, flags
+	p.hear()
 	if leaving := flags&flagLeaving != 0; leaving != p.leaving {
 		p.leaving = leaving
 		p.d.epoch++
@@ -141,6 +144,9 @@ func (p *peer) pinged(flags uint8) {
 
 func (p *peer) tick() {
 	d := p.d
+	if p.arriving.Swap(false) {
+		p.hear()
+	}
 	if p.in != nil && d.ticks-p.heard > 3*electionTicks {
 		closeSoon(p.in)
 	}
@@ -291,13 +297,14 @@ func (d *Driver) readRaft(conn net.Conn, h hello) {
 		p.disconnect()
 	}
 	p.in, p.heard, p.disk, p.rules, p.unhealthy, p.leaving = conn, d.ticks, h.Disk, h.Rules, false, false
+	p.pingedAt, p.flags = d.ticks, 0
 	if h.Address != "" && (p.out == nil || !p.listed) {
 		p.address = h.Address
 	}
 	p.ping()
 	nudge(p.wake)
 
-	r := bufio.NewReaderSize(conn, 64<<10)
+	r := bufio.NewReaderSize(watchedReader{conn, &p.arriving}, 64<<10)
 	var messages []message
 	var buf []byte
 	for {
@@ -317,7 +324,8 @@ func (d *Driver) readRaft(conn net.Conn, h hello) {
 			p.disconnect()
 			return
 		}
-		p.heard = d.ticks
+		p.arriving.Store(false)
+		p.hear()
 		for _, m := range messages {
 			p.updateAlive()
 			if !d.injectFaults(p, m) {

@@ -137,7 +137,7 @@ func (r *replica) tickFollower() {
 		r.probe()
 	}
 	r.checkLeader()
-	if r.d.leaving {
+	if r.d.leaving || r.lead != 0 && r.d.delayed(r.lead.node()) {
 		return
 	}
 	r.node.Tick()
@@ -237,7 +237,9 @@ func (r *replica) tickLeader() {
 	}
 	busy = busy || len(l.reads) > 0 || len(r.queued) > 0 || r.applied < r.log.last()
 	if l.idle++; l.idle <= sleepTicks || busy || !level || quorum <= r.config.voters()/2 {
-		r.node.Tick()
+		if !r.majorityDelayed() {
+			r.node.Tick()
+		}
 		return
 	}
 	r.asleep, l.epoch = true, r.d.epoch

@@ -97,6 +97,7 @@ const (
 	flagUnhealthy             // it cannot store entries
 	flagLeaving               // it is shutting down
 	flagFull                  // it has no room for appends
+	flagBacklog               // it gets bytes from the receiver, but no pings
 )
 
 type message struct {

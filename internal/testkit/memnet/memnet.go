@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
 
 // bufferBytes is how much a connection holds before a write blocks.
 const bufferBytes = 4 << 20
+
+// packetBytes is how much arrives at a time on a throttled link.
+const packetBytes = 4 << 10
 
 // Network connects hosts, each of which has one address.
 type Network struct {
@@ -21,6 +25,7 @@ type Network struct {
 	listeners map[string]*listener
 	conns     map[*conn]bool
 	cut       map[link]bool
+	rates     map[link]int // in bytes a second
 	latency   time.Duration
 	bytes     int64
 }
@@ -31,7 +36,7 @@ type link struct{ from, to string }
 func New(latency time.Duration) *Network {
 	return &Network{
 		changed: make(chan struct{}), listeners: map[string]*listener{},
-		conns: map[*conn]bool{}, cut: map[link]bool{}, latency: latency,
+		conns: map[*conn]bool{}, cut: map[link]bool{}, rates: map[link]int{}, latency: latency,
 	}
 }
 
@@ -46,7 +51,12 @@ func (n *Network) change(do func()) {
 // Cut stops what one host sends to another, but not the reverse.
 func (n *Network) Cut(from, to string) { n.change(func() { n.cut[link{from, to}] = true }) }
 
-// Heal restores every link.
+// Throttle limits how fast each connection carries what one host sends to another. Zero is no limit.
+func (n *Network) Throttle(from, to string, bytesPerSecond int) {
+	n.change(func() { n.rates[link{from, to}] = bytesPerSecond })
+}
+
+// Heal restores every link that is cut.
 func (n *Network) Heal() { n.change(func() { clear(n.cut) }) }
 
 // Reset closes a host's listener and connections, and loses what they had in flight.
@@ -165,6 +175,22 @@ func newPipe(from, to string) *pipe {
 	return &pipe{link: link{from, to}, readable: make(chan struct{}, 1), writable: make(chan struct{}, 1)}
 }
 
+// add queues a copy of data, which leaves after what is queued and at a rate, unless that is zero.
+func (p *pipe) add(data []byte, latency time.Duration, bytesPerSecond int) {
+	due := time.Now().Add(latency)
+	if bytesPerSecond == 0 {
+		p.chunks = append(p.chunks, chunk{bytes.Clone(data), due})
+		return
+	}
+	if n := len(p.chunks); n > 0 && p.chunks[n-1].due.After(due) {
+		due = p.chunks[n-1].due
+	}
+	for packet := range slices.Chunk(bytes.Clone(data), packetBytes) {
+		due = due.Add(time.Duration(len(packet)) * time.Second / time.Duration(bytesPerSecond))
+		p.chunks = append(p.chunks, chunk{packet, due})
+	}
+}
+
 func nudge(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -226,7 +252,7 @@ func (c *conn) Write(b []byte) (int, error) {
 			return 0, errors.New("connection reset by peer")
 		}
 		if p.held < bufferBytes {
-			p.chunks = append(p.chunks, chunk{bytes.Clone(b), time.Now().Add(n.latency)})
+			p.add(b, n.latency, n.rates[p.link])
 			p.held, n.bytes = p.held+len(b), n.bytes+int64(len(b))
 			nudge(p.readable)
 			return len(b), nil
