@@ -74,6 +74,8 @@ func kindOf(r *http.Request) (kind quota.Kind, limited bool) {
 		return quota.Fetch, true
 	case oncelogv1connect.StorageServiceBackupProcedure, "/v1/login", "/v1/logout":
 		return 0, false
+	case "/lock", "/commit", "/rollback": // Shackle's routes have no prefix.
+		return quota.Request, true
 	default:
 		if !strings.HasPrefix(path, "/v1/") || !strings.HasSuffix(path, "/records") {
 			return quota.Request, strings.HasPrefix(path, "/v1/") || strings.HasPrefix(path, "/oncelog.")

@@ -175,6 +175,21 @@ func TestAClientIsHeldToItsQuotaAndAnotherIsNot(t *testing.T) {
 	}
 }
 
+func TestEveryRouteButLoginsWaitsForRequestTime(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.limit(quota.Request, 0.1)
+		greedy := client{r, "greedy"}
+		for _, route := range rest.Routes() {
+			greedy.slow()
+			began := time.Now()
+			must(greedy.Do(must(http.NewRequestWithContext(r.t.Context(), route.Method, base+route.Path, nil)))).Body.Close()
+			if waited, free := time.Since(began), route.Path == "/v1/login" || route.Path == "/v1/logout"; (waited < time.Second) != free {
+				r.t.Errorf("%s %s waited for %v", route.Method, route.Path, waited)
+			}
+		}
+	})
+}
+
 func TestStreamsShareAQuotaThatIsSetAfterTheyBegan(t *testing.T) {
 	withRig(t, func(r *rig) {
 		greedy := client{r, "greedy"}
