@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -63,7 +62,7 @@ func oneAmongMany(t *Trial, partitions int) error {
 			return 0, err
 		}
 		if len(fetched.Topics) != 1 || len(fetched.Topics[0].Partitions) != 1 || len(fetched.Topics[0].Partitions[0].RecordBatches) != len(batch) {
-			return 0, fmt.Errorf("the reply does not hold just the record that was written (%v)", kerr.ErrorForCode(fetched.ErrorCode))
+			return 0, errors.Join(errors.New("the reply does not hold just the record that was written"), kerr.ErrorForCode(fetched.ErrorCode))
 		}
 		fetch.Topics[0].Partitions = []kmsg.FetchRequestTopicPartition{position(partition, offset+1)}
 		return 1, nil

@@ -245,7 +245,7 @@ func (a *raceActor) rewind(ctx context.Context, to int64) (int64, error) {
 
 // commit may name an offset that has just gone. It protects whatever is left when it returns.
 func (a *raceActor) commit(ctx context.Context, to int64) (int64, error) {
-	at := []group.Offset{{Partition: group.Partition(a.race.p), Offset: to}}
+	at := []group.Offset{{Partition: a.race.p, Offset: to}}
 	if err := a.race.b.CommitOffsets(ctx, a.name, group.Identity{Generation: -1}, at, nil)[0]; err != nil {
 		return 0, err
 	}

@@ -105,7 +105,7 @@ func TestACursorReadsOnFromASegmentsFileIntoItsWriteBuffer(t *testing.T) {
 func TestByDefaultAGroupsOffsetOutlastsAWeek(t *testing.T) {
 	withCursorRig(t, func(r cursorRig) {
 		r.append(2)
-		at := group.Offset{Partition: group.Partition(r.c.Partition), Offset: 1}
+		at := group.Offset{Partition: r.c.Partition, Offset: 1}
 		r.check(nil, r.CommitOffsets(r.t.Context(), "g", group.Identity{Generation: -1}, []group.Offset{at}, nil)[0])
 		r.clock.leapt.Store(int64(8 * 24 * time.Hour))
 		time.Sleep(time.Hour)

@@ -61,7 +61,7 @@ func (b *groupOps) emptyLags(groups []group.Description) ([][]Lag, map[Partition
 		lags[i] = make([]Lag, len(d.Positions))
 		for j, pos := range d.Positions {
 			lags[i][j] = Lag{Position: pos, Protecting: b.node.Standing(d.Name, pos.Partition) == group.Protecting}
-			p := Partition(pos.Partition)
+			p := pos.Partition
 			byPartition[p] = append(byPartition[p], groupLag{&lags[i][j], &groups[i]})
 		}
 	}

@@ -46,7 +46,7 @@ func TestRollingUpgrade(t *testing.T) {
 	for _, n := range c {
 		eventually(t, func() error {
 			if s, err := status(t, n); err != nil || s.Rules != uint32(shard.RulesNewest) {
-				return fmt.Errorf("the new rules are not in force: %v, %v", s, err)
+				return errors.Join(fmt.Errorf("the new rules are not in force: %v", s), err)
 			}
 			return nil
 		})

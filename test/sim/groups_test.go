@@ -187,7 +187,7 @@ func (c call) position() (int64, error) {
 // commit checks that no member commits once a later generation has its assignments.
 func (c call) commit(who group.Identity, offset int64) error {
 	q, sent := c.queue, &commit{generation: who.Generation, offset: offset}
-	at := group.Offset{Partition: group.Partition(q.Partition), Offset: offset, LeaderEpoch: -1}
+	at := group.Offset{Partition: q.Partition, Offset: offset, LeaderEpoch: -1}
 	var stale bool
 	c.locked(func() {
 		stale, at.Metadata = who.Generation < q.generation, fmt.Sprint(len(q.commits))

@@ -61,7 +61,7 @@ func (o *offsetCommits) add(code *int16, p broker.Partition, err error, offset i
 		*code = coordinatorCode(err)
 	default:
 		o.codes = append(o.codes, code)
-		o.offsets = append(o.offsets, group.Offset{Partition: group.Partition(p), Offset: offset, LeaderEpoch: leaderEpoch, Metadata: orEmpty(metadata)})
+		o.offsets = append(o.offsets, group.Offset{Partition: p, Offset: offset, LeaderEpoch: leaderEpoch, Metadata: orEmpty(metadata)})
 	}
 }
 

@@ -48,7 +48,7 @@ func (s clusterService) GetCluster(ctx context.Context, req *oncelogv1.GetCluste
 
 // shardName does not name a topic or ID set that the caller may not describe. Its shard is still listed, since it may need attention.
 func (s clusterService) shardName(ctx context.Context, p *meta.Placement) string {
-	if (consoleService{s.b}).maySee(ctx, p.Spec) {
+	if consoleService(s).maySee(ctx, p.Spec) {
 		return p.String()
 	}
 	return "(hidden)"
