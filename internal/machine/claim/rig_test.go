@@ -51,7 +51,7 @@ func newRig(t *testing.T, seed uint64, partitions, homes int) *rig {
 		Commit:   func() { r.Commit() },
 	}
 	t.Cleanup(func() { r.opts.Segments.Close() })
-	r.newClaimer()
+	defer close(r.newClaimer())
 	r.Harness = shardtest.NewWith(t, engine.Config{Factory: partition.Factory(r.opts), Clock: shard.SystemClock()})
 	t.Cleanup(r.stop)
 	var err error
@@ -73,13 +73,16 @@ func (r *rig) must(err error) {
 	}
 }
 
-func (r *rig) newClaimer() {
+// newClaimer returns a channel to close once the driver is open. The claimer's calls wait for that.
+func (r *rig) newClaimer() chan struct{} {
+	opened := make(chan struct{})
 	r.opts.Claimer = claim.NewClaimer(claim.Options{
-		Router:     network{r: r},
+		Router:     network{r: r, opened: opened},
 		Local:      func(shard.ID) shard.Replica { return nil },
-		Dispatch:   func() { r.Dispatch() },
+		Dispatch:   func() { <-opened; r.Dispatch() },
 		Partitions: func(string) []shard.ID { return r.shards },
 	})
+	return opened
 }
 
 func (r *rig) stop() {
@@ -91,7 +94,7 @@ func (r *rig) stop() {
 func (r *rig) crash() {
 	after := r.FS.PowerCut(memfs.DropUnsynced, 1)
 	r.stop()
-	r.newClaimer()
+	defer close(r.newClaimer())
 	r.Reopen(after)
 }
 
@@ -187,10 +190,12 @@ func (r *rig) wantSettled() {
 
 type network struct {
 	shard.Router
-	r *rig
+	r      *rig
+	opened chan struct{}
 }
 
 func (n network) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (any, error) {
+	<-n.opened
 	r, lost := n.r, fault.New(fault.OutcomeUnknown, "the message was lost")
 	if r.cut.Load() == uint64(to) {
 		time.Sleep(time.Second)
