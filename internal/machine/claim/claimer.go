@@ -19,6 +19,8 @@ const (
 	QueuedBytesMax = 64 << 20
 	// queuedOverheadBytes is what an append counts for beside its records.
 	queuedOverheadBytes = 1 << 10
+	// lookBytes is what it counts for each partition in which it looks for strays.
+	lookBytes = 384
 	// WaitMax is how long an append may wait for its claims. Then it is refused with a retriable error.
 	WaitMax = 20 * time.Second
 	// pauseCheckEvery is how often a pause is asked whether it still holds.

@@ -104,15 +104,15 @@ func (l *Leader) Busy() bool {
 func (l *Leader) Enqueue(ctx context.Context, work Append, ids *IDs, bytes int, done shard.Completion) {
 	t := l.t
 	a := &queued{l: l, work: work, ids: ids, done: done, backoff: retry.Backoff{Min: time.Millisecond, Max: 200 * time.Millisecond}}
-	a.weight = int64(min(bytes+queuedOverheadBytes, QueuedBytesMax))
+	var failure error
+	a.split, failure = t.split(l.spec, ids)
+	a.weight = int64(min(bytes+queuedOverheadBytes+len(a.split.looks)*lookBytes, QueuedBytesMax))
 	if !t.c.room.TryAcquire(a.weight) { // An ended ctx matters only to one that must wait.
 		if err := t.c.room.Acquire(ctx, a.weight); err != nil {
 			done.Complete(nil, err)
 			return
 		}
 	}
-	var failure error
-	a.split, failure = t.split(l.spec, ids)
 	now := time.Now()
 	t.mu.Lock()
 	l.unfinished++

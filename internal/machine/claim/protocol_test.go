@@ -1,11 +1,13 @@
 package claim_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -323,6 +325,35 @@ func TestTurningDeduplicationOffReleasesWaitingAppends(t *testing.T) {
 		appends.Wait()
 		if got := r.values(1); !slices.Equal(got, []string{"first", "second"}) {
 			t.Errorf("the partition holds %v", got)
+		}
+	})
+}
+
+func TestLooksCountTowardsTheQueuesLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const partitions = claim.StraysAskedMax
+		r := newRig(t, 0, partitions, 0)
+		for i := range partitions {
+			r.wantStored(1, i, nil, fmt.Sprint("old ", i))
+		}
+		r.config.Homes = claim.Homes{Shards: r.shards[:2], Since: 7, Strays: partitions}
+		r.configure()
+		ended, cancel := context.WithCancel(t.Context())
+		cancel() // So an append that would have to wait for room fails at once.
+		r.cut.Store(firstShard)
+		var full atomic.Bool
+		done := shard.CompletionFunc(func(_ any, err error) {
+			if errors.Is(err, context.Canceled) {
+				full.Store(true)
+			}
+		})
+		r.opts.Claimer.PauseWhile(func() bool { return !full.Load() })
+		// A look takes over 200 bytes.
+		for i := 0; i < claim.QueuedBytesMax/(200*partitions) && !full.Load(); i++ {
+			r.partition(1).Append(ended, &partition.AppendRequest{Records: withIDs(strconv.Itoa(i))}, done)
+		}
+		if !full.Swap(true) {
+			t.Error("the queue took more than its limit")
 		}
 	})
 }
