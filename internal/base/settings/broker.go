@@ -38,9 +38,14 @@ type Broker struct {
 	OffsetsRetentionMinutes      int64
 	OffsetMetadataMaxBytes       int
 
-	// GroupDefaults are those of the consumer protocol. A group's own settings must lie from GroupLeast to GroupMost.
+	// GroupDefaults are those of the consumer protocol and of queues. A group's own settings must lie from GroupLeast to GroupMost.
 	GroupDefaults, GroupLeast, GroupMost Group
 	GroupConsumerMaxSize                 int
+
+	ShareMaxSize         int
+	ShareSessionsMax     int
+	DeadLetterPrefix     string
+	DeadLetterAutoCreate bool
 
 	TransactionMaxTimeoutMs     int64
 	TransactionalIDExpirationMs int64
@@ -67,7 +72,7 @@ type Broker struct {
 
 const ownThreads = "The Go runtime schedules the work."
 
-var brokerTable = slices.Concat(groupDefaults(), loginsTable, table[Broker]{
+var brokerTable = slices.Concat(groupDefaults(), shareBoundsTable, loginsTable, table[Broker]{
 	verbatim("broker.rack", "", "This node's failure domain, which `--rack` also sets.", func(b *Broker) *string { return &b.Rack }),
 	number("num.partitions", 1, 1, math.MaxInt32, "The partitions of a topic that is created without a number.",
 		func(b *Broker) *int32 { return &b.NumPartitions }),
@@ -190,7 +195,11 @@ var coarse = []struct {
 }
 
 // DefaultBroker returns the built-in defaults.
-func DefaultBroker() Broker { return brokerTable.defaults() }
+func DefaultBroker() Broker {
+	b := brokerTable.defaults()
+	b.GroupDefaults = groupTable.defaults()
+	return b
+}
 
 // BrokerInfos describes every node setting that is not a topic default, in order of name.
 func BrokerInfos() []Info { return brokerTable.infos() }

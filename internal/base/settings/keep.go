@@ -70,5 +70,5 @@ func MergeDefaults(stored, given Values, member bool) Values {
 // KafkaLacks reports whether a topic setting is one of oncelog's own.
 func KafkaLacks(name string) bool {
 	d, ok := topicTable.find(name)
-	return ok && !d.NoEffect && d.BrokerName == ""
+	return ok && !d.NoEffect && d.BrokerName == "" && name != DeadLetterEnable
 }

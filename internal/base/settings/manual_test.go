@@ -42,7 +42,8 @@ func TestManualListsEverySetting(t *testing.T) {
 	}
 	want := intro + firstHeading +
 		"\n| Name | Default | Meaning | Kafka's broker setting |\n|---|---|---|---|\n" + topics.String() +
-		"\n## Group settings\n\nSet these with `kafka-configs --entity-type groups`.\n" +
+		"\n## Group settings\n\nSet these with `kafka-configs --entity-type groups`, or for a queue with `oncelog queue alter`. " +
+		"A queue that no Kafka client made has three other defaults: `earliest`, `read_committed` and a backoff of 1000.\n" +
 		"\n| Name | Default | Meaning | The node setting that gives the default |\n|---|---|---|---|\n" + groups.String() +
 		"\n## Node settings\n\n| Name | Default | Meaning |\n|---|---|---|\n" + nodes.String() +
 		"\n## Accepted, with no effect\n\n| Name | Of | Why |\n|---|---|---|\n" + inert.String()

@@ -50,6 +50,8 @@ type Topic struct {
 	CursorNames       []string        `cbor:"21,keyasint,omitempty"`
 	BacklogQuotaBytes int64           `cbor:"22,keyasint"` // -1: no limit
 	BacklogEvict      bool            `cbor:"23,keyasint,omitempty"`
+
+	DeadLetters bool `cbor:"27,keyasint,omitempty"` // errors.deadletterqueue.group.enable
 }
 
 // CursorRetention is how cursors bear on what retention deletes.
@@ -131,6 +133,8 @@ var topicTable = table[Topic]{
 		func(t *Topic) *int64 { return &t.BacklogQuotaBytes }),
 	choice("backlog.quota.policy", []string{"reject", "evict"}, "At the quota, `reject` refuses writes and `evict` deletes anyway.",
 		func(t *Topic, word string) { t.BacklogEvict = word == "evict" }),
+	boolean(DeadLetterEnable, false, "Whether queues may use this topic for their dead letters.",
+		func(t *Topic) *bool { return &t.DeadLetters }),
 
 	inert[Topic]("flush.messages", TypeLong, longMaxStr, alwaysSynced).brokerName("log.flush.interval.messages"),
 	inert[Topic]("flush.ms", TypeLong, longMaxStr, alwaysSynced).brokerName("log.flush.interval.ms"),
@@ -153,7 +157,6 @@ var topicTable = table[Topic]{
 	inert[Topic]("local.retention.bytes", TypeLong, "-2", noTiers).brokerName("log.local.retention.bytes"),
 	inert[Topic]("remote.copy.lag.ms", TypeLong, "0", noTiers).brokerName("log.remote.copy.lag.ms"),
 	inert[Topic]("remote.copy.lag.bytes", TypeLong, "-1", noTiers).brokerName("log.remote.copy.lag.bytes"),
-	inert[Topic]("errors.deadletterqueue.group.enable", TypeBool, "false", "There are no share groups to write dead letters."),
 	inert[Topic]("message.downconversion.enable", TypeBool, "false", "Only v2 batches are served."),
 	inert[Topic]("message.format.version", TypeString, "3.0-IV1", "Only v2 batches are stored."),
 	inert[Topic]("message.timestamp.difference.max.ms", TypeLong, longMaxStr, "The before and after limits replace it, so a limit here is refused."),
