@@ -20,6 +20,7 @@ type Broker struct {
 	*topicOps
 	*partitionOps
 	*groupOps
+	*queueOps
 	*txnOps
 	*clusterOps
 }
@@ -30,7 +31,8 @@ type (
 	topicOps     struct{ *core }         // topics and settings
 	partitionOps struct{ *topicOps }     // appending, reading and cleaning
 	groupOps     struct{ *partitionOps } // consumer groups and cursors
-	txnOps       struct{ *groupOps }     // transactions
+	queueOps     struct{ *groupOps }     // queues
+	txnOps       struct{ *queueOps }     // transactions
 	clusterOps   struct{ *txnOps }       // nodes, backups and the status
 )
 
@@ -63,7 +65,8 @@ func New(n *node.Node) *Broker {
 	b.topicOps = &topicOps{b.core}
 	b.partitionOps = &partitionOps{b.topicOps}
 	b.groupOps = &groupOps{b.partitionOps}
-	b.txnOps = &txnOps{b.groupOps}
+	b.queueOps = &queueOps{b.groupOps}
+	b.txnOps = &txnOps{b.queueOps}
 	b.clusterOps = &clusterOps{b.txnOps}
 	b.startCatchUp()
 	if b.authenticator = b.newAuthenticator(); b.cfg.Auth {

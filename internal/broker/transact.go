@@ -36,10 +36,14 @@ type TxnAppend struct {
 }
 
 // TxnAck acknowledges, for a cursor, everything below Before and each of Offsets.
+// If Queue is set, it accepts that queue's jobs by their Receipts instead.
 type TxnAck struct {
 	Cursor  Cursor
 	Before  int64
 	Offsets []int64
+
+	Queue    string
+	Receipts []string
 }
 
 // txnWrite is all that a transaction appends to one partition.
