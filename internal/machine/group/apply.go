@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -37,7 +38,7 @@ func (s *state) save(e *shard.Entry, c *saveCommand) (*shard.None, error) {
 	if c.Membership.Term != e.Term {
 		return nil, errNotLeading
 	}
-	if err := c.Membership.check(); err != nil {
+	if err := cmp.Or(c.Membership.check(), s.refuseQueue(c.Group)); err != nil {
 		return nil, err
 	}
 	g := s.ensureGroup(c.Group)
@@ -214,6 +215,8 @@ type forgetCommand struct {
 	Positions       []positionRef `cbor:"1,keyasint,omitempty"`
 	Groups          []string      `cbor:"2,keyasint,omitempty"`
 	ProducersBefore shard.Time    `cbor:"3,keyasint,omitempty"`
+	// QueueTopics are the first partitions of deleted topics that queues still list.
+	QueueTopics []shard.ID `cbor:"4,keyasint,omitempty"`
 }
 
 type positionRef struct {
@@ -231,6 +234,9 @@ func (s *state) forgetSome(_ *shard.Entry, c *forgetCommand) (*shard.None, error
 		}
 	}
 	s.dropUnused(c.Groups)
+	for _, first := range c.QueueTopics {
+		s.dropQueueTopic(first)
+	}
 	if c.ProducersBefore != 0 {
 		maps.DeleteFunc(s.producers, func(_ int64, t *producer) bool { return !t.Open && t.Clock < c.ProducersBefore })
 	}
@@ -250,7 +256,7 @@ func (s *state) dropUnused(names []string) {
 func (s *state) deleteGroup(_ *shard.Entry, c *Name) (*shard.None, error) {
 	g := s.groups[c.Group]
 	if g == nil {
-		return nil, unknownGroup(c.Group)
+		return nil, cmp.Or(s.refuseQueue(c.Group), unknownGroup(c.Group))
 	}
 	if n := g.memberCount(); n > 0 {
 		return nil, hasMembers(c.Group, n)
@@ -270,6 +276,7 @@ func (s *state) dropPartitions(_ *shard.Entry, c *DropRequest) (*shard.None, err
 	var touched []string
 	for _, id := range c.Partitions {
 		dropped[id] = true
+		s.dropQueueTopic(id)
 		for name := range s.readers[id] {
 			s.forget(name, id)
 			touched = append(touched, name)

@@ -16,6 +16,13 @@ const formatVersion = 1
 type image struct {
 	Groups    []groupImage    `cbor:"1,keyasint"`
 	Producers []producerImage `cbor:"2,keyasint"`
+	Queues    []queueImage    `cbor:"3,keyasint,omitempty"`
+}
+
+type queueImage struct {
+	Name   string       `cbor:"1,keyasint"`
+	Queue  queue        `cbor:"2,keyasint"`
+	Roster *rosterImage `cbor:"3,keyasint"`
 }
 
 type groupImage struct {
@@ -28,6 +35,34 @@ type groupImage struct {
 type rosterImage struct {
 	Epochs  epochs            `cbor:"1,keyasint"`
 	Members []*storedConsumer `cbor:"2,keyasint,omitempty"`
+}
+
+// image, sort and load each pass over a group that has no roster.
+func (r *roster) image() *rosterImage {
+	if r == nil {
+		return nil
+	}
+	return &rosterImage{Epochs: r.epochs, Members: slices.Collect(maps.Values(r.members))}
+}
+
+func (ri *rosterImage) sort() {
+	if ri != nil {
+		slices.SortFunc(ri.Members, func(a, b *storedConsumer) int { return cmp.Compare(a.ID, b.ID) })
+	}
+}
+
+func (ri *rosterImage) load(group string) (*roster, error) {
+	if ri == nil {
+		return nil, nil
+	}
+	r := newRoster(ri.Epochs)
+	for _, m := range ri.Members {
+		if m == nil {
+			return nil, fmt.Errorf("group %q has a null member", group)
+		}
+		r.members[m.ID] = m
+	}
+	return r, nil
 }
 
 type positionImage struct {
@@ -52,10 +87,11 @@ func (m *Machine) Checkpoint() (*shard.Checkpoint, error) {
 			copied.acked = p.acked.snapshot()
 			gi.Positions = append(gi.Positions, positionImage{Position: copied})
 		}
-		if g.roster != nil {
-			gi.Roster = &rosterImage{Epochs: g.roster.epochs, Members: slices.Collect(maps.Values(g.roster.members))}
-		}
+		gi.Roster = g.roster.image()
 		img.Groups = append(img.Groups, gi)
+	}
+	for name, q := range m.state.queues {
+		img.Queues = append(img.Queues, queueImage{Name: name, Queue: *q, Roster: q.roster.image()})
 	}
 	for _, t := range m.state.producers {
 		img.Producers = append(img.Producers, producerImage{Producer: *t, Moves: slices.Collect(maps.Values(t.moves))})
@@ -66,15 +102,17 @@ func (m *Machine) Checkpoint() (*shard.Checkpoint, error) {
 func (img *image) encode() ([]byte, error) {
 	slices.SortFunc(img.Groups, func(a, b groupImage) int { return cmp.Compare(a.Name, b.Name) })
 	for _, g := range img.Groups {
-		if g.Roster != nil {
-			slices.SortFunc(g.Roster.Members, func(a, b *storedConsumer) int { return cmp.Compare(a.ID, b.ID) })
-		}
+		g.Roster.sort()
 		slices.SortFunc(g.Positions, func(a, b positionImage) int {
 			return cmp.Compare(a.Position.At.Partition.Shard, b.Position.At.Partition.Shard)
 		})
 		for i := range g.Positions {
 			g.Positions[i].Acked = g.Positions[i].Position.acked.encode()
 		}
+	}
+	slices.SortFunc(img.Queues, func(a, b queueImage) int { return cmp.Compare(a.Name, b.Name) })
+	for _, q := range img.Queues {
+		q.Roster.sort()
 	}
 	slices.SortFunc(img.Producers, func(a, b producerImage) int { return cmp.Compare(a.Producer.ID, b.Producer.ID) })
 	for _, t := range img.Producers {
@@ -118,23 +156,29 @@ func (s *state) load(body []byte) error {
 		}
 		g := s.ensureGroup(gi.Name)
 		g.membership = gi.Membership
-		if gi.Roster != nil {
-			g.roster = &roster{epochs: gi.Roster.Epochs, members: map[string]*storedConsumer{}}
-			for _, m := range gi.Roster.Members {
-				if m == nil {
-					return fmt.Errorf("group %q has a null member", gi.Name)
-				}
-				g.roster.members[m.ID] = m
-			}
+		var err error
+		if g.roster, err = gi.Roster.load(gi.Name); err != nil {
+			return err
 		}
 		for _, pi := range gi.Positions {
 			p := pi.Position
-			var err error
 			if p.acked, err = decodeRanges(pi.Acked); err != nil {
 				return err
 			}
 			s.insert(gi.Name, &p)
 		}
+	}
+	for _, qi := range img.Queues {
+		r, err := qi.Roster.load(qi.Name)
+		if err != nil {
+			return err
+		}
+		if r == nil || s.queues[qi.Name] != nil {
+			return fmt.Errorf("queue %q has no roster, or is listed twice", qi.Name)
+		}
+		q := qi.Queue
+		q.Topics, q.roster = nil, r
+		s.addQueueTopics(qi.Name, &q, sortedTopics(qi.Queue.Topics))
 	}
 	for _, ti := range img.Producers {
 		t := ti.Producer

@@ -16,14 +16,17 @@ const (
 	// AckOffsetsMax bounds the single offsets in one call.
 	AckOffsetsMax = 100_000
 
-	shardHolesMax     = 16 << 20 // all cursors of a shard, at 16 to 32 bytes each
-	shardGroupsMax    = 250_000
-	shardPositionsMax = 4_000_000
-	txnMovesMax       = 100_000  // staged by one transaction
-	groupBytesMax     = 32 << 20 // the subscriptions of a group's members, and likewise their assignments
-	unackedRangesMax  = 16_384   // in one reply
-	slowestMax        = 16       // groups that a shard names to a partition unasked
-	holdsAtOnce       = 64
+	shardHolesMax       = 16 << 20 // all cursors of a shard, at 16 to 32 bytes each
+	shardGroupsMax      = 250_000
+	shardPositionsMax   = 4_000_000
+	shardQueuesMax      = 50_000
+	queueTopicsMax      = 10_000
+	shardQueueTopicsMax = 1_000_000 // all queues of a shard
+	txnMovesMax         = 100_000   // staged by one transaction
+	groupBytesMax       = 32 << 20  // the subscriptions of a group's members, and likewise their assignments
+	unackedRangesMax    = 16_384    // in one reply
+	slowestMax          = 16        // groups that a shard names to a partition unasked
+	holdsAtOnce         = 64
 )
 
 // Config is what a node's group shards share. A zero number takes its default.
@@ -34,6 +37,8 @@ type Config struct {
 	InitialDelay time.Duration
 	// MembersMax bounds the size of a classic group, and ConsumersMax of one that uses the consumer protocol. Defaults: 10,000.
 	MembersMax, ConsumersMax int
+	// SharersMax bounds the Kafka members of a queue. Default: 10,000.
+	SharersMax int
 	// OffsetRetention says how long a position outlives its use. It must not block. Default, and zero: as long as its partition.
 	OffsetRetention func() time.Duration
 	// ExpiryInterval is how often a leader looks for expired positions. Default: 10 min.
@@ -50,6 +55,7 @@ func (c Config) withDefaults() Config {
 	setDefault(&c.SessionMax, 30*time.Minute)
 	setDefault(&c.MembersMax, 10_000)
 	setDefault(&c.ConsumersMax, 10_000)
+	setDefault(&c.SharersMax, 10_000)
 	setDefault(&c.ExpiryInterval, 10*time.Minute)
 	if c.OffsetRetention == nil {
 		c.OffsetRetention = func() time.Duration { return 0 }
@@ -70,6 +76,7 @@ type Metadata interface {
 	Topic(name string) Topic
 	TopicName(id TopicID) string
 	Timing(group string) Timing
+	ShareTiming(group string) Timing
 }
 
 // Topic is what a group needs to know of a topic in order to assign it.
@@ -78,7 +85,7 @@ type Topic struct {
 	Partitions int32
 }
 
-// Timing is the settings of a group that uses the consumer protocol.
+// Timing is the settings of a group that uses the consumer protocol, or of a share group.
 type Timing struct {
 	Session, Heartbeat time.Duration
 	// AssignmentInterval is the least time between two assignments.

@@ -20,12 +20,14 @@ const (
 	sweepPause = 100 * time.Millisecond
 )
 
-// consumerGroup is one group's side of Kafka's consumer protocol. It has no clock, randomness, lock or I/O,
-// and knows nothing of offsets. Its caller makes the changes durable before it passes on any answer.
+// consumerGroup is one group's side of Kafka's consumer protocol, or of the share protocol. It has no clock, randomness,
+// lock or I/O, and knows nothing of offsets. Its caller makes the changes durable before it passes on any answer.
 type consumerGroup struct {
 	name       string
 	membersMax int
 	epochs     epochs
+	// queue, unless zero, makes this a share group, and is its incarnation. Its members own nothing.
+	queue uint64
 
 	members    map[string]*consumer
 	byInstance map[string]*consumer
@@ -87,13 +89,19 @@ func newConsumerGroup(name string, cfg *Config, now shard.Time, stored *roster) 
 	return g
 }
 
+func (g *consumerGroup) shared() bool { return g.queue != 0 }
+
 // observe gives the group the time and the metadata that the next request is to be judged by.
 func (g *consumerGroup) observe(now shard.Time, md Metadata) {
 	known := g.metadata != nil && g.metadata.Index() == md.Index()
 	if g.now, g.metadata = now, md; known {
 		return
 	}
-	g.timing = md.Timing(g.name)
+	if g.shared() {
+		g.timing = md.ShareTiming(g.name)
+	} else {
+		g.timing = md.Timing(g.name)
+	}
 	for name, t := range g.topics {
 		g.resolve(t, md.Topic(name))
 	}
@@ -206,7 +214,11 @@ func (g *consumerGroup) update(old *consumer, next storedConsumer) (*consumer, e
 	if old != nil {
 		size -= old.size()
 	} else if len(g.members) >= g.membersMax {
-		return nil, fault.New(fault.GroupFull, "group %q has its limit of %d members; raise group.consumer.max.size", g.name, g.membersMax)
+		setting := "group.consumer.max.size"
+		if g.shared() {
+			setting = "group.share.max.size"
+		}
+		return nil, fault.New(fault.GroupFull, "group %q has its limit of %d members; raise %s", g.name, g.membersMax, setting)
 	}
 	if size > groupBytesMax {
 		return nil, tooManyBytes(g.name)
@@ -228,6 +240,9 @@ func (g *consumerGroup) update(old *consumer, next storedConsumer) (*consumer, e
 
 // assignor returns the one that most members ask for.
 func (g *consumerGroup) assignor() string {
+	if g.shared() {
+		return assignor.Shared
+	}
 	winner := assignor.Default
 	for name, votes := range g.votes {
 		if most := g.votes[winner]; votes > most || votes == most && name > winner {
@@ -276,7 +291,7 @@ func (g *consumerGroup) sweep(now shard.Time) {
 
 // takeChanges returns what has yet to be saved.
 func (g *consumerGroup) takeChanges() *enrollCommand {
-	c := &enrollCommand{Group: g.name, Epochs: g.epochs, Whole: g.whole}
+	c := &enrollCommand{Group: g.name, Epochs: g.epochs, Whole: g.whole, Queue: g.queue}
 	for _, id := range slices.Sorted(maps.Keys(g.unsaved)) {
 		if m := g.members[id]; m != nil {
 			c.Members = append(c.Members, m.storedConsumer)
@@ -302,6 +317,9 @@ func (g *consumerGroup) putBack(c *enrollCommand) {
 func (g *consumerGroup) state() State {
 	if len(g.members) == 0 {
 		return StateEmpty
+	}
+	if g.shared() {
+		return StateStable
 	}
 	if g.epochs.Assignment < g.epochs.Group {
 		return StateAssigning

@@ -53,7 +53,11 @@ func (g *consumerGroup) assign() {
 		topics = append(topics, assignor.Topic{ID: t.ID, Partitions: t.Partitions, Subscribers: indexes})
 	}
 	slices.SortFunc(topics, func(a, b assignor.Topic) int { return bytes.Compare(a.ID[:], b.ID[:]) })
-	for i, target := range assignor.Named(g.assignor())(topics, last) {
+	divide := assignor.Named(g.assignor())
+	if g.shared() {
+		divide = assignor.Simple
+	}
+	for i, target := range divide(topics, last) {
 		if m := members[i]; !slices.Equal(m.Target, target) {
 			m.Target = target
 			g.touch(m)
@@ -103,7 +107,7 @@ func (g *consumerGroup) reconcile(m *consumer, owned []TopicPartition) {
 		for _, p := range target {
 			if held, ok := findGrant(m.Assigned, p); ok {
 				next.Assigned = append(next.Assigned, held)
-			} else if owner := g.owners[p]; owner == nil || owner == m {
+			} else if owner := g.owners[p]; owner == nil || owner == m || g.shared() {
 				next.Assigned = append(next.Assigned, grant{Partition: p, Since: next.Epoch})
 			} else {
 				next.Awaiting = true

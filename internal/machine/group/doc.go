@@ -1,4 +1,4 @@
-// Package group is the coordinator shard for consumer groups and cursors.
+// Package group is the coordinator shard for consumer groups, cursors and queues.
 //
 // A group has a position in each partition that it reads: the first offset that it has
 // not acknowledged. A cursor is such a position plus the ranges acknowledged one by one
@@ -17,10 +17,14 @@
 // leader goes on from the same step. Neither type knows of positions. A live group changes between
 // the two kinds as consumer_classic.go describes.
 //
+// A queue is a share group. This shard has its name, its topics and its Kafka members, who are a consumerGroup
+// in which nobody owns a partition. It has no positions here: the partitions know what has been settled.
+//
 // # Invariants
 //
-//   - In a consumerGroup a partition has at most one owner, and no answer is sent before
-//     the state that it tells of is durable.
+//   - No name is both a queue's and a group's. A queue is never evicted, and never expires.
+//   - In the consumer protocol a partition has at most one owner. No answer of a consumerGroup
+//     is sent before the state that it tells of is durable.
 //   - A member learns its assignment only after the generation is durable, and Apply
 //     refuses a commit checked against an earlier generation.
 //   - A position that protects data is created or moved back only after a hold is written

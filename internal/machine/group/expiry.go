@@ -19,7 +19,7 @@ func (m *Machine) expire(l *leaderState) {
 	m.mu.Lock()
 	c := m.expired(l, m.env.Self.Now())
 	m.mu.Unlock()
-	if len(c.Positions) > 0 || len(c.Groups) > 0 || c.ProducersBefore != 0 {
+	if len(c.Positions) > 0 || len(c.Groups) > 0 || len(c.QueueTopics) > 0 || c.ProducersBefore != 0 {
 		if _, err := propose(l.ctx, m, forgetOp, c); err != nil && l.ctx.Err() == nil {
 			m.env.Log.Warn("could not expire offsets; will try again", "error", err)
 		}
@@ -56,6 +56,15 @@ func (m *Machine) expired(l *leaderState, now shard.Time) *forgetCommand {
 		}
 		if !awake && left == 0 {
 			c.Groups = append(c.Groups, name)
+		}
+	}
+	for first, queues := range m.state.queuesOn {
+		for name, q := range queues { // Any one of them knows the topic's name.
+			t, _ := findTopic(q.Topics, first)
+			if len(c.QueueTopics) < expiredMax && m.cfg.Partitions.Standing(name, Partition{Shard: first, Topic: t.Name}) == Deleted {
+				c.QueueTopics = append(c.QueueTopics, first)
+			}
+			break
 		}
 	}
 	for _, t := range m.state.producers {

@@ -42,6 +42,9 @@ func FuzzMachine(f *testing.F) {
 		{commitOp, &commitCommand{Group: "g", Member: Identity{MemberID: "m", Generation: 1}, Offsets: offsets, Partitions: []TopicPartition{{}}, Term: 1}},
 		{forgetOp, &forgetCommand{Positions: []positionRef{{Group: "g", Partition: orders.Shard}}, Groups: []string{"g"}, ProducersBefore: 200}},
 		{deleteOp, &Name{Group: "h"}},
+		{openQueueOp, &openQueueCommand{Request: opening("q", orders, refunds), Term: 1}},
+		{enrollOp, &enrollCommand{Group: "q", Queue: 100, Members: []storedConsumer{{ID: "m"}}, Term: 1}},
+		{deleteQueueOp, &DeleteQueueRequest{Group: "q", Topics: []shard.ID{refunds.Shard}}},
 		{DropPartitions, &DropRequest{Partitions: []shard.ID{orders.Shard}}},
 	} {
 		data, err := shard.Marshal(step.req)

@@ -30,6 +30,8 @@ type leaderState struct {
 	// A group that is awake is in live if it is a classic one, and otherwise in consumers.
 	live      map[string]*liveGroup
 	consumers map[string]*liveConsumers
+	sharers   map[string]*liveConsumers // the members of queues
+	opening   map[string]int            // the queues that an entry on its way may create
 	intents   map[*intent]struct{}
 	waiting   map[ticket]chan<- answer
 	serial    uint64 // numbers tickets and saves
@@ -62,12 +64,16 @@ func (m *Machine) Lead(term uint64, leading bool) {
 		for _, c := range old.consumers {
 			c.disarm()
 		}
+		for _, c := range old.sharers {
+			c.disarm()
+		}
 	}
 	if !leading {
 		return
 	}
 	l := &leaderState{
 		term: term, live: map[string]*liveGroup{}, consumers: map[string]*liveConsumers{},
+		sharers: map[string]*liveConsumers{}, opening: map[string]int{},
 		intents: map[*intent]struct{}{}, waiting: map[ticket]chan<- answer{},
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
@@ -83,6 +89,12 @@ func (m *Machine) Lead(term uint64, leading bool) {
 			if rest := m.proceed(l, l.consumers[name]); rest != nil {
 				m.after(l, 0, rest)
 			}
+		}
+	}
+	for name, q := range m.state.queues {
+		if l.serial = max(l.serial, q.Serial); len(q.roster.members) > 0 {
+			l.sharers[name] = m.sharersOf(l, name, q)
+			m.arrangeSweep(l, l.sharers[name])
 		}
 	}
 }
@@ -146,6 +158,9 @@ func (m *Machine) Stats() Stats {
 			s.Members += len(g.members)
 		}
 		for _, c := range m.leader.consumers {
+			s.Members += len(c.members)
+		}
+		for _, c := range m.leader.sharers {
 			s.Members += len(c.members)
 		}
 	}

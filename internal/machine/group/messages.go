@@ -268,11 +268,14 @@ type PositionsRequest struct {
 	// Earlier, for a partition that was added to its topic, are the first and last that the topic had before.
 	// A group that is in both reads the whole topic, so it needs all of the new one until it commits there.
 	Earlier []shard.ID `cbor:"3,keyasint,omitempty"`
+	// First, if it is the shard of the topic's partition 0, asks for the queues on the topic.
+	First shard.ID `cbor:"4,keyasint,omitempty"`
 }
 
 // PositionsReply lists the lowest offset that each group may still need, the lowest first.
 type PositionsReply struct {
-	Groups []GroupOffset `cbor:"1,keyasint"`
+	Groups []GroupOffset  `cbor:"1,keyasint"`
+	Queues []QueueOnTopic `cbor:"2,keyasint,omitempty"` // in order of name
 }
 
 // GroupOffset is one group's entry in a PositionsReply.

@@ -10,10 +10,27 @@ import (
 
 var enrollOp = shard.DefineDecision[enrollCommand, shard.None](&commands, 0x0347, "group.enroll", (*state).enroll).Since(shard.Rules2)
 
-// roster is the replicated membership of a group that uses the consumer protocol.
+// roster is the replicated membership of a group that uses the consumer protocol, or of a queue.
 type roster struct {
 	epochs  epochs
 	members map[string]*storedConsumer
+}
+
+func newRoster(e epochs) *roster { return &roster{epochs: e, members: map[string]*storedConsumer{}} }
+
+// with applies a save to a roster, which may be nil, and returns it.
+func (r *roster) with(c *enrollCommand) *roster {
+	if r == nil || c.Whole {
+		r = newRoster(c.Epochs)
+	}
+	r.epochs = c.Epochs
+	for _, id := range c.Removed {
+		delete(r.members, id)
+	}
+	for _, m := range c.Members {
+		r.members[m.ID] = &m
+	}
+	return r
 }
 
 // epochs says how far a group has got. Group rises with each change of members, subscriptions
@@ -133,11 +150,20 @@ type enrollCommand struct {
 	Serial uint64 `cbor:"6,keyasint"`
 	// Whole says that the group has no members but these.
 	Whole bool `cbor:"7,keyasint,omitempty"`
+	// Queue, unless zero, says that the group is a share group, and is its incarnation.
+	Queue uint64 `cbor:"8,keyasint,omitempty"`
 }
 
 func (s *state) enroll(e *shard.Entry, c *enrollCommand) (*shard.None, error) {
 	if c.Term != e.Term {
 		return nil, errNotLeading
+	}
+	if c.Queue != 0 {
+		s.enrollInQueue(c)
+		return &shard.None{}, nil
+	}
+	if err := s.refuseQueue(c.Group); err != nil {
+		return nil, err
 	}
 	g := s.ensureGroup(c.Group)
 	if g.membership.Term == e.Term && g.membership.Serial > c.Serial {
@@ -147,15 +173,6 @@ func (s *state) enroll(e *shard.Entry, c *enrollCommand) (*shard.None, error) {
 		g.fenceReaders()
 	}
 	g.membership = membership{Generation: c.Epochs.Group, ProtocolType: consumerProtocol, Term: c.Term, Serial: c.Serial, Clock: e.Clock}
-	if g.roster == nil || c.Whole {
-		g.roster = &roster{members: map[string]*storedConsumer{}}
-	}
-	g.roster.epochs = c.Epochs
-	for _, id := range c.Removed {
-		delete(g.roster.members, id)
-	}
-	for _, m := range c.Members {
-		g.roster.members[m.ID] = &m
-	}
+	g.roster = g.roster.with(c)
 	return &shard.None{}, nil
 }

@@ -29,6 +29,14 @@ func (c *liveConsumers) disarm() {
 	c.timer = nil
 }
 
+// homeOf returns the map that c is in while it is awake.
+func (l *leaderState) homeOf(c *liveConsumers) map[string]*liveConsumers {
+	if c.shared() {
+		return l.sharers
+	}
+	return l.consumers
+}
+
 func (m *Machine) consumerHeartbeat(ctx context.Context, req *ConsumerRequest) (*ConsumerReply, error) {
 	if err := shard.Require(m.env.Router.Rules(), enrollOp.FirstRules(), "group.protocol=consumer"); err != nil {
 		return nil, err
@@ -120,7 +128,7 @@ func (m *Machine) proceed(l *leaderState, c *liveConsumers, answers ...answer) f
 		l.deliver(c.owed)
 		if c.owed = nil; len(c.members) == 0 {
 			c.disarm()
-			delete(l.consumers, c.name)
+			delete(l.homeOf(c), c.name)
 			return nil
 		}
 	}
@@ -146,7 +154,7 @@ func (m *Machine) arrangeSweep(l *leaderState, c *liveConsumers) {
 func (m *Machine) driveConsumers(l *leaderState, c *liveConsumers, step func()) {
 	var rest func()
 	m.mu.Lock()
-	if m.leader == l && l.consumers[c.name] == c {
+	if m.leader == l && l.homeOf(c)[c.name] == c {
 		step()
 		rest = m.proceed(l, c)
 	}

@@ -19,6 +19,9 @@ func (m *Machine) withCursor(c Cursor, f func(*position)) (*leaderState, error) 
 		return nil, err
 	}
 	return m.asLeader(func(l *leaderState) error {
+		if err := m.refuseQueue(l, c.Name); err != nil {
+			return err
+		}
 		if n := l.memberCount(c.Name); n > 0 && c.Reader != 0 {
 			return fault.New(fault.CursorFenced, "Kafka consumers have joined group %q, which takes the cursor from its reader", c.Name)
 		} else if n > 0 {

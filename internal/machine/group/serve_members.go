@@ -159,6 +159,9 @@ func (m *Machine) wake(l *leaderState, name string) (*liveGroup, error) {
 }
 
 func (m *Machine) roomForGroup(l *leaderState, name string) error {
+	if err := m.refuseQueue(l, name); err != nil {
+		return err
+	}
 	if len(l.live)+len(l.consumers) >= shardGroupsMax {
 		return tooManyGroups(name)
 	}

@@ -120,8 +120,9 @@ func (m *Machine) list(_ context.Context, req *ListRequest) (*ListReply, error) 
 }
 
 func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*PositionsReply, error) {
-	lowest := map[string]int64{}
+	lowest, reply := map[string]int64{}, &PositionsReply{}
 	_, err := m.asLeader(func(l *leaderState) error {
+		reply.Queues = m.state.queuesOnTopic(req.First)
 		readers := m.state.readers[req.Partition]
 		for _, name := range slices.Concat(m.state.slowestIn(req.Partition), req.Names) {
 			if p := readers[name]; p != nil {
@@ -156,7 +157,6 @@ func (m *Machine) positions(_ context.Context, req *PositionsRequest) (*Position
 		}
 		return nil
 	})
-	reply := &PositionsReply{}
 	for name, offset := range lowest {
 		reply.Groups = append(reply.Groups, GroupOffset{Group: name, Offset: max(0, offset)})
 	}

@@ -16,17 +16,23 @@ type state struct {
 	producers map[int64]*producer
 	open      map[int64]*producer // those with a transaction open
 
+	// No name is in both groups and queues. queuesOn has the same queues, by the first partition of each of their topics.
+	queues   map[string]*queue
+	queuesOn map[shard.ID]map[string]*queue
+
 	// slowest caches the answer of slowestIn until one of the partition's positions changes.
 	slowest map[shard.ID][]string
 
-	positionCount int
-	holeCount     int
+	positionCount   int
+	holeCount       int
+	queueTopicCount int
 }
 
 func newState() state {
 	return state{
 		groups: map[string]*group{}, readers: map[shard.ID]map[string]*position{},
 		producers: map[int64]*producer{}, open: map[int64]*producer{}, slowest: map[shard.ID][]string{},
+		queues: map[string]*queue{}, queuesOn: map[shard.ID]map[string]*queue{},
 	}
 }
 
@@ -179,8 +185,11 @@ func (s *state) ensureGroup(name string) *group {
 	return g
 }
 
-// room refuses a write that would give the shard too many groups or positions.
+// room refuses a write that would give the shard too many groups or positions, or a group the name of a queue.
 func (s *state) room(name string, newPositions int) error {
+	if err := s.refuseQueue(name); err != nil {
+		return err
+	}
 	if s.groups[name] == nil && len(s.groups) >= shardGroupsMax {
 		return noRoomError{error: tooManyGroups(name)}
 	}
