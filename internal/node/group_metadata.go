@@ -9,11 +9,11 @@ import (
 // groupMetadata is a View as group shards read it.
 type groupMetadata struct {
 	view     *meta.View
-	defaults *settings.Group
+	settings *settings.Broker
 }
 
 func (n *Node) groupMetadata() group.Metadata {
-	return groupMetadata{n.View(), &n.cfg.Settings.GroupDefaults}
+	return groupMetadata{n.View(), n.cfg.Settings}
 }
 
 func (g groupMetadata) Index() uint64 { return g.view.Index }
@@ -33,14 +33,23 @@ func (g groupMetadata) TopicName(id group.TopicID) string {
 }
 
 func (g groupMetadata) Timing(name string) group.Timing {
-	s := *g.defaults
+	s := g.settings.GroupDefaults
 	_, _ = s.Apply(g.view.GroupSettings[name]) // The metadata has checked them.
 	if s.HeartbeatIntervalMs >= s.SessionTimeoutMs {
 		// One is the group's own, and was checked against another node's defaults.
 		s.HeartbeatIntervalMs = max(1, s.SessionTimeoutMs/3)
 	}
+	return timing(s.SessionTimeoutMs, s.HeartbeatIntervalMs, s.AssignmentIntervalMs)
+}
+
+func (g groupMetadata) ShareTiming(name string) group.Timing {
+	s := g.settings.Queue(g.view.GroupSettings[name], false)
+	return timing(s.SessionTimeoutMs, s.HeartbeatIntervalMs, s.AssignmentIntervalMs)
+}
+
+func timing(sessionMs, heartbeatMs, assignmentMs int) group.Timing {
 	return group.Timing{
-		Session: settings.Millis(int64(s.SessionTimeoutMs)), Heartbeat: settings.Millis(int64(s.HeartbeatIntervalMs)),
-		AssignmentInterval: settings.Millis(int64(s.AssignmentIntervalMs)),
+		Session: settings.Millis(int64(sessionMs)), Heartbeat: settings.Millis(int64(heartbeatMs)),
+		AssignmentInterval: settings.Millis(int64(assignmentMs)),
 	}
 }

@@ -32,6 +32,7 @@ func (n *Node) newGroupMachine(env shard.Env) (shard.Machine, error) {
 		InitialDelay:    min(settings.Millis(s.GroupInitialRebalanceDelayMs), time.Hour),
 		MembersMax:      s.GroupMaxSize,
 		ConsumersMax:    s.GroupConsumerMaxSize,
+		SharersMax:      s.ShareMaxSize,
 		Metadata:        n.groupMetadata,
 		OffsetRetention: n.offsetRetention,
 		Partitions:      groupPartitions{n},
