@@ -196,9 +196,11 @@ type PrepareTxnRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, and not zero. A session belongs to the user, and runs one transaction at a time.
 	// Reuse it, since the server remembers each for an hour.
-	Session       uint64              `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
-	Appends       []*TopicRecords     `protobuf:"bytes,2,rep,name=appends,proto3" json:"appends,omitempty"`
-	Acks          []*AckCursorRequest `protobuf:"bytes,3,rep,name=acks,proto3" json:"acks,omitempty"`
+	Session uint64              `protobuf:"varint,1,opt,name=session,proto3" json:"session,omitempty"`
+	Appends []*TopicRecords     `protobuf:"bytes,2,rep,name=appends,proto3" json:"appends,omitempty"`
+	Acks    []*AckCursorRequest `protobuf:"bytes,3,rep,name=acks,proto3" json:"acks,omitempty"`
+	// A lease that has ended fails the transaction.
+	Accepts       []*AcceptedJobs `protobuf:"bytes,4,rep,name=accepts,proto3" json:"accepts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +256,66 @@ func (x *PrepareTxnRequest) GetAcks() []*AckCursorRequest {
 	return nil
 }
 
+func (x *PrepareTxnRequest) GetAccepts() []*AcceptedJobs {
+	if x != nil {
+		return x.Accepts
+	}
+	return nil
+}
+
+// AcceptedJobs is jobs of one queue that a transaction accepts.
+type AcceptedJobs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Receipts      []string               `protobuf:"bytes,2,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptedJobs) Reset() {
+	*x = AcceptedJobs{}
+	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptedJobs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptedJobs) ProtoMessage() {}
+
+func (x *AcceptedJobs) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptedJobs.ProtoReflect.Descriptor instead.
+func (*AcceptedJobs) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AcceptedJobs) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *AcceptedJobs) GetReceipts() []string {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
+}
+
 type PrepareTxnResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Txn   *PreparedTxn           `protobuf:"bytes,1,opt,name=txn,proto3" json:"txn,omitempty"`
@@ -265,7 +327,7 @@ type PrepareTxnResponse struct {
 
 func (x *PrepareTxnResponse) Reset() {
 	*x = PrepareTxnResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +339,7 @@ func (x *PrepareTxnResponse) String() string {
 func (*PrepareTxnResponse) ProtoMessage() {}
 
 func (x *PrepareTxnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[4]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +352,7 @@ func (x *PrepareTxnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareTxnResponse.ProtoReflect.Descriptor instead.
 func (*PrepareTxnResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{4}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PrepareTxnResponse) GetTxn() *PreparedTxn {
@@ -320,7 +382,7 @@ type PreparedTxn struct {
 
 func (x *PreparedTxn) Reset() {
 	*x = PreparedTxn{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +394,7 @@ func (x *PreparedTxn) String() string {
 func (*PreparedTxn) ProtoMessage() {}
 
 func (x *PreparedTxn) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[5]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +407,7 @@ func (x *PreparedTxn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparedTxn.ProtoReflect.Descriptor instead.
 func (*PreparedTxn) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{5}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PreparedTxn) GetSession() uint64 {
@@ -385,7 +447,7 @@ type CommitTxnRequest struct {
 
 func (x *CommitTxnRequest) Reset() {
 	*x = CommitTxnRequest{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +459,7 @@ func (x *CommitTxnRequest) String() string {
 func (*CommitTxnRequest) ProtoMessage() {}
 
 func (x *CommitTxnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[6]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +472,7 @@ func (x *CommitTxnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitTxnRequest.ProtoReflect.Descriptor instead.
 func (*CommitTxnRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{6}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CommitTxnRequest) GetTxn() *PreparedTxn {
@@ -430,7 +492,7 @@ type CommitTxnResponse struct {
 
 func (x *CommitTxnResponse) Reset() {
 	*x = CommitTxnResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +504,7 @@ func (x *CommitTxnResponse) String() string {
 func (*CommitTxnResponse) ProtoMessage() {}
 
 func (x *CommitTxnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[7]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +517,7 @@ func (x *CommitTxnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitTxnResponse.ProtoReflect.Descriptor instead.
 func (*CommitTxnResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{7}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CommitTxnResponse) GetCommitted() bool {
@@ -474,7 +536,7 @@ type AbortSessionRequest struct {
 
 func (x *AbortSessionRequest) Reset() {
 	*x = AbortSessionRequest{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[8]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +548,7 @@ func (x *AbortSessionRequest) String() string {
 func (*AbortSessionRequest) ProtoMessage() {}
 
 func (x *AbortSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[8]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +561,7 @@ func (x *AbortSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortSessionRequest.ProtoReflect.Descriptor instead.
 func (*AbortSessionRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{8}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AbortSessionRequest) GetSession() uint64 {
@@ -517,7 +579,7 @@ type AbortSessionResponse struct {
 
 func (x *AbortSessionResponse) Reset() {
 	*x = AbortSessionResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[9]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +591,7 @@ func (x *AbortSessionResponse) String() string {
 func (*AbortSessionResponse) ProtoMessage() {}
 
 func (x *AbortSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[9]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +604,7 @@ func (x *AbortSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortSessionResponse.ProtoReflect.Descriptor instead.
 func (*AbortSessionResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{9}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{10}
 }
 
 // Txn is a transactional ID with its latest transaction.
@@ -566,7 +628,7 @@ type Txn struct {
 
 func (x *Txn) Reset() {
 	*x = Txn{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[10]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +640,7 @@ func (x *Txn) String() string {
 func (*Txn) ProtoMessage() {}
 
 func (x *Txn) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[10]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +653,7 @@ func (x *Txn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Txn.ProtoReflect.Descriptor instead.
 func (*Txn) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{10}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Txn) GetId() string {
@@ -660,7 +722,7 @@ type ListTxnsRequest struct {
 
 func (x *ListTxnsRequest) Reset() {
 	*x = ListTxnsRequest{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[11]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +734,7 @@ func (x *ListTxnsRequest) String() string {
 func (*ListTxnsRequest) ProtoMessage() {}
 
 func (x *ListTxnsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[11]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +747,7 @@ func (x *ListTxnsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTxnsRequest.ProtoReflect.Descriptor instead.
 func (*ListTxnsRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{11}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListTxnsRequest) GetAll() bool {
@@ -704,7 +766,7 @@ type ListTxnsResponse struct {
 
 func (x *ListTxnsResponse) Reset() {
 	*x = ListTxnsResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[12]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +778,7 @@ func (x *ListTxnsResponse) String() string {
 func (*ListTxnsResponse) ProtoMessage() {}
 
 func (x *ListTxnsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[12]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +791,7 @@ func (x *ListTxnsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTxnsResponse.ProtoReflect.Descriptor instead.
 func (*ListTxnsResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{12}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListTxnsResponse) GetTxns() []*Txn {
@@ -749,7 +811,7 @@ type AbortTxnRequest struct {
 
 func (x *AbortTxnRequest) Reset() {
 	*x = AbortTxnRequest{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[13]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +823,7 @@ func (x *AbortTxnRequest) String() string {
 func (*AbortTxnRequest) ProtoMessage() {}
 
 func (x *AbortTxnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[13]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +836,7 @@ func (x *AbortTxnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortTxnRequest.ProtoReflect.Descriptor instead.
 func (*AbortTxnRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{13}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AbortTxnRequest) GetId() string {
@@ -801,7 +863,7 @@ type AbortTxnResponse struct {
 
 func (x *AbortTxnResponse) Reset() {
 	*x = AbortTxnResponse{}
-	mi := &file_oncelog_v1_txns_proto_msgTypes[14]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +875,7 @@ func (x *AbortTxnResponse) String() string {
 func (*AbortTxnResponse) ProtoMessage() {}
 
 func (x *AbortTxnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_txns_proto_msgTypes[14]
+	mi := &file_oncelog_v1_txns_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +888,7 @@ func (x *AbortTxnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortTxnResponse.ProtoReflect.Descriptor instead.
 func (*AbortTxnResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{14}
+	return file_oncelog_v1_txns_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AbortTxnResponse) GetTxn() *Txn {
@@ -853,11 +915,15 @@ const file_oncelog_v1_txns_proto_rawDesc = "" +
 	"\n" +
 	"_partition\"L\n" +
 	"\x14AppendAtomicResponse\x124\n" +
-	"\aresults\x18\x01 \x03(\v2\x1a.oncelog.v1.AppendResponseR\aresults\"\x93\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x1a.oncelog.v1.AppendResponseR\aresults\"\xc7\x01\n" +
 	"\x11PrepareTxnRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\x122\n" +
 	"\aappends\x18\x02 \x03(\v2\x18.oncelog.v1.TopicRecordsR\aappends\x120\n" +
-	"\x04acks\x18\x03 \x03(\v2\x1c.oncelog.v1.AckCursorRequestR\x04acks\"u\n" +
+	"\x04acks\x18\x03 \x03(\v2\x1c.oncelog.v1.AckCursorRequestR\x04acks\x122\n" +
+	"\aaccepts\x18\x04 \x03(\v2\x18.oncelog.v1.AcceptedJobsR\aaccepts\"@\n" +
+	"\fAcceptedJobs\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1a\n" +
+	"\breceipts\x18\x02 \x03(\tR\breceipts\"u\n" +
 	"\x12PrepareTxnResponse\x12)\n" +
 	"\x03txn\x18\x01 \x01(\v2\x17.oncelog.v1.PreparedTxnR\x03txn\x124\n" +
 	"\aresults\x18\x02 \x03(\v2\x1a.oncelog.v1.AppendResponseR\aresults\"v\n" +
@@ -918,57 +984,59 @@ func file_oncelog_v1_txns_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_txns_proto_rawDescData
 }
 
-var file_oncelog_v1_txns_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_oncelog_v1_txns_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_oncelog_v1_txns_proto_goTypes = []any{
 	(*AppendAtomicRequest)(nil),   // 0: oncelog.v1.AppendAtomicRequest
 	(*TopicRecords)(nil),          // 1: oncelog.v1.TopicRecords
 	(*AppendAtomicResponse)(nil),  // 2: oncelog.v1.AppendAtomicResponse
 	(*PrepareTxnRequest)(nil),     // 3: oncelog.v1.PrepareTxnRequest
-	(*PrepareTxnResponse)(nil),    // 4: oncelog.v1.PrepareTxnResponse
-	(*PreparedTxn)(nil),           // 5: oncelog.v1.PreparedTxn
-	(*CommitTxnRequest)(nil),      // 6: oncelog.v1.CommitTxnRequest
-	(*CommitTxnResponse)(nil),     // 7: oncelog.v1.CommitTxnResponse
-	(*AbortSessionRequest)(nil),   // 8: oncelog.v1.AbortSessionRequest
-	(*AbortSessionResponse)(nil),  // 9: oncelog.v1.AbortSessionResponse
-	(*Txn)(nil),                   // 10: oncelog.v1.Txn
-	(*ListTxnsRequest)(nil),       // 11: oncelog.v1.ListTxnsRequest
-	(*ListTxnsResponse)(nil),      // 12: oncelog.v1.ListTxnsResponse
-	(*AbortTxnRequest)(nil),       // 13: oncelog.v1.AbortTxnRequest
-	(*AbortTxnResponse)(nil),      // 14: oncelog.v1.AbortTxnResponse
-	(*Record)(nil),                // 15: oncelog.v1.Record
-	(*AppendResponse)(nil),        // 16: oncelog.v1.AppendResponse
-	(*AckCursorRequest)(nil),      // 17: oncelog.v1.AckCursorRequest
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*AcceptedJobs)(nil),          // 4: oncelog.v1.AcceptedJobs
+	(*PrepareTxnResponse)(nil),    // 5: oncelog.v1.PrepareTxnResponse
+	(*PreparedTxn)(nil),           // 6: oncelog.v1.PreparedTxn
+	(*CommitTxnRequest)(nil),      // 7: oncelog.v1.CommitTxnRequest
+	(*CommitTxnResponse)(nil),     // 8: oncelog.v1.CommitTxnResponse
+	(*AbortSessionRequest)(nil),   // 9: oncelog.v1.AbortSessionRequest
+	(*AbortSessionResponse)(nil),  // 10: oncelog.v1.AbortSessionResponse
+	(*Txn)(nil),                   // 11: oncelog.v1.Txn
+	(*ListTxnsRequest)(nil),       // 12: oncelog.v1.ListTxnsRequest
+	(*ListTxnsResponse)(nil),      // 13: oncelog.v1.ListTxnsResponse
+	(*AbortTxnRequest)(nil),       // 14: oncelog.v1.AbortTxnRequest
+	(*AbortTxnResponse)(nil),      // 15: oncelog.v1.AbortTxnResponse
+	(*Record)(nil),                // 16: oncelog.v1.Record
+	(*AppendResponse)(nil),        // 17: oncelog.v1.AppendResponse
+	(*AckCursorRequest)(nil),      // 18: oncelog.v1.AckCursorRequest
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
 }
 var file_oncelog_v1_txns_proto_depIdxs = []int32{
 	1,  // 0: oncelog.v1.AppendAtomicRequest.appends:type_name -> oncelog.v1.TopicRecords
-	15, // 1: oncelog.v1.TopicRecords.records:type_name -> oncelog.v1.Record
-	16, // 2: oncelog.v1.AppendAtomicResponse.results:type_name -> oncelog.v1.AppendResponse
+	16, // 1: oncelog.v1.TopicRecords.records:type_name -> oncelog.v1.Record
+	17, // 2: oncelog.v1.AppendAtomicResponse.results:type_name -> oncelog.v1.AppendResponse
 	1,  // 3: oncelog.v1.PrepareTxnRequest.appends:type_name -> oncelog.v1.TopicRecords
-	17, // 4: oncelog.v1.PrepareTxnRequest.acks:type_name -> oncelog.v1.AckCursorRequest
-	5,  // 5: oncelog.v1.PrepareTxnResponse.txn:type_name -> oncelog.v1.PreparedTxn
-	16, // 6: oncelog.v1.PrepareTxnResponse.results:type_name -> oncelog.v1.AppendResponse
-	5,  // 7: oncelog.v1.CommitTxnRequest.txn:type_name -> oncelog.v1.PreparedTxn
-	18, // 8: oncelog.v1.Txn.began:type_name -> google.protobuf.Timestamp
-	10, // 9: oncelog.v1.ListTxnsResponse.txns:type_name -> oncelog.v1.Txn
-	10, // 10: oncelog.v1.AbortTxnResponse.txn:type_name -> oncelog.v1.Txn
-	0,  // 11: oncelog.v1.TxnService.AppendAtomic:input_type -> oncelog.v1.AppendAtomicRequest
-	3,  // 12: oncelog.v1.TxnService.PrepareTxn:input_type -> oncelog.v1.PrepareTxnRequest
-	6,  // 13: oncelog.v1.TxnService.CommitTxn:input_type -> oncelog.v1.CommitTxnRequest
-	8,  // 14: oncelog.v1.TxnService.AbortSession:input_type -> oncelog.v1.AbortSessionRequest
-	11, // 15: oncelog.v1.TxnService.ListTxns:input_type -> oncelog.v1.ListTxnsRequest
-	13, // 16: oncelog.v1.TxnService.AbortTxn:input_type -> oncelog.v1.AbortTxnRequest
-	2,  // 17: oncelog.v1.TxnService.AppendAtomic:output_type -> oncelog.v1.AppendAtomicResponse
-	4,  // 18: oncelog.v1.TxnService.PrepareTxn:output_type -> oncelog.v1.PrepareTxnResponse
-	7,  // 19: oncelog.v1.TxnService.CommitTxn:output_type -> oncelog.v1.CommitTxnResponse
-	9,  // 20: oncelog.v1.TxnService.AbortSession:output_type -> oncelog.v1.AbortSessionResponse
-	12, // 21: oncelog.v1.TxnService.ListTxns:output_type -> oncelog.v1.ListTxnsResponse
-	14, // 22: oncelog.v1.TxnService.AbortTxn:output_type -> oncelog.v1.AbortTxnResponse
-	17, // [17:23] is the sub-list for method output_type
-	11, // [11:17] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	18, // 4: oncelog.v1.PrepareTxnRequest.acks:type_name -> oncelog.v1.AckCursorRequest
+	4,  // 5: oncelog.v1.PrepareTxnRequest.accepts:type_name -> oncelog.v1.AcceptedJobs
+	6,  // 6: oncelog.v1.PrepareTxnResponse.txn:type_name -> oncelog.v1.PreparedTxn
+	17, // 7: oncelog.v1.PrepareTxnResponse.results:type_name -> oncelog.v1.AppendResponse
+	6,  // 8: oncelog.v1.CommitTxnRequest.txn:type_name -> oncelog.v1.PreparedTxn
+	19, // 9: oncelog.v1.Txn.began:type_name -> google.protobuf.Timestamp
+	11, // 10: oncelog.v1.ListTxnsResponse.txns:type_name -> oncelog.v1.Txn
+	11, // 11: oncelog.v1.AbortTxnResponse.txn:type_name -> oncelog.v1.Txn
+	0,  // 12: oncelog.v1.TxnService.AppendAtomic:input_type -> oncelog.v1.AppendAtomicRequest
+	3,  // 13: oncelog.v1.TxnService.PrepareTxn:input_type -> oncelog.v1.PrepareTxnRequest
+	7,  // 14: oncelog.v1.TxnService.CommitTxn:input_type -> oncelog.v1.CommitTxnRequest
+	9,  // 15: oncelog.v1.TxnService.AbortSession:input_type -> oncelog.v1.AbortSessionRequest
+	12, // 16: oncelog.v1.TxnService.ListTxns:input_type -> oncelog.v1.ListTxnsRequest
+	14, // 17: oncelog.v1.TxnService.AbortTxn:input_type -> oncelog.v1.AbortTxnRequest
+	2,  // 18: oncelog.v1.TxnService.AppendAtomic:output_type -> oncelog.v1.AppendAtomicResponse
+	5,  // 19: oncelog.v1.TxnService.PrepareTxn:output_type -> oncelog.v1.PrepareTxnResponse
+	8,  // 20: oncelog.v1.TxnService.CommitTxn:output_type -> oncelog.v1.CommitTxnResponse
+	10, // 21: oncelog.v1.TxnService.AbortSession:output_type -> oncelog.v1.AbortSessionResponse
+	13, // 22: oncelog.v1.TxnService.ListTxns:output_type -> oncelog.v1.ListTxnsResponse
+	15, // 23: oncelog.v1.TxnService.AbortTxn:output_type -> oncelog.v1.AbortTxnResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_txns_proto_init() }
@@ -985,7 +1053,7 @@ func file_oncelog_v1_txns_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_txns_proto_rawDesc), len(file_oncelog_v1_txns_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

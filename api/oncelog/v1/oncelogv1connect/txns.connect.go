@@ -53,7 +53,7 @@ type TxnServiceClient interface {
 	// After UNAVAILABLE or a lost answer the outcome is unknown: on topics that deduplicate,
 	// records with IDs can then be sent again safely.
 	AppendAtomic(context.Context, *v1.AppendAtomicRequest) (*v1.AppendAtomicResponse, error)
-	// PrepareTxn appends records and acknowledges them for cursors, in a transaction that it leaves
+	// PrepareTxn appends records, moves cursors and accepts jobs, in a transaction that it leaves
 	// open for 30 seconds. It first aborts the session's open transaction. If its answer is
 	// lost, call AbortSession and start again under a new session.
 	PrepareTxn(context.Context, *v1.PrepareTxnRequest) (*v1.PrepareTxnResponse, error)
@@ -188,7 +188,7 @@ type TxnServiceHandler interface {
 	// After UNAVAILABLE or a lost answer the outcome is unknown: on topics that deduplicate,
 	// records with IDs can then be sent again safely.
 	AppendAtomic(context.Context, *v1.AppendAtomicRequest) (*v1.AppendAtomicResponse, error)
-	// PrepareTxn appends records and acknowledges them for cursors, in a transaction that it leaves
+	// PrepareTxn appends records, moves cursors and accepts jobs, in a transaction that it leaves
 	// open for 30 seconds. It first aborts the session's open transaction. If its answer is
 	// lost, call AbortSession and start again under a new session.
 	PrepareTxn(context.Context, *v1.PrepareTxnRequest) (*v1.PrepareTxnResponse, error)
