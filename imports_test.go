@@ -19,6 +19,7 @@ var layers = []string{
 	".",
 	"internal/serve internal/apiclient internal/backend",
 	"internal/protoconv",
+	"internal/mirror",
 	"internal/broker",
 	"internal/node",
 	"internal/repair",
