@@ -7,7 +7,7 @@ import (
 )
 
 // appliersMax bounds the default number of appliers.
-const appliersMax = 8
+const appliersMax = 64
 
 // Appliers is a node's pool of goroutines that apply entries. Each shard belongs to one applier,
 // so its tasks run in order, beside those of other appliers. The caller of every method but

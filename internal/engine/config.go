@@ -40,7 +40,8 @@ type Config struct {
 	// The default is 1.5 MiB, or an eighth of the journal if that is less. With the proposal
 	// that takes it past this size, a batch then usually fits a buffer of 2 MiB.
 	BatchBytesMax int
-	// Appliers is how many shards may be applied at once. The default is one for every two processors, up to 8.
+	// Appliers is how many shards may be applied at once. The default is one for each processor
+	// but two, or for every second one if that is more, up to 64.
 	Appliers int
 	// CheckpointEvery is how often shards with new entries are checkpointed. The default is a minute.
 	CheckpointEvery time.Duration
@@ -81,7 +82,7 @@ func (c Config) WithDefaults() (Config, error) {
 	}
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
 	c.BatchBytesMax = cmp.Or(c.BatchBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
-	c.Appliers = cmp.Or(c.Appliers, min(max(runtime.GOMAXPROCS(0)/2, 1), appliersMax))
+	c.Appliers = cmp.Or(c.Appliers, min(max(runtime.GOMAXPROCS(0)-2, runtime.GOMAXPROCS(0)/2, 1), appliersMax))
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
 	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
 	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)

@@ -27,11 +27,7 @@ func (d *Driver) PeerDisk(id shard.NodeID) shard.DiskID {
 }
 
 // Alive reports whether a node has been heard from lately, and can store entries.
-func (d *Driver) Alive(id shard.NodeID) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.alive(id)
-}
+func (d *Driver) Alive(id shard.NodeID) bool { return d.routes.isAlive(id) }
 
 // Err returns why this node cannot store entries now, if it cannot.
 func (d *Driver) Err() error {
@@ -93,7 +89,7 @@ func (r *replica) handingOver() bool {
 	if r.leader != nil {
 		return len(r.transferees(nil)) > 0
 	}
-	return r.node != nil && r.d.group(r.spec.ID).Leader == 0 && r.timers.resigned < electionTicks
+	return r.node != nil && r.d.Group(r.spec.ID).Leader == 0 && r.timers.resigned < electionTicks
 }
 
 // Rebuild stops this node's replica of a shard, whose files have been found damaged, so
@@ -105,7 +101,7 @@ func (d *Driver) Rebuild(id shard.ID, cause error) error {
 	}
 	d.mu.Lock()
 	defer d.unlock()
-	g := d.group(id)
+	g := d.Group(id)
 	others := len(g.InSync) - int(codec.Bit(slices.Contains(g.InSync, d.cfg.NodeID)))
 	if others <= len(g.Voters)/2 {
 		return fault.New(fault.NoLeader, "%s has too few other replicas in sync to rebuild this one from", r.spec)
@@ -128,7 +124,7 @@ func (d *Driver) Stats() Stats {
 	for _, r := range d.replicas.Sorted() {
 		s.Stopped += int(codec.Bit(r.failure() != nil))
 		s.Asleep += int(codec.Bit(r.asleep))
-		s.Leaderless += int(codec.Bit(d.group(r.spec.ID).Leader == 0))
+		s.Leaderless += int(codec.Bit(d.Group(r.spec.ID).Leader == 0))
 		if l := r.leader; l != nil && l.serving {
 			s.Leading++
 			s.UnderReplicated += int(codec.Bit(len(l.announced.InSync) < len(l.announced.Voters)))

@@ -7,7 +7,7 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// On a slow link, pings and heartbeats wait behind entries. Bytes that keep arriving show that the
+// On a slow link, pings and heartbeats wait behind a large entry. Bytes that keep arriving show that the
 // peer is up meanwhile, and the election timers that depend on the link stand still. If the bytes
 // stop, the peer is down as after any other silence.
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -49,7 +50,8 @@ type Config struct {
 	// handed its shards. The default is 5 s.
 	BalanceAfter time.Duration
 	// LogBytesMax bounds the applied entries that are kept in memory for lagging replicas.
-	// Proposals wait while a quarter as much is under way. The default is 64 MiB.
+	// Proposals wait while a quarter as much is under way.
+	// The default is 16 MiB for each processor, from 64 to 512 MiB.
 	LogBytesMax int64
 	// CopyBytesPerSecond throttles the snapshots that this node sends. The default is 256 MiB.
 	CopyBytesPerSecond int64
@@ -81,10 +83,14 @@ func (c Config) withDefaults() (_ Config, err error) {
 	c.Tick = cmp.Or(c.Tick, 100*time.Millisecond)
 	c.StallAfter = cmp.Or(c.StallAfter, 5*time.Second)
 	c.BalanceAfter = cmp.Or(c.BalanceAfter, 5*time.Second)
-	c.LogBytesMax = cmp.Or(c.LogBytesMax, 64<<20)
+	c.LogBytesMax = cmp.Or(c.LogBytesMax, int64(min(max(runtime.GOMAXPROCS(0), 4), 32))*16<<20)
 	c.CopyBytesPerSecond = cmp.Or(c.CopyBytesPerSecond, 256<<20)
 	return c, nil
 }
+
+// queueBytesMax bounds the entries waiting for one peer. Past it they are dropped, and Raft sends
+// them again. One follower of one group may leave a quarter as much unacknowledged.
+func (c *Config) queueBytesMax() int64 { return max(c.LogBytesMax, 64<<20) }
 
 // Plan says where a shard should live. Its leader works towards that one step at a time:
 // add a learner, let it catch up, promote it, hand over leadership, remove.

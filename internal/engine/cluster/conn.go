@@ -20,8 +20,8 @@ const (
 )
 
 // lane says what a connection is for. Snapshots and calls have connections of their own, so they
-// never delay a heartbeat. Entries can, since they share the Raft lane's queue with heartbeats,
-// so elections wait for such a backlog.
+// never delay a heartbeat. On the Raft lane a heartbeat passes the entries that wait, but not
+// those already being sent, so elections wait for such a backlog.
 type lane uint8
 
 const (

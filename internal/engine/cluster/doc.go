@@ -21,6 +21,7 @@
 //     deletes its files only when a peer that has applied its removal says so.
 //   - A replica that has failed takes no part in Raft until it is replaced or restarted.
 //
-// Lock order: Driver.membersMu, replica.applyMu, Driver.mu, engine.Extent's lock.
+// Lock order: Driver.membersMu, replica.applyMu, Driver.mu, then any one of engine.Extent's lock,
+// routes.mu and outbox.mu.
 // Completions run with no lock held.
 package cluster

@@ -37,15 +37,18 @@ type Driver struct {
 
 	membersMu vfs.Mutex // one creation, replacement or removal of replicas at a time
 
-	mu        sync.Mutex
+	routes routes
+
+	mu        engine.NodeLock
 	disk      *diskFile // changed under membersMu too
 	plans     map[shard.ID]*Plan
-	groups    map[shard.ID]Group
 	peers     map[shard.NodeID]*peer
 	peerList  []*peer
 	ticks     int64
 	epoch     uint64 // rises with whatever a sleeping leader should look at
 	dirty     []*replica
+	ticked    []*replica // those that the next tick looks at
+	scanned   uint64     // epoch when a tick last looked at every replica
 	proposers []*replica // with proposals that wait for Dispatch
 	refused   []refusal
 	dismissed []*replica
@@ -136,7 +139,8 @@ func (d *Driver) unlock() {
 	d.writer.Dispatch()
 	d.appliers.Dispatch()
 	for _, p := range d.peerList {
-		if len(p.queue) > 0 {
+		if p.queued {
+			p.queued = false
 			nudge(p.wake)
 		}
 	}
@@ -193,7 +197,8 @@ func load(cfg Config) (*Driver, error) {
 	}
 	d := &Driver{
 		cfg: cfg, throttle: rate.NewLimiter(rate.Limit(cfg.CopyBytesPerSecond), chunkBytes),
-		groups: map[shard.ID]Group{}, peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
+		peers: map[shard.NodeID]*peer{}, receiving: map[shard.ID]bool{},
+		routes: routes{groups: map[shard.ID]Group{}, alive: map[shard.NodeID]bool{cfg.NodeID: true}},
 	}
 	d.inForce.Store(uint32(cfg.RulesInForce))
 	if d.disk, err = openDiskFile(cfg.Config); err != nil {

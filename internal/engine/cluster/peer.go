@@ -15,14 +15,8 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-const (
-	// queueBytesMax bounds the entries waiting for one peer. Past it they are dropped, and Raft sends them again.
-	queueBytesMax = 64 << 20
-	// frameBytes is the size at which a sender starts another frame.
-	frameBytes = 512 << 10
-	// unlistedTicks is how long a silent node that SetPeers does not list is remembered.
-	unlistedTicks = 10 * electionTicks
-)
+// unlistedTicks is how long a silent node that SetPeers does not list is remembered.
+const unlistedTicks = 10 * electionTicks
 
 // peer is another node. Messages to it go on a connection that we dial, and those from it
 // come on one that it dials. It is guarded by d.mu.
@@ -52,10 +46,9 @@ type peer struct {
 	session    context.Context // ends when it goes down
 	endSession context.CancelFunc
 
-	out        net.Conn
-	heardUs    int64
-	queue      []message
-	queueBytes int64
+	out     *outbox
+	heardUs int64
+	queued  bool // out has messages that its sender has not been woken for
 
 	idleCalls []net.Conn
 	calls     chan struct{}
@@ -115,14 +108,16 @@ func (d *Driver) send(to shard.NodeID, m message) bool {
 	if p == nil || p.out == nil || d.unhealthy && m.kind != kindPing && m.kind != kindAnnounce {
 		return false
 	}
-	if p.queueBytes > queueBytesMax && len(m.raft.GetEntries()) > 0 {
+	waiting, limit := p.out.size(), d.cfg.queueBytesMax()
+	if waiting > limit && len(m.raft.GetEntries()) > 0 {
 		return false
 	}
-	if p.queueBytes > 2*queueBytesMax+shard.EntryBytesMax {
+	if waiting > 2*limit+shard.EntryBytesMax {
 		p.hangUp() // An announcement must not be lost, and a new connection repeats them all.
 		return false
 	}
-	p.queue, p.queueBytes = append(p.queue, m), p.queueBytes+m.bytes()
+	p.out.add(m)
+	p.queued = true
 	return true
 }
 
@@ -167,8 +162,8 @@ func (p *peer) tick() {
 func closeSoon(conn net.Conn) { go conn.Close() }
 
 func (p *peer) hangUp() {
-	closeSoon(p.out)
-	p.out, p.queue, p.queueBytes = nil, nil, 0
+	p.out.close()
+	p.out = nil
 	nudge(p.wake)
 }
 
@@ -180,6 +175,7 @@ func (p *peer) updateAlive() {
 		return
 	}
 	p.alive, p.aliveSince = alive, d.ticks
+	d.routes.setAlive(p.id, alive)
 	d.epoch++
 	d.news.signal()
 	if alive {
@@ -225,27 +221,16 @@ func (p *peer) writeRaft(conn net.Conn) {
 	d := p.d
 	defer conn.Close()
 	defer closeWith(p.life, conn)()
+	out := &outbox{conn: conn}
 	d.mu.Lock()
-	defer d.unlock()
-	p.out, p.heardUs = conn, d.ticks
+	p.out, p.heardUs = out, d.ticks
 	p.ping()
 	d.greet(p)
-	var queue []message
-	var buf []byte
-	for err := error(nil); err == nil && p.out == conn; {
-		queue, p.queue, p.queueBytes = p.queue, queue[:0], 0
-		d.unlock()
-		if buf, err = writeMessages(conn, buf, queue); len(queue) == 0 {
-			select {
-			case <-p.wake:
-			case <-p.life.Done():
-				err = p.life.Err()
-			}
-		}
-		clear(queue)
-		d.mu.Lock()
-	}
-	p.out, p.queue, p.queueBytes = nil, nil, 0
+	d.unlock()
+	out.send(p.wake, p.life.Done())
+	d.mu.Lock()
+	p.out = nil
+	d.unlock()
 }
 
 // greet gives a peer that has just been reached what it may have missed.
@@ -263,25 +248,6 @@ func (d *Driver) greet(p *peer) {
 			r.tell(m.ID, kindProbe)
 		}
 	}
-}
-
-func writeMessages(conn net.Conn, buf []byte, messages []message) ([]byte, error) {
-	for len(messages) > 0 {
-		for buf = beginFrame(buf); len(messages) > 0 && len(buf) < frameBytes; messages = messages[1:] {
-			buf = messages[0].appendTo(buf)
-		}
-		if err := writeFrame(conn, buf); err != nil {
-			return nil, err
-		}
-	}
-	return keepIfSmall(buf), nil
-}
-
-func keepIfSmall(buf []byte) []byte {
-	if cap(buf) > 8*frameBytes {
-		return nil
-	}
-	return buf
 }
 
 // readRaft takes a peer's messages until the connection fails or a newer one replaces it.
@@ -341,5 +307,5 @@ func (d *Driver) readRaft(conn net.Conn, h hello) {
 func (p *peer) disconnect() {
 	p.in = nil
 	p.updateAlive()
-	maps.DeleteFunc(p.d.groups, func(_ shard.ID, g Group) bool { return g.Leader == p.id })
+	p.d.routes.forget(p.id)
 }

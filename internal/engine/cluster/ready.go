@@ -6,6 +6,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/engine"
@@ -15,7 +16,7 @@ import (
 
 // touch notes that the replica's Raft node may have work.
 func (r *replica) touch() {
-	if !r.dirty {
+	if r.watch(); !r.dirty {
 		r.dirty, r.d.dirty = true, append(r.d.dirty, r)
 	}
 }
@@ -139,10 +140,21 @@ func (r *replica) respond(responses []*pb.Message) {
 
 func (r *replica) sendRaft(m *pb.Message) {
 	to := replicaID(m.GetTo())
+	if entryBytes(m.Entries...) > probeBytesMax && r.probing(to) {
+		m.Entries = nil // Raft repeats a probe at each heartbeat. The entries go once it is answered.
+	}
 	sent := !r.withholds(m) && r.d.send(to.node(), message{kind: kindRaft, shard: r.spec.ID, from: r.id, to: to, floor: r.floor, raft: m})
 	if !sent && m.GetType() == pb.MsgApp && r.node != nil {
 		r.node.ReportUnreachable(uint64(to))
 	}
+}
+
+// probing reports whether a leader has yet to learn where a follower's log ends.
+func (r *replica) probing(follower replicaID) (probing bool) {
+	if r.node != nil {
+		r.eachProgress(func(id replicaID, p progress) { probing = probing || id == follower && p.State == tracker.StateProbe })
+	}
+	return probing
 }
 
 // commit hands committed entries to an applier, with the proposals that they answer.

@@ -120,11 +120,9 @@ func (d *Driver) announce(id shard.ID, g Group) {
 }
 
 func (d *Driver) noteAnnouncement(from shard.NodeID, id shard.ID, g Group) {
-	switch old := d.groups[id]; {
-	case g.Leader == from && g.Term >= old.Term:
-		d.groups[id] = g
-	case g.Leader == 0 && old.Leader == from:
-		delete(d.groups, id)
+	d.routes.note(from, id, g)
+	if r := d.replica(id); r != nil {
+		r.watch()
 	}
 	d.news.signal()
 }

@@ -146,7 +146,7 @@ func (r *replica) dropIfSuperseded() {
 	if !r.superseded() || r.d.recovery.waiting != nil {
 		return
 	}
-	g, plan := r.d.group(r.spec.ID), r.d.plans[r.spec.ID]
+	g, plan := r.d.Group(r.spec.ID), r.d.plans[r.spec.ID]
 	if plan != nil && isSubset(plan.Voters, g.InSync) && !slices.Contains(slices.Concat(plan.Voters, plan.Learners), r.id.node()) {
 		r.d.dismiss(r)
 	}

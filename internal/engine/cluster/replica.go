@@ -21,9 +21,10 @@ const (
 	electionTicks = 10
 	// appendBytesMax bounds one message of entries, and one task for an applier.
 	appendBytesMax = 1 << 20
-	// inflightMax and inflightBytesMax bound what one follower of one group has not acknowledged.
-	inflightMax      = 512
-	inflightBytesMax = 16 << 20
+	// probeBytesMax bounds the entries that go with a probe of a follower.
+	probeBytesMax = 16 << 10
+	// inflightMax bounds the messages that one follower of one group has not acknowledged.
+	inflightMax = 512
 )
 
 // replica is this node's member of one group. A snapshot replaces it with another.
@@ -54,6 +55,7 @@ type replica struct {
 	lead    replicaID
 	leader  *leaderState // set while it is Raft's leader
 	dirty   bool         // it is in d.dirty
+	watched bool         // it is in d.ticked
 	frozen  bool         // a snapshot is replacing it
 
 	queued  []proposal // not yet given to Raft
@@ -152,7 +154,7 @@ func (d *Driver) restore(h *engine.Extent, saved engine.Saved, s savedRaft) (r *
 
 // join gives a restored replica its Raft node. The caller holds d.mu.
 func (r *replica) join() {
-	if r.failure() != nil || r.excluded() {
+	if r.watch(); r.failure() != nil || r.excluded() {
 		return
 	}
 	defer r.recoverPanic()
@@ -160,7 +162,7 @@ func (r *replica) join() {
 		ID: uint64(r.id), Storage: storage{&r.log, r}, Applied: r.applied, Logger: quietLogger{},
 		ElectionTick: electionTicks, HeartbeatTick: 1,
 		MaxSizePerMsg: appendBytesMax, MaxCommittedSizePerReady: 16 * appendBytesMax,
-		MaxInflightMsgs: inflightMax, MaxInflightBytes: inflightBytesMax,
+		MaxInflightMsgs: inflightMax, MaxInflightBytes: uint64(r.d.cfg.queueBytesMax() / 4),
 		AsyncStorageWrites: true, CheckQuorum: true, PreVote: true,
 		DisableProposalForwarding: true, StepDownOnRemoval: true,
 	})
@@ -213,6 +215,7 @@ func (r *replica) end(why error) {
 	r.resign()
 	r.abandon(0)
 	r.node, r.lead = nil, 0
+	r.watch()
 	r.log.count(-r.log.bytes)
 	r.log.entries = nil
 }

@@ -21,18 +21,7 @@ func (d *Driver) Leader(id shard.ID) shard.Leadership {
 }
 
 // Group returns a shard's members, whether or not this node is one.
-func (d *Driver) Group(id shard.ID) Group {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.group(id)
-}
-
-func (d *Driver) group(id shard.ID) Group {
-	if g := d.groups[id]; g.Leader != 0 && d.alive(g.Leader) {
-		return g
-	}
-	return Group{}
-}
+func (d *Driver) Group(id shard.ID) Group { return d.routes.group(id) }
 
 // Send implements shard.Router. fault.NoLeader means that the message took no effect,
 // and fault.OutcomeUnknown that it may have.
@@ -48,7 +37,7 @@ func (d *Driver) Send(ctx context.Context, to shard.ID, op shard.Op, req any) (a
 			}
 		}
 		d.mu.Lock()
-		leader, news := d.group(to).Leader, d.news.channel()
+		leader, news := d.Group(to).Leader, d.news.channel()
 		closed, known := d.closed, d.plans[to] != nil || d.replica(to) != nil || to == shard.MetaID
 		d.mu.Unlock()
 		switch {

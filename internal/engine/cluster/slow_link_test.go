@@ -125,3 +125,29 @@ func TestALargeEntryCommitsAfterItsConnectionBreaks(t *testing.T) {
 		}
 	})
 }
+
+func TestAFollowerThatReturnsOnASlowLinkIsSentEachEntryOnce(t *testing.T) {
+	simulate(t, 3, roomForLargeLines, func(r *rig) {
+		shards := []shard.ID{10, 11, 12}
+		for _, id := range shards {
+			r.place(id, nodes{1, 2, 3})
+			r.add(1, id, "first")
+			r.wantEverywhere(id, "first")
+		}
+		r.kill(3, memfs.KeepUnsynced)
+		line := largeLine[:len(largeLine)/3]
+		for _, id := range shards {
+			r.add(1, id, line)
+		}
+		r.throttle(1, 3)
+		sent := r.net.Bytes()
+		r.start(3)
+		time.Sleep(30 * time.Second) // One shard's heartbeats are answered while its entry waits behind another's.
+		for _, id := range shards {
+			r.wantEverywhere(id, "first", line)
+		}
+		if copies := (r.net.Bytes() - sent) / int64(len(line)); copies != int64(len(shards)) {
+			t.Errorf("%d entries took %d copies", len(shards), copies)
+		}
+	})
+}

@@ -54,15 +54,47 @@ func (d *Driver) tick() {
 	for _, p := range d.peerList {
 		p.tick()
 	}
-	for _, r := range d.replicas.Sorted() {
+	d.tickReplicas()
+	d.shedLog()
+	d.shrinkBatches()
+}
+
+// watch has the next tick look at the replica.
+func (r *replica) watch() {
+	if !r.watched {
+		r.watched, r.d.ticked = true, append(r.d.ticked, r)
+	}
+}
+
+// tickReplicas leaves out the sleeping ones, unless something has happened that may wake them.
+func (d *Driver) tickReplicas() {
+	if d.scanned != d.epoch {
+		d.scanned = d.epoch
+		for _, r := range d.replicas.Sorted() {
+			r.watch()
+		}
+	}
+	due := d.ticked
+	d.ticked = make([]*replica, 0, len(due))
+	for _, r := range due {
+		if r.watched = false; d.replica(r.spec.ID) != r {
+			continue
+		}
 		if r.node != nil && !r.frozen {
 			r.tick()
 		} else {
 			r.dropIfSuperseded()
 		}
+		if !r.asleep || r.node == nil || r.frozen || r.standsIn() {
+			r.watch()
+		}
 	}
-	d.shedLog()
-	d.shrinkBatches()
+}
+
+// standsIn reports whether the replica leads in place of the preferred leader.
+func (r *replica) standsIn() bool {
+	plan := r.d.plans[r.spec.ID]
+	return r.leader != nil && plan != nil && len(plan.Voters) > 0 && plan.Voters[0] != r.id.node()
 }
 
 func (d *Driver) ticksIn(span time.Duration) int64 { return int64(span / d.cfg.Tick) }
@@ -121,8 +153,8 @@ func (r *replica) maySleepOn() bool {
 		// Time alone can make a preferred leader ready, so look again now and then.
 		return r.leader.epoch == r.d.epoch && ((r.d.ticks+int64(r.spec.ID))%electionTicks != 0 || !r.wantsPreferred())
 	}
-	group := r.d.groups[r.spec.ID]
-	return group.Leader == r.lead.node() && group.Term == r.hard.term && r.d.alive(group.Leader)
+	group := r.d.Group(r.spec.ID)
+	return group.Leader != 0 && group.Leader == r.lead.node() && group.Term == r.hard.term
 }
 
 func (r *replica) tickFollower() {

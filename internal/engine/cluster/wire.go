@@ -126,6 +126,20 @@ func appendBytes(dst, data []byte) []byte {
 func bit(b bool) uint64 { return uint64(codec.Bit(b)) }
 
 func (m message) appendTo(dst []byte) []byte {
+	dst = m.appendHead(dst)
+	for _, e := range m.raft.GetEntries() {
+		dst = append(appendEntryHead(dst, e), e.Data...)
+	}
+	return dst
+}
+
+// appendEntryHead adds what goes before an entry's data.
+func appendEntryHead(dst []byte, e *pb.Entry) []byte {
+	return codec.AppendUints(dst, e.GetTerm(), bit(isConfig(e)), uint64(len(e.Data)))
+}
+
+// appendHead adds all of a message but its entries.
+func (m message) appendHead(dst []byte) []byte {
 	dst = codec.AppendUints(dst, uint64(m.kind), uint64(m.shard), uint64(m.from), uint64(m.to))
 	switch m.kind {
 	case kindPing:
@@ -138,9 +152,6 @@ func (m message) appendTo(dst []byte) []byte {
 		r := m.raft
 		dst = codec.AppendUints(dst, uint64(r.GetType()), r.GetTerm(), r.GetLogTerm(), r.GetIndex(), r.GetCommit(), bit(r.GetReject()), r.GetRejectHint(), m.floor)
 		dst = codec.AppendUints(appendBytes(dst, r.Context), uint64(len(r.Entries)))
-		for _, e := range r.Entries {
-			dst = appendBytes(codec.AppendUints(dst, e.GetTerm(), bit(isConfig(e))), e.Data)
-		}
 	}
 	return dst
 }

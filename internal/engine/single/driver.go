@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -28,10 +27,10 @@ type Driver struct {
 
 	applyMu    vfs.Mutex // held through every call to a machine but Serve, and through a whole batch
 	applied    atomic.Uint64
-	appliersMu sync.Mutex
+	appliersMu engine.NodeLock
 	appliers   *engine.Appliers[task]
 
-	mu     sync.Mutex
+	mu     engine.NodeLock
 	writer *engine.Writer[proposal]
 	closed bool
 	room   chan struct{} // closed to wake proposers; nil if none waits
