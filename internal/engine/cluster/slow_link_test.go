@@ -135,18 +135,17 @@ func TestAFollowerThatReturnsOnASlowLinkIsSentEachEntryOnce(t *testing.T) {
 			r.wantEverywhere(id, "first")
 		}
 		r.kill(3, memfs.KeepUnsynced)
-		line := largeLine[:len(largeLine)/3]
 		for _, id := range shards {
-			r.add(1, id, line)
+			r.add(1, id, largeLine)
 		}
 		r.throttle(1, 3)
 		sent := r.net.Bytes()
 		r.start(3)
-		time.Sleep(30 * time.Second) // One shard's heartbeats are answered while its entry waits behind another's.
+		time.Sleep(time.Minute) // One shard's heartbeats are answered while its entry waits behind another's.
 		for _, id := range shards {
-			r.wantEverywhere(id, "first", line)
+			r.wantEverywhere(id, "first", largeLine)
 		}
-		if copies := (r.net.Bytes() - sent) / int64(len(line)); copies != int64(len(shards)) {
+		if copies := (r.net.Bytes() - sent) / int64(len(largeLine)); copies != int64(len(shards)) {
 			t.Errorf("%d entries took %d copies", len(shards), copies)
 		}
 	})
