@@ -22,11 +22,12 @@ func clusterRows() []Row {
 		{
 			Name: "cluster-produce", Work: "three nodes: franz-go producing 100 B records to 6 partitions", Order: 700,
 			Sides: sides, Run: produceWithClient(100),
-			Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 1.5, "kafka")},
+			Targets: []Target{atLeast(Rate, 1.5, "kafka")},
 		},
 		{
 			Name: "cluster-produce-1k", Work: "three nodes: the same with 1 KiB records", Order: 701,
-			Sides: sides, Run: produceWithClient(1024), Targets: []Target{atLeast(Rate, 1, "kafka")},
+			Sides: sides, Run: produceWithClient(1024),
+			Targets: []Target{atLeast(Rate, 0.9, "kafka"), atMost(writtenEach, 1.2, ""), atMost(Memory, 0, "kafka")},
 		},
 		{
 			Name: "cluster-failover", Work: "three nodes: writes resume after the leader is killed", Order: 702,

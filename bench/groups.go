@@ -29,7 +29,7 @@ func groupRows() []Row {
 	return []Row{
 		{
 			Name: "group-commits", Work: "ready-made offset commits, one at a time from each of 100 groups", Order: 300,
-			Sides: []Side{oncelogSide, kafkaSide}, Run: commitOffsets, Targets: []Target{atLeast(Rate, 1, "kafka"), atLeast(Rate, 3, "kafka")},
+			Sides: []Side{oncelogSide, kafkaSide}, Run: commitOffsets, Targets: []Target{atLeast(Rate, 2, "kafka")},
 		},
 		{
 			Name: "idle-cursors", Work: "10,000 idle cursors that hold back a topic of 10 partitions", Order: 310,

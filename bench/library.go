@@ -37,7 +37,7 @@ func libraryRows() []Row {
 		{
 			Name: "library-append", Work: "the library appending synced batches of 1,000 records of 100 B", Order: 500,
 			Sides:   sides(appendEmbedded),
-			Targets: []Target{atLeast(Rate, 1, "tidwall/wal"), atLeast(Rate, 2, "tidwall/wal")},
+			Targets: []Target{atLeast(Rate, 1.5, "tidwall/wal")},
 		},
 		{
 			Name: "library-read", Work: "the library reading them", Order: 501,

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A load sends ready-made Produce requests with acks=all to a single node, so
-// that the client costs almost nothing.
+// A load sends ready-made Produce requests with acks=all, so that the client costs almost
+// nothing. In a cluster it needs a connection for each partition.
 type load struct {
 	partitions  int // Of the topic.
 	perRequest  int // Partitions in each request; divides partitions.
@@ -72,10 +72,14 @@ type loadConn struct {
 }
 
 func (l load) connect(t *Trial, topic string) ([]*loadConn, error) {
+	leaders, err := t.leaders(topic)
+	if err != nil {
+		return nil, err
+	}
 	frames := l.requests(topic)
 	conns := make([]*loadConn, l.connections)
 	for i := range conns {
-		conn, err := t.dial()
+		conn, err := t.dialNode(leaders[i%l.partitions])
 		if err != nil {
 			return nil, err
 		}

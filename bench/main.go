@@ -14,12 +14,12 @@ import (
 )
 
 type options struct {
-	rows, sides       string
-	duration, warmJVM time.Duration
-	rounds            int
-	full, list        bool
-	dir, profileDir   string
-	results, publish  string
+	rows, sides         string
+	duration, warmMax   time.Duration
+	rounds              int
+	full, list, release bool
+	dir, profileDir     string
+	results, publish    string
 }
 
 func main() {
@@ -30,8 +30,9 @@ func main() {
 	var o options
 	flag.StringVar(&o.rows, "rows", ".*", "run the rows whose whole name matches this `regexp`")
 	flag.StringVar(&o.sides, "sides", ".*", "run the sides whose whole name matches this `regexp`, such as oncelog|kafka")
+	flag.BoolVar(&o.release, "release", false, "add the release "+releaseCommit+" as a side, wherever oncelog runs as a server")
 	flag.DurationVar(&o.duration, "duration", 2*time.Second, "length of one run")
-	flag.DurationVar(&o.warmJVM, "warm", 5*time.Second, "warm-up of a JVM on each row; other sides get a fifth of it")
+	flag.DurationVar(&o.warmMax, "warm", 2*time.Minute, "longest warm-up of a JVM on a row, which ends sooner once its rate stops rising")
 	flag.IntVar(&o.rounds, "rounds", 3, "runs of each side, of which the median counts")
 	flag.BoolVar(&o.full, "full", false, "use the full sizes (gigabytes, 30 s runs) instead of short ones")
 	flag.BoolVar(&o.list, "list", false, "list the rows and their sides")
@@ -59,7 +60,7 @@ func runBench(ctx context.Context, o options) error {
 	if err := errors.Join(rowErr, sideErr); err != nil {
 		return err
 	}
-	rows := selectRows(rowPattern, sidePattern)
+	rows := selectRows(rowPattern, sidePattern, o.release)
 	if o.list {
 		for _, row := range rows {
 			fmt.Printf("%-18s %s %v\n", row.Name, row.Work, row.sideNames())
@@ -75,10 +76,9 @@ func runBench(ctx context.Context, o options) error {
 	}
 
 	runErr := runRows(ctx, o, rows, res)
-	table := res.markdown()
-	fmt.Print(table)
+	fmt.Print(res.markdown(true))
 	if o.publish != "" {
-		return errors.Join(runErr, publish(o.publish, table, res.chart()))
+		return errors.Join(runErr, publish(o.publish, res.markdown(false), res.chart()))
 	}
 	return runErr
 }

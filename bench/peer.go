@@ -6,13 +6,17 @@ import "github.com/oncelog/oncelog/internal/testkit/testrig"
 // stops after the last, so a row that needs servers to itself makes a new Peer.
 type Peer struct {
 	// New describes the servers, with their files under dir. The harness starts them.
-	New func(dir string) (testrig.Cluster, error)
-	JVM bool // It needs the long warm-up.
+	New     func(dir string) (testrig.Cluster, error)
+	JVM     bool  // It needs the long warm-up.
+	Release *Peer // The same servers as the last release runs them, if they are oncelog's.
 }
+
+const releaseCommit = "87b177b"
 
 // The sides that most rows share. oncelog always syncs before it acknowledges.
 var (
 	oncelogSide = Side{Name: "oncelog", Peer: oncelogPeer(1)}
+	releaseSide = Side{Name: "release", Peer: oncelogSide.Peer.Release}
 	kafkaSide   = Side{Name: "kafka", Peer: kafkaPeer(1)}
 
 	// kafkaFlushSide is the same JVM, on topics that sync each write.
@@ -20,9 +24,18 @@ var (
 )
 
 func oncelogPeer(nodes int, settings ...string) *Peer {
-	return &Peer{New: func(dir string) (testrig.Cluster, error) {
-		return testrig.Oncelog(testrig.Options{Dir: dir, Nodes: nodes, Settings: settings})
-	}}
+	return &Peer{
+		New: func(dir string) (testrig.Cluster, error) {
+			return testrig.Oncelog(testrig.Options{Dir: dir, Nodes: nodes, Settings: settings})
+		},
+		Release: &Peer{New: func(dir string) (testrig.Cluster, error) {
+			binary, err := testrig.Release(releaseCommit)
+			if err != nil {
+				return nil, err
+			}
+			return testrig.Oncelog(testrig.Options{Dir: dir, Nodes: nodes, Settings: settings, Binary: binary})
+		}},
+	}
 }
 
 func kafkaPeer(nodes int, settings ...string) *Peer {

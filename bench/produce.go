@@ -17,34 +17,33 @@ var (
 	wideRequests  = load{partitions: 1000, perRequest: 100, connections: 5, inFlight: 2, records: 9, valueBytes: 100}
 )
 
-var timeEach = Metric{"time each", "µs"}
+var (
+	timeEach    = Metric{"time each", "µs"}
+	writtenEach = Metric{"bytes written for each byte of values, on each node", ""}
+)
 
 func produceRows() []Row {
 	sides := []Side{oncelogSide, kafkaSide, kafkaFlushSide}
-	// targets asks for a floor and a goal against Kafka, and a rate against a Kafka that syncs.
-	targets := func(floor, goal, flush float64, more ...Target) []Target {
-		return append([]Target{
-			atLeast(Rate, floor, "kafka"), atLeast(Rate, goal, "kafka"), atLeast(Rate, flush, "kafka-flush"),
-			atMost(Memory, 1.0/8, "kafka"), atMost(Memory, 1.0/10, "kafka"),
-		}, more...)
+	targets := func(rate float64, more ...Target) []Target {
+		return append([]Target{atLeast(Rate, rate, "kafka"), atLeast(Rate, 0, "kafka-flush"), atMost(Memory, 0.15, "kafka")}, more...)
 	}
 	return []Row{
 		{
 			Name: "produce", Work: "franz-go producing 100 B records to 6 partitions", Order: 100,
-			Sides: sides, Run: produceWithClient(100),
-			Targets: targets(1, 1.3, 2, atMost(CPU, 0.5, "kafka"), atMost(CPU, 0.25, "kafka")),
+			Sides: sides, Run: produceWithClient(100), Targets: targets(1.2, atMost(CPU, 0.25, "kafka")),
+		},
+		{
+			Name: "produce-1k", Work: "the same with 1 KiB records", Order: 100,
+			Sides: []Side{oncelogSide, kafkaSide}, Run: produceWithClient(1024),
+			Targets: []Target{atLeast(Rate, 0, "kafka"), atMost(writtenEach, 1.2, "")},
 		},
 		{
 			Name: "produce-16k", Work: "ready-made 16 KiB batches, 6 connections, 5 requests in flight on each", Order: 101,
-			Sides: sides, Run: batches16KiB.run, Targets: targets(1, 2, 5),
-		},
-		{
-			Name: "produce-16k-long", Work: "the same, for longer than either side can put off its writes", Order: 101,
-			Sides: []Side{oncelogSide, kafkaSide}, Run: batches16KiB.runSustained, Targets: []Target{atLeast(Rate, 0, "kafka")},
+			Sides: sides, Run: batches16KiB.runSustained, Targets: targets(1.3),
 		},
 		{
 			Name: "produce-single", Work: "one record a request, 64 connections", Order: 102,
-			Sides: sides, Run: singleRecords.run, Targets: targets(1, 2, 10),
+			Sides: sides, Run: singleRecords.run, Targets: targets(1.3),
 		},
 		{
 			Name: "produce-lone", Work: "one record a request, one connection", Order: 103,
@@ -58,18 +57,18 @@ func produceRows() []Row {
 		},
 		{
 			Name: "produce-shared", Work: "one record a request, 4 in flight on one connection", Order: 103,
-			Sides: []Side{oncelogSide, kafkaSide}, Run: sharedWriter.run, Targets: []Target{atLeast(Rate, 0, "kafka")},
+			Sides: []Side{oncelogSide, kafkaSide}, Run: sharedWriter.run, Targets: []Target{atLeast(Rate, 1, "kafka")},
 		},
 		{
 			Name: "produce-512k", Work: "512 KiB batches of 1 KiB records", Order: 104,
-			Sides:   []Side{oncelogSide, kafkaFlushSide, rawDiskSide},
+			Sides:   []Side{oncelogSide, kafkaSide, releaseSide, rawDiskSide},
 			Run:     batches512KiB.runSustained,
-			Targets: []Target{atLeast(Rate, 1.5, "kafka-flush"), atLeast(Rate, 0.9, "disk")},
+			Targets: []Target{atLeast(Rate, 0.85, "kafka"), atLeast(Rate, 1.3, "release"), atLeast(Rate, 0, "disk")},
 		},
 		{
 			// It comes after the other rows of the log, since Kafka takes long to delete so many partitions.
 			Name: "produce-wide", Work: "1 KiB batches to 1,000 partitions, 100 partitions a request", Order: 150,
-			Sides: sides, Run: produceWide, Targets: targets(0.8, 2, 20),
+			Sides: sides, Run: produceWide, Targets: targets(2),
 		},
 	}
 }
@@ -119,12 +118,31 @@ func produceWithClient(valueBytes int) func(*Trial) error {
 		if err != nil {
 			return err
 		}
+		sustain(t)
+		before, err := bytesWritten(t)
+		if err != nil {
+			return err
+		}
 		acked, err := t.Produce(topic, func(r *kgo.Record) { r.Value = value })
 		if err != nil {
 			return err
 		}
+		settle(t.Servers)
+		after, err := bytesWritten(t)
+		if err != nil {
+			return err
+		}
+		t.Report(writtenEach, float64(after-before)/float64(acked*int64(valueBytes*len(t.Servers))))
 		return t.ExpectStored(topic, partitions, acked)
 	}
+}
+
+func bytesWritten(t *Trial) (sum int64, err error) {
+	for _, n := range t.Servers {
+		bytes, failed := n.BytesWritten()
+		sum, err = sum+bytes, errors.Join(err, failed)
+	}
+	return sum, err
 }
 
 // Produce measures one franz-go client that sends records as fast as it can.

@@ -8,6 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/pprof"
+	"time"
+
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
 )
 
 // startProfile begins a CPU profile of oncelog's first node, or of this process
@@ -32,10 +35,13 @@ func (t *Trial) startProfile() (stop func() error, err error) {
 			return f.Close()
 		}, nil
 	}
-	url := fmt.Sprintf("%s/debug/pprof/profile?seconds=%d", t.Servers[0].URL(), max(1, int(t.Duration.Seconds())))
 	done := make(chan error, 1)
-	go func() { done <- download(f, url) }()
+	go func() { done <- download(f, profileURL(t.Servers[0], t.Duration)) }()
 	return func() error { return errors.Join(<-done, f.Close()) }, nil
+}
+
+func profileURL(n *testrig.Node, length time.Duration) string {
+	return fmt.Sprintf("%s/debug/pprof/profile?seconds=%d", n.URL(), max(1, int(length.Seconds())))
 }
 
 func download(w io.Writer, url string) error {

@@ -7,10 +7,11 @@ import (
 	"net"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A rawConn carries ready-made Kafka requests to the first node.
+// A rawConn carries ready-made Kafka requests to one node.
 type rawConn struct {
 	net.Conn
 	in    *bufio.Reader
@@ -22,9 +23,25 @@ func frameOf(req kmsg.Request) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, req, 0)
 }
 
-// dial returns a connection that is closed on cleanup.
-func (t *Trial) dial() (*rawConn, error) {
-	conn, err := net.Dial("tcp", t.Servers[0].Addr)
+// dial returns a connection to the first node. It is closed on cleanup.
+func (t *Trial) dial() (*rawConn, error) { return t.dialNode(0) }
+
+// leaders returns the place in t.Servers of each partition's leader.
+func (t *Trial) leaders(topic string) (map[int]int, error) {
+	cl, err := t.Client()
+	if err != nil {
+		return nil, err
+	}
+	m, err := kadm.NewClient(cl).Metadata(t.Ctx, topic)
+	leaders := map[int]int{}
+	for index, p := range m.Topics[topic].Partitions {
+		leaders[int(index)] = max(int(p.Leader)-1, 0)
+	}
+	return leaders, err
+}
+
+func (t *Trial) dialNode(node int) (*rawConn, error) {
+	conn, err := net.Dial("tcp", t.Servers[node].Addr)
 	if err != nil {
 		return nil, err
 	}

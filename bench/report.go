@@ -78,7 +78,8 @@ func (c comparison) verdicts() string {
 	return strings.Join(parts, "; ")
 }
 
-func (r *results) markdown() string {
+// markdown returns the tables. The published ones leave out the verdicts.
+func (r *results) markdown(verdicts bool) string {
 	var targets, costs strings.Builder
 	line := func(b *strings.Builder, cells ...string) { fmt.Fprintf(b, "| %s |\n", strings.Join(cells, " | ")) }
 	for _, row := range allRows {
@@ -102,11 +103,15 @@ func (r *results) markdown() string {
 			if first := row.Sides[0].Name; first != oncelogSide.Name {
 				ours = first + " " + ours
 			}
-			line(&targets, work, t.Metric.Name, ours, theirs, ratio, c.verdicts())
+			cells := []string{work, t.Metric.Name, ours, theirs, ratio}
+			if verdicts {
+				cells = append(cells, c.verdicts())
+			}
+			line(&targets, cells...)
 			work = ""
 		}
 		name := "`" + row.Name + "`"
-		for _, side := range row.Sides {
+		for _, side := range row.withRelease().Sides {
 			s := result.Sides[side.Name]
 			if rates := s[Rate.Name]; len(rates) > 0 {
 				spread := fmt.Sprintf("%s to %s in %d", number(slices.Min(rates)), number(slices.Max(rates)), len(rates))
@@ -118,14 +123,20 @@ func (r *results) markdown() string {
 			}
 		}
 	}
-	return "Medians on " + r.Machine + ".\n\n" +
-		"| Work | Measure | oncelog | Against | Ratio | Target |\n|---|---|--:|--:|--:|---|\n" + targets.String() +
+	head := "| Work | Measure | oncelog | Against | Ratio |\n|---|---|--:|--:|--:|\n"
+	if verdicts {
+		head = "| Work | Measure | oncelog | Against | Ratio | Target |\n|---|---|--:|--:|--:|---|\n"
+	}
+	return "Medians on " + r.Machine + ".\n\n" + head + targets.String() +
 		"\n| Row | Side | Rate | Range of the runs | CPU each | Anonymous memory |\n|---|---|--:|--:|--:|--:|\n" + costs.String()
 }
 
 func (r rowResult) notes(row Row) (notes []string) {
 	if r.Note != "" {
 		notes = append(notes, r.Note)
+	}
+	if r.WarmSeconds > 0 {
+		notes = append(notes, fmt.Sprintf("Kafka warmed for %d s", r.WarmSeconds))
 	}
 	if len(row.Targets) > 0 && len(r.Sides[row.Sides[0].Name][row.Targets[0].Metric.Name]) == 1 {
 		notes = append(notes, "one run")
@@ -141,7 +152,7 @@ func (s samples) cell(m Metric) string {
 }
 
 func quantity(v float64, m Metric) string {
-	if m == Rate {
+	if m == Rate || m.Unit == "x" {
 		return number(v) + m.Unit
 	}
 	return strings.TrimSpace(threeDigits(v) + " " + m.Unit)

@@ -10,17 +10,18 @@ import (
 
 func sampleResults() *results {
 	return &results{Machine: "a machine", Rows: map[string]rowResult{"produce": {Sides: map[string]samples{
-		"oncelog": {Rate.Name: {9e6, 1.2e6, 1e3}, CPU.Name: {0.25, 0.35}},
+		"oncelog": {Rate.Name: {9e6, 1.2e6, 1e3}, CPU.Name: {0.25, 0.35}, Memory.Name: {60}},
 		"kafka":   {Rate.Name: {1e6}, CPU.Name: {1}},
 	}}}}
 }
 
 func TestVerdictsComeFromMedians(t *testing.T) {
-	table := sampleResults().markdown()
+	table := sampleResults().markdown(true)
 	for _, want := range []string{
-		"| rate | 1.2 M/s | kafka 1 M/s | 1.2x | ≥ 1x: met; ≥ 1.3x: **missed** |",
-		"| rate | 1.2 M/s | kafka-flush |  | ≥ 2x: not run |",
-		"| CPU each | 0.3 µs | kafka 1 µs | 0.3x | ≤ 0.5x: met; ≤ 0.25x: **missed** |",
+		"| rate | 1.2 M/s | kafka 1 M/s | 1.2x | ≥ 1.2x: met |",
+		"| rate | 1.2 M/s | kafka-flush |  |  |",
+		"| CPU each | 0.3 µs | kafka 1 µs | 0.3x | ≤ 0.25x: **missed** |",
+		"| anonymous memory | 60 MB | kafka |  | ≤ 0.15x: not run |",
 		"| oncelog | 1.2 M/s | 1 k to 9 M in 3 |",
 	} {
 		if !strings.Contains(table, want) {

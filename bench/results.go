@@ -21,8 +21,10 @@ type results struct {
 }
 
 type rowResult struct {
-	Note  string             `json:"note,omitempty"`
-	Sides map[string]samples `json:"sides"`
+	Note string `json:"note,omitempty"`
+	// WarmSeconds is how long a JVM took until its rate stopped rising.
+	WarmSeconds int                `json:"warm_seconds,omitempty"`
+	Sides       map[string]samples `json:"sides"`
 }
 
 // samples holds one value a round for each metric.

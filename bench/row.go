@@ -82,6 +82,7 @@ var allRows = checkedRows(slices.Concat(
 	libraryRows(),
 	limitRows(),
 	produceRows(),
+	serialRows(),
 	startupRows(),
 	topicGrowthRows(),
 	txnRows(),
@@ -110,9 +111,23 @@ func (r Row) sideNames() []string {
 	return names
 }
 
-func selectRows(rows, sides *regexp.Regexp) []Row {
+// withRelease adds a side that does what the row's first does, on the last release.
+func (r Row) withRelease() Row {
+	side := r.Sides[0]
+	if side.Peer == nil || side.Peer.Release == nil || slices.Contains(r.sideNames(), releaseSide.Name) {
+		return r
+	}
+	side.Name, side.Peer = releaseSide.Name, side.Peer.Release
+	r.Sides = append(slices.Clone(r.Sides), side)
+	return r
+}
+
+func selectRows(rows, sides *regexp.Regexp, release bool) []Row {
 	var selected []Row
 	for _, row := range allRows {
+		if release {
+			row = row.withRelease()
+		}
 		row.Sides = slices.DeleteFunc(slices.Clone(row.Sides), func(s Side) bool { return !sides.MatchString(s.Name) })
 		if rows.MatchString(row.Name) && len(row.Sides) > 0 {
 			selected = append(selected, row)

@@ -21,6 +21,7 @@ type runner struct {
 	options
 	workDir string
 	running map[*Peer]testrig.Cluster
+	warmed  map[*Peer]time.Duration // since it started
 }
 
 // runRows runs each row and adds it to res. A side that fails is reported, and
@@ -34,7 +35,7 @@ func runRows(ctx context.Context, o options, rows []Row, res *results) error {
 	if workDir, err = filepath.Abs(workDir); err != nil {
 		return err
 	}
-	r := runner{options: o, workDir: workDir, running: map[*Peer]testrig.Cluster{}}
+	r := runner{options: o, workDir: workDir, running: map[*Peer]testrig.Cluster{}, warmed: map[*Peer]time.Duration{}}
 	var errs []error
 	for i, row := range rows {
 		began := time.Now()
@@ -53,26 +54,33 @@ func (r *runner) runRow(ctx context.Context, row Row) (rowResult, error) {
 	result := rowResult{Sides: map[string]samples{}}
 	states := make([]sideState, len(row.Sides))
 	errs := make([]error, len(row.Sides))
-	rounds, first := r.rounds, 0
+	rounds := r.rounds
 	if row.Rounds > 0 {
 		rounds = min(rounds, row.Rounds)
 	}
-	if row.Cold || r.warmJVM == 0 {
-		first = 1
+	for i, side := range row.Sides {
+		if row.Cold || r.warmMax == 0 {
+			break
+		}
+		took, err := r.warmUp(ctx, row, side, &states[i])
+		if result.WarmSeconds = max(result.WarmSeconds, int(took.Seconds())); err != nil {
+			errs[i] = fmt.Errorf("warm %s on %s: %w", row.Name, side.Name, err)
+			log.Print(errs[i])
+		}
 	}
-	for round := first; round <= rounds; round++ { // Round 0 warms up.
+	for round := 1; round <= rounds; round++ {
 		for turn := range row.Sides {
 			i := (turn + round) % len(row.Sides) // No side always follows the same one.
 			if errs[i] != nil || ctx.Err() != nil {
 				continue
 			}
 			side := row.Sides[i]
-			values, err := r.runTrial(ctx, row, side, &states[i], round)
+			values, err := r.runTrial(ctx, row, side, &states[i], round, r.duration)
 			if err != nil {
 				errs[i] = fmt.Errorf("%s on %s: %w", row.Name, side.Name, err)
 				log.Print(errs[i])
 				delete(result.Sides, side.Name)
-			} else if round > 0 {
+			} else {
 				log.Printf("%s on %s, round %d: %s", row.Name, side.Name, round, formatValues(values))
 				result.Sides[side.Name] = result.Sides[side.Name].with(values)
 			}
@@ -85,7 +93,8 @@ func (r *runner) runRow(ctx context.Context, row Row) (rowResult, error) {
 	return result, errors.Join(errs...)
 }
 
-func (r *runner) runTrial(ctx context.Context, row Row, side Side, state *sideState, round int) (map[string]float64, error) {
+// runTrial runs a side once. Round 0 warms it up.
+func (r *runner) runTrial(ctx context.Context, row Row, side Side, state *sideState, round int, duration time.Duration) (map[string]float64, error) {
 	servers, err := r.startPeer(side)
 	if err != nil {
 		return nil, err
@@ -94,15 +103,8 @@ func (r *runner) runTrial(ctx context.Context, row Row, side Side, state *sideSt
 	defer cancel()
 	state.dir = r.workDir
 	t := &Trial{
-		Ctx: ctx, Side: side, Servers: servers, Duration: r.duration, Warmup: round == 0, Full: r.full,
+		Ctx: ctx, Side: side, Servers: servers, Duration: duration, Warmup: round == 0, Full: r.full,
 		sideState: state, values: map[string]float64{},
-	}
-	if t.Warmup {
-		t.Duration = r.warmJVM / 5
-		first := slices.IndexFunc(row.Sides, func(s Side) bool { return s.Peer == side.Peer })
-		if side.Peer != nil && side.Peer.JVM && row.Sides[first].Name == side.Name {
-			t.Duration = r.warmJVM // The first of the sides that share a JVM warms it.
-		}
 	}
 	if r.profileDir != "" && round == 1 && side.Name == oncelogSide.Name {
 		t.profilePath = filepath.Join(r.profileDir, row.Name+".prof")
@@ -151,6 +153,7 @@ func (r *runner) stopPeers(remaining []Row) error {
 		if !slices.ContainsFunc(remaining, needs) {
 			errs = append(errs, servers.Remove())
 			delete(r.running, peer)
+			delete(r.warmed, peer)
 		}
 	}
 	return errors.Join(errs...)

@@ -28,6 +28,7 @@ type Trial struct {
 
 	*sideState
 	profilePath string
+	started     func() // If set, Measure calls it as the work begins.
 	values      map[string]float64
 	cleanups    cleanups
 }
@@ -105,6 +106,9 @@ func (t *Trial) Measure(work func(until time.Time) (int64, error)) error {
 	stopProfile, err := t.startProfile()
 	if err != nil {
 		return err
+	}
+	if t.started != nil {
+		t.started()
 	}
 	peak := watchMemory(usage)
 	stolen := watchStolen()

@@ -18,7 +18,7 @@ func txnRows() []Row {
 		{
 			Name: "transactions", Work: "transactions of 10 records across 3 partitions, from 16 producers", Order: 400,
 			Sides: []Side{oncelogSide, kafkaSide}, Run: transactions,
-			Targets: []Target{atLeast(Rate, 2, "kafka"), {Metric: CPU, Against: "kafka"}},
+			Targets: []Target{atLeast(Rate, 2.5, "kafka"), {Metric: CPU, Against: "kafka"}},
 		},
 	}
 }

@@ -128,7 +128,7 @@ func TestALargeEntryCommitsAfterItsConnectionBreaks(t *testing.T) {
 
 func TestAFollowerThatReturnsOnASlowLinkIsSentEachEntryOnce(t *testing.T) {
 	simulate(t, 3, roomForLargeLines, func(r *rig) {
-		shards := []shard.ID{10, 11, 12}
+		shards := []shard.ID{10, 11, 12, 13, 14}
 		for _, id := range shards {
 			r.place(id, nodes{1, 2, 3})
 			r.add(1, id, "first")
@@ -141,7 +141,7 @@ func TestAFollowerThatReturnsOnASlowLinkIsSentEachEntryOnce(t *testing.T) {
 		r.throttle(1, 3)
 		sent := r.net.Bytes()
 		r.start(3)
-		time.Sleep(time.Minute) // One shard's heartbeats are answered while its entry waits behind another's.
+		time.Sleep(2 * time.Minute) // One shard's heartbeats are answered while its entry waits behind another's.
 		for _, id := range shards {
 			r.wantEverywhere(id, "first", largeLine)
 		}

@@ -34,18 +34,23 @@ var Binary = sync.OnceValues(func() (string, error) {
 	if bin := os.Getenv("TEST_ONCELOG_BIN"); bin != "" {
 		return filepath.Abs(bin)
 	}
+	return Build()
+})
+
+// Build builds oncelog with some build tags, under bin, and returns its path.
+func Build(tags ...string) (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
 	}
-	bin := filepath.Join(root, "bin", "oncelog")
-	build := exec.Command("go", "build", "-o", bin, "./cmd/oncelog")
+	bin := filepath.Join(root, "bin", strings.Join(append([]string{"oncelog"}, tags...), "-"))
+	build := exec.Command("go", "build", "-tags", strings.Join(tags, ","), "-o", bin, "./cmd/oncelog")
 	build.Dir = root
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build oncelog: %w\n%s", err, out)
 	}
 	return bin, nil
-})
+}
 
 // KafkaScript returns the path of the script that runs Kafka's broker and tools.
 func KafkaScript() (string, error) {

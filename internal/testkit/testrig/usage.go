@@ -25,6 +25,16 @@ func (n *Node) Usage() Usage {
 	return UsageOf(n.run.Load().Process.Pid)
 }
 
+// BytesWritten returns how much the node's process has sent to the disk, or left in the page cache for it.
+func (n *Node) BytesWritten() (bytes int64, err error) {
+	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", n.run.Load().Process.Pid))
+	if err == nil {
+		_, rest, _ := strings.Cut(string(counts), "\nwrite_bytes:")
+		_, err = fmt.Sscan(rest, &bytes)
+	}
+	return bytes, err
+}
+
 // OpenFiles returns what each descriptor of the node's process refers to, such as
 // a path or "socket:[INODE]".
 func (n *Node) OpenFiles() (targets []string) {
