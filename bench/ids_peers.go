@@ -15,7 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/oncelog/oncelog/internal/testkit/testrig"
@@ -97,12 +96,8 @@ func publishToNATS(t *Trial) error {
 	t.Note("from none held")
 	var streams [idWorkers]jetstream.JetStream
 	for i := range streams {
-		conn, err := nats.Connect("nats://" + t.Servers[0].Addr)
-		if err != nil {
-			return err
-		}
-		t.Cleanup(func() error { conn.Close(); return nil })
-		if streams[i], err = jetstream.New(conn, jetstream.WithPublishAsyncTimeout(adminTimeout)); err != nil {
+		var err error
+		if streams[i], err = t.jetStream(); err != nil {
 			return err
 		}
 	}

@@ -53,19 +53,23 @@ func (t *Trial) Topic(partitions int, settings ...string) (string, error) {
 	if _, err := admin.CreateTopic(t.Ctx, int32(partitions), int16(len(t.Servers)), configs, topic); err != nil {
 		return "", fmt.Errorf("create topic: %w", err)
 	}
-	t.Cleanup(func() error {
-		if !t.Servers[0].Running() {
-			return nil
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), adminTimeout)
-		defer cancel()
-		_, err := admin.DeleteTopic(ctx, topic)
-		return err
-	})
+	t.Cleanup(func() error { return t.deleteTopic(cl, topic) })
 	return topic, t.Retry(func() error {
 		_, err := t.endOffsets(cl, topic, partitions)
 		return err
 	})
+}
+
+func (t *Trial) deleteTopic(cl *kgo.Client, topic string) error {
+	if !t.Servers[0].Running() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), adminTimeout)
+	defer cancel()
+	admin := kadm.NewClient(cl)
+	admin.SetTimeoutMillis(int32(adminTimeout.Milliseconds()))
+	_, err := admin.DeleteTopic(ctx, topic)
+	return err
 }
 
 // endOffsets returns the sum of the ends of a topic's partitions.

@@ -99,6 +99,11 @@ func (t *Trial) Report(m Metric, value float64) { t.values[m.Name] = value }
 // the side has none. work should stop soon after until.
 func (t *Trial) Measure(work func(until time.Time) (int64, error)) error {
 	settle(t.Servers)
+	return t.measureNow(work)
+}
+
+// measureNow is Measure for work that is already under way.
+func (t *Trial) measureNow(work func(until time.Time) (int64, error)) error {
 	usage := t.Servers.Usage
 	if t.Servers == nil {
 		usage = func() testrig.Usage { return testrig.UsageOf(os.Getpid()) }
