@@ -67,8 +67,8 @@ func MergeDefaults(stored, given Values, member bool) Values {
 	return merged
 }
 
-// KafkaLacks reports whether a topic setting is one of oncelog's own.
+// KafkaLacks reports whether a setting of a topic or a group is one of oncelog's own.
 func KafkaLacks(name string) bool {
 	d, ok := topicTable.find(name)
-	return ok && !d.NoEffect && d.BrokerName == "" && name != DeadLetterEnable
+	return ok && !d.NoEffect && d.BrokerName == "" && name != DeadLetterEnable || slices.Contains(ownOfQueues, name)
 }

@@ -42,6 +42,7 @@ type Reset struct {
 const (
 	DeadLetterTopic  = "errors.deadletterqueue.topic.name"
 	DeadLetterEnable = "errors.deadletterqueue.group.enable"
+	DeadLetterSetter = "errors.deadletterqueue.set.by"
 	DeadLetterPrefix = "errors.deadletterqueue.topic.name.prefix"
 )
 
@@ -50,6 +51,8 @@ const (
 	AttemptsMax = math.MaxInt16
 	// DelayMaxMs bounds the wait before a retry.
 	DelayMaxMs int64 = 365 * day
+
+	renewEnable = "share.renew.acknowledge.enable"
 
 	leaseMaxMs = 7 * day
 	leasesMax  = 100_000
@@ -68,6 +71,12 @@ func NativeDefault(name string) (string, bool) {
 func OfQueues(name string) bool {
 	return strings.HasPrefix(name, "share.") || strings.HasPrefix(name, "errors.deadletterqueue.")
 }
+
+// Renews reports whether a queue with these settings of its own lets workers extend leases.
+func Renews(own Values) bool { return own[renewEnable] != "false" }
+
+// ownOfQueues are the settings of a queue that Kafka lacks.
+var ownOfQueues = []string{"share.retry.backoff.ms", "share.retry.backoff.max.ms", "share.ordering", DeadLetterSetter}
 
 // shareTable has the settings of a queue whose defaults are node settings.
 var shareTable = table[Group]{
@@ -92,7 +101,7 @@ var queueTable = table[Group]{
 		Doc: "Where a queue starts in a topic that is new to it: `earliest`, `latest`, or `by_duration:` and an ISO 8601 duration such as `PT1H`."}, setReset},
 	choice("share.isolation.level", []string{"read_uncommitted", "read_committed"}, "`read_committed` gives out a transaction's records only once it has committed.",
 		func(g *Group, word string) { g.Share.ReadCommitted = word == "read_committed" }),
-	boolean("share.renew.acknowledge.enable", true, "Whether a worker may extend a lease.",
+	boolean(renewEnable, true, "Whether a worker may extend a lease.",
 		func(g *Group) *bool { return &g.Share.Renew }),
 	number("share.retry.backoff.ms", 0, 0, DelayMaxMs, "The wait before a released or timed-out job is given out again. It doubles with each attempt.",
 		func(g *Group) *int64 { return &g.Share.BackoffMs }),
@@ -103,6 +112,8 @@ var queueTable = table[Group]{
 	{Info{Name: DeadLetterTopic, Type: TypeString, Doc: "The topic that gets a dead letter for each job that dies. Empty is none."}, setDeadLetterTopic},
 	boolean("errors.deadletterqueue.copy.record.enable", false, "Whether a dead letter has the record's key and value, besides the headers that say where it is.",
 		func(g *Group) *bool { return &g.Share.DeadLetterCopy }),
+	verbatim(DeadLetterSetter, "", "The user and host with whose rights dead letters are copied. The server sets it to whoever changes the two other `errors.deadletterqueue` settings. Empty is an administrator.",
+		func(*Group) *string { return new(string) }),
 }
 
 // shareBoundsTable has the node settings that bound what queues may do.

@@ -166,7 +166,7 @@ func (p *Partition) recheck(a *appending) (refusal error) {
 // collectAgain finds the IDs of an append that had idCount of them under other settings than c.
 func (p *Partition) collectAgain(k *collector, c *Config, cmd *appendCommand, idCount int, rules uint16) (refusal error) {
 	k.reset(c, &p.env.Spec, cmd.has(flagNative))
-	k.firstRules = rules < shard.Rules2
+	k.firstRules, k.keepRepeats = rules < shard.Rules2, cmd.has(flagKeepRepeats)
 	if refusal = eachRecord(cmd.batches, k.visit); refusal != nil {
 		return refusal
 	}

@@ -132,11 +132,13 @@ type collector struct {
 	homes           []uint8
 	// firstRules is the first version of the rules, in which a tombstone has no ID and no ID is refused.
 	firstRules bool
+	// keepRepeats finds no record's ID.
+	keepRepeats bool
 }
 
 func (k *collector) reset(c *Config, spec *shard.Spec, native bool) {
 	k.config, k.topic, k.index, k.native, k.source, k.count = c, spec.Name, spec.Index, native, c.idSource(), 0
-	k.firstRules, k.records, k.routed, k.homes = false, k.records[:0], k.routed[:0], k.homes[:0]
+	k.firstRules, k.keepRepeats, k.records, k.routed, k.homes = false, false, k.records[:0], k.routed[:0], k.homes[:0]
 	k.ids = idList{prints: idstore.Prints{Data: k.ids.prints.Data[:0]}, indexes: k.ids.indexes[:0]}
 	if c.dedups() {
 		k.hasher = c.idHasher()
@@ -151,7 +153,7 @@ func (k *collector) visit(r *batch.Record) error {
 	}
 	id := k.source.Of(r)
 	switch {
-	case k.firstRules && r.Value == nil:
+	case k.keepRepeats, k.firstRules && r.Value == nil:
 		id = nil
 	case k.firstRules, len(id) > 0 && !eventid.Rounded(id), !k.config.dedups():
 	default:

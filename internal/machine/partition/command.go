@@ -16,6 +16,7 @@ const (
 	flagBehind
 	flagHandover
 	flagClaimed
+	flagKeepRepeats
 )
 
 // appendCommand is an append that has passed the stateless checks.

@@ -137,6 +137,8 @@ type AppendRequest struct {
 	Writer    uint64 // the exclusive writer's token, or zero
 	Session   Session
 	Txn       *Txn // the open transaction that the records belong to, or nil
+	// KeepRepeats stores the records whatever IDs they have, and remembers none. It needs version 2 of the rules.
+	KeepRepeats bool
 }
 
 // Session makes a retried append safe. A caller picks a random non-zero ID and raises

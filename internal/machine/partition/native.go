@@ -76,10 +76,13 @@ func (p *Partition) appendRecords(ctx context.Context, req *AppendRequest, done 
 	}
 	nowMs := p.opts.now().UnixMilli()
 	s.collector.reset(c, &p.env.Spec, true)
-	records := c.placeIDs(req.Records)
+	records, checks := c.placeIDs(req.Records), c
+	if req.KeepRepeats {
+		cmd.flags, checks = cmd.flags|flagKeepRepeats, c.WithoutDedup()
+	}
 	for i := range records {
 		r := &records[i]
-		id, err := c.checkRecord(&s.collector.finder, p.env.Spec.Name, p.env.Spec.Index, r, nowMs)
+		id, err := checks.checkRecord(&s.collector.finder, p.env.Spec.Name, p.env.Spec.Index, r, nowMs)
 		if err != nil {
 			p.queued(bytes)
 			return inRecord(i, err)
@@ -131,6 +134,13 @@ func (c *Config) build(dst []byte, records []record.Record, opts batch.Options) 
 		b.Add(&records[i])
 	}
 	return b.Finish()
+}
+
+// WithoutDedup returns the Config that checks an append with KeepRepeats.
+func (c *Config) WithoutDedup() *Config {
+	plain := *c
+	plain.Settings.DedupWindowMs = 0
+	return &plain
 }
 
 // CheckRecord returns the refusal, if any, that r would get from partition index whatever

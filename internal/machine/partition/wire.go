@@ -54,7 +54,7 @@ func readRecords(d *codec.Decoder) []record.Record {
 
 // AppendCompact implements shard.Compact.
 func (r *AppendRequest) AppendCompact(dst []byte) []byte {
-	dst = codec.AppendInts(dst, wireVersion, codec.Bit(r.HasExpect), r.Expect, int64(r.Writer), int64(r.Session.ID), r.Session.Sequence, codec.Bit(r.Txn != nil))
+	dst = codec.AppendInts(dst, wireVersion, codec.Bit(r.HasExpect)|codec.Bit(r.KeepRepeats)<<1, r.Expect, int64(r.Writer), int64(r.Session.ID), r.Session.Sequence, codec.Bit(r.Txn != nil))
 	if r.Txn != nil {
 		dst = codec.AppendInts(dst, r.Txn.ProducerID, int64(r.Txn.Epoch), int64(r.Txn.Number))
 	}
@@ -64,7 +64,8 @@ func (r *AppendRequest) AppendCompact(dst []byte) []byte {
 // DecodeCompact implements shard.Compact.
 func (r *AppendRequest) DecodeCompact(data []byte) error {
 	d := newDecoder(data)
-	*r = AppendRequest{HasExpect: d.Int() != 0, Expect: d.Int(), Writer: uint64(d.Int()), Session: Session{uint64(d.Int()), d.Int()}}
+	flags := d.Int()
+	*r = AppendRequest{HasExpect: flags&1 != 0, KeepRepeats: flags&2 != 0, Expect: d.Int(), Writer: uint64(d.Int()), Session: Session{uint64(d.Int()), d.Int()}}
 	if d.Int() != 0 {
 		r.Txn = &Txn{ProducerID: d.Int(), Epoch: int16(d.Int()), Number: uint64(d.Int())}
 	}
