@@ -20,6 +20,9 @@ func (p *Partition) CopyChecker(dir string, state []byte) (shard.PartCheck, erro
 		if err := checkSegment(ctx, part); err != nil {
 			return err
 		}
+		if err := s.Queues.CheckPart(p.env.FS, dir, part); err != nil {
+			return err
+		}
 		return p.ids.CheckPart(ctx, dir, part)
 	}, nil
 }

@@ -228,6 +228,8 @@ type Marker struct {
 type Position struct {
 	Name   string `cbor:"1,keyasint"`
 	Offset int64  `cbor:"2,keyasint"`
+	// Queue is the incarnation of a queue, whose Offset the partition fills in itself. It is zero for any other.
+	Queue uint64 `cbor:"3,keyasint,omitempty"`
 }
 
 // RetainRequest asks for a retention pass.

@@ -11,6 +11,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/machine/claim"
+	"github.com/oncelog/oncelog/internal/machine/queue"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/storage/idstore"
@@ -99,6 +100,7 @@ type Partition struct {
 	counted   Stats  // only its counters
 	lost      []Span // as in saved; replaced, never changed
 
+	queues  queue.State
 	tallies tallies
 
 	viewMu  sync.Mutex
@@ -119,6 +121,8 @@ type Partition struct {
 	retaining chan struct{}                // held for a retention pass, which may wait for the coordinators
 	stamping  sync.Mutex                   // keeps the times given to records in the order of their proposals
 	stamped   batch.Time
+
+	queueLeader atomic.Pointer[queue.Leader]
 
 	tookOver   atomic.Pointer[time.Time] // from an earlier leader
 	forgetting chan struct{}             // held while lost records are forgotten
@@ -224,6 +228,7 @@ func (p *Partition) Flush() error {
 		p.wakeLocked()
 	}
 	p.viewMu.Unlock()
+	p.queues.Flush()
 	if p.state.Ends.Start == old.Start {
 		return nil
 	}
@@ -237,6 +242,7 @@ func (p *Partition) Lead(term uint64, leading bool) {
 	p.quotaRoom.Store(0)
 	p.orphan.Store(0)
 	p.noteLead(leading)
+	p.leadQueues(term, leading)
 	if p.stopClaims(); leading {
 		p.leadTerm = term
 		p.startClaims()
@@ -265,6 +271,7 @@ func (p *Partition) serveLocate(_ context.Context, req *LocateRequest) (*Locatio
 // Close implements shard.Machine.
 func (p *Partition) Close() error {
 	p.stopClaims()
+	p.leadQueues(0, false)
 	p.noteAudit()
 	p.viewMu.Lock()
 	p.view.closed, p.view.leading = true, false

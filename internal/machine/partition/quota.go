@@ -25,6 +25,8 @@ type quotaState struct {
 	Over   bool   `cbor:"1,keyasint,omitempty"`
 	Cursor string `cbor:"2,keyasint,omitempty"` // the slowest
 	Basis  uint64 `cbor:"3,keyasint,omitempty"`
+	// IsQueue says that Cursor names a queue.
+	IsQueue bool `cbor:"4,keyasint,omitempty"`
 }
 
 func (c *Config) waitsForCursors() bool {
@@ -43,8 +45,8 @@ func (p *Partition) applyQuota(_ *shard.Entry, q *quotaState) (any, error) {
 
 func (p *Partition) checkQuota() error {
 	if q := p.state.Quota; q.Over {
-		return fault.New(fault.BacklogQuota, "%s takes no writes while cursor %q holds back backlog.quota.bytes (%d) or more; "+
-			"let it catch up, move it on or delete it, or raise the quota", p, q.Cursor, p.state.Config.Settings.BacklogQuotaBytes)
+		return fault.New(fault.BacklogQuota, "%s takes no writes while %s %q holds back backlog.quota.bytes (%d) or more; "+
+			"let it catch up, move it on or delete it, or raise the quota", p, kindOfHolder(q.IsQueue), q.Cursor, p.state.Config.Settings.BacklogQuotaBytes)
 	}
 	return nil
 }
@@ -60,6 +62,7 @@ func (p *Partition) measureHeld(ctx context.Context, v *view) (*held, error) {
 			return nil, fmt.Errorf("find the cursors of %s: %w", p, err)
 		}
 		h.cursors = slices.Clone(positions)
+		p.placeQueues(h.cursors, v.Ends.Start)
 	}
 	if names := v.Config.Settings.CursorNames; len(names) > 0 {
 		h.cursors = slices.DeleteFunc(h.cursors, func(c Position) bool { return !slices.Contains(names, c.Name) })
@@ -140,7 +143,7 @@ func (p *Partition) enforceQuota(ctx context.Context, v *view, h *held) error {
 	s := &v.Config.Settings
 	verdict := quotaState{Basis: v.Basis}
 	if !s.BacklogEvict && h.bytes > 0 && h.bytes >= s.BacklogQuotaBytes {
-		verdict.Over, verdict.Cursor = true, h.cursors[0].Name
+		verdict.Over, verdict.Cursor, verdict.IsQueue = true, h.cursors[0].Name, h.cursors[0].Queue != 0
 	}
 	if verdict.Over != v.Quota.Over || verdict.Cursor != v.Quota.Cursor {
 		if _, err := quotaEntry.Call(ctx, p.env.Router, p.env.Spec.ID, &verdict); err != nil {

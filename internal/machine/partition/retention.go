@@ -45,6 +45,7 @@ func (p *Partition) applyTrim(_ *shard.Entry, cmd *trimCommand) (any, error) {
 		ends.Start, ends.Deleted = cmd.Start, max(ends.Deleted, cmd.Deleted)
 		p.counted.EvictedBytes += cmd.EvictedBytes
 		p.settle()
+		p.trimQueues()
 	}
 	return new(*ends), nil
 }
@@ -335,5 +336,5 @@ func (h *held) holder() string {
 	if len(h.cursors) == 0 {
 		return "retention.cursors, since there is no cursor yet"
 	}
-	return fmt.Sprintf("cursor %q", h.cursors[0].Name)
+	return fmt.Sprintf("%s %q", kindOfHolder(h.cursors[0].Queue != 0), h.cursors[0].Name)
 }

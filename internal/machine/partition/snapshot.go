@@ -2,6 +2,7 @@ package partition
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/cleaner"
@@ -82,7 +83,7 @@ func (p *Partition) SnapshotDelta(dir string, state, follower []byte) (*shard.De
 		return nil, err
 	}
 	encoded, err := shard.Marshal(&note)
-	return &shard.Delta{Note: encoded, Parts: append(batches, runs...)}, err
+	return &shard.Delta{Note: encoded, Parts: slices.Concat(batches, runs, s.Queues.Parts())}, err
 }
 
 // SnapshotMerge implements shard.Snapshotter.
@@ -104,6 +105,9 @@ func (p *Partition) SnapshotMerge(dir string, state []byte, partsDir string, lea
 	}
 	s.IDs, err = idstore.Image{FS: fs, Dir: dir, State: ours.IDs}.Extend(idstore.Image{FS: fs, Dir: partsDir, State: s.IDs}, note.OmittedIDs)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.Queues.Adopt(fs, partsDir, dir); err != nil {
 		return nil, err
 	}
 	return s.encode()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/claim"
+	"github.com/oncelog/oncelog/internal/machine/queue"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 )
@@ -75,6 +76,7 @@ type saved struct {
 	// Lost are the offsets that a repair cut out of this replica, until they have been forgotten.
 	Lost   []Span       `cbor:"7,keyasint,omitempty"`
 	Claims *claim.Saved `cbor:"8,keyasint,omitempty"`
+	Queues *queue.Saved `cbor:"9,keyasint,omitempty"`
 }
 
 func (s *saved) encode() ([]byte, error) {
@@ -123,6 +125,8 @@ func (p *Partition) Checkpoint() (*shard.Checkpoint, error) {
 		log.Done(false)
 		return nil, err
 	}
+	queues := p.queues.Checkpoint()
+	s.Queues = queues.Saved
 	return &shard.Checkpoint{
 		Sync: func() (data []byte, err error) {
 			if s.Log, err = log.Sync(); err != nil {
@@ -131,12 +135,16 @@ func (p *Partition) Checkpoint() (*shard.Checkpoint, error) {
 			if s.IDs, err = ids.Sync(); err != nil {
 				return nil, err
 			}
+			if err = queues.Sync(); err != nil {
+				return nil, err
+			}
 			return s.encode()
 		},
-		Files: func() []shard.File { return append(log.Files(), ids.Files()...) },
+		Files: func() []shard.File { return slices.Concat(log.Files(), ids.Files(), queues.Files()) },
 		Done: func(durable bool) {
 			log.Done(durable)
 			ids.Done(durable)
+			queues.Done(durable)
 		},
 	}, nil
 }
@@ -145,7 +153,7 @@ func (p *Partition) Checkpoint() (*shard.Checkpoint, error) {
 func (p *Partition) Restore(data []byte) error {
 	s, err := decodeSaved(data)
 	if err == nil {
-		err = errors.Join(p.log.Restore(s.Log), p.ids.Restore(s.IDs))
+		err = errors.Join(p.log.Restore(s.Log), p.ids.Restore(s.IDs), p.queues.Restore(p.env.FS, p.env.Dir, s.Queues))
 	}
 	if err != nil {
 		return fmt.Errorf("restore %s: %w", p, err)

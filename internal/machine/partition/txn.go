@@ -125,6 +125,7 @@ func (p *Partition) endTxn(e *shard.Entry, txn *openTxn, m *Marker) error {
 	}
 	p.state.Ends.Next, p.state.DenseFrom = at+1, at+1
 	delete(p.txns, txn.ProducerID)
+	p.queues.EndTxn(txn.ProducerID, m.Commit)
 	if i := slices.Index(p.writing, txn); i >= 0 {
 		p.writing = slices.Delete(p.writing, i, i+1)
 	}

@@ -32,7 +32,11 @@ func Verify(in *inspect.Inspector, dir string, data []byte) (repaired []byte, er
 	}
 	s.Lost = joinSpans(s.Lost)
 	ids, err := idstore.Verify(in, dir, s.IDs)
-	if err != nil || log == nil && ids == nil {
+	if err != nil {
+		return nil, err
+	}
+	rewound, err := s.Queues.Verify(in, dir)
+	if err != nil || log == nil && ids == nil && !rewound {
 		return nil, err
 	}
 	if log != nil {
