@@ -41,10 +41,12 @@ func newProduce(a *app) *cobra.Command {
 
 Files may be gzipped. Without --format, a file's extension decides, and anything else is lines
 unless a FIELD flag is given. A FIELD is a column or a JSON field; user.id reaches inside.
+--format records takes what consume --json prints, and copies keys, values, times, IDs and headers.
 At a bad row it stops, with all before it stored, and says what --skip resumes there.`,
 		Example: `  oncelog produce logs /var/log/dpkg.log
   oncelog produce orders orders.csv --key customer --id order_id --time created --timezone UTC
-  tail -f events.jsonl | oncelog produce events --id source --id event.id`,
+  tail -f events.jsonl | oncelog produce events --id source --id event.id
+  oncelog consume orders --json | oncelog produce orders-copy --format records`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completeTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -61,7 +63,7 @@ At a bad row it stops, with all before it stored, and says what --skip resumes t
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar((*string)(&o.Format), "format", "", "the input's `FORMAT`: lines, jsonl, json, csv or tsv")
+	flags.StringVar((*string)(&o.Format), "format", "", "the input's `FORMAT`: lines, jsonl, json, csv, tsv or records")
 	flags.StringVar(&o.Key, "key", "", "take each record's key from `FIELD`")
 	flags.StringArrayVar(&o.ID, "id", nil, "take each record's ID from `FIELD`, so that the topic stores it once; several make one ID")
 	flags.StringVar(&o.Time, "time", "", "take each record's time from `FIELD`")
@@ -183,7 +185,7 @@ func (p *producer) readFile(name string, shown io.Writer, up *upload) error {
 		if err = reader.Next(&r); err != nil {
 			break
 		}
-		if options.Time != "" && (p.oldest.IsZero() || r.Time.Before(p.oldest)) {
+		if !r.Time.IsZero() && (p.oldest.IsZero() || r.Time.Before(p.oldest)) {
 			p.oldest = r.Time
 		}
 		err = up.add(&r, origin{label, reader.Line()})

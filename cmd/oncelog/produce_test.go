@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -40,6 +42,39 @@ func TestFieldsAndSelection(t *testing.T) {
 	c.prints("", "consume", "t", "--last", "0")
 	c.prints("", "consume", "t", "--from", "-5d")
 	mentions(t, c.ok("consume", "t", "--key", "bo", "--json"), `"time":"2020-01-01T10:00:00Z","key":"bo"`, `"id":"2"`)
+}
+
+func TestRecordsAreCopiedThroughAPipe(t *testing.T) {
+	c := newCLI(t)
+	var input strings.Builder
+	for i := range 60 {
+		key := []string{`"key":"a"`, `"key":"b"`, `"key":""`, `"key_base64":"/w=="`, `"key":"c"`}[i%5]
+		value := []string{`"value":null`, `"value":""`, `"value_base64":"AP8="`, `"value":"a\r\n"`}[i%4]
+		// The times run backwards, so only the partitions can keep the order.
+		fmt.Fprintf(&input, `{"time":"2026-01-01T00:00:%02d.123456789Z",%s,%s,"id":"%d","headers":[{"key":"h","value":null},{"key":"h","value":""}]}`+"\n", 59-i, key, value, i)
+	}
+	input.WriteString(`{"time":"1969-12-31T23:59:59.999Z","key":null,"value":"v","id":null,"headers":[{"key_base64":"/g==","value_base64":"/Q=="}]}` + "\n")
+	place := regexp.MustCompile(`"partition":\d+,"offset":\d+,`)
+	key := regexp.MustCompile(`"key(_base64)?":[^,]*`)
+	byKey := func(text string) string {
+		lines := slices.Collect(strings.Lines(place.ReplaceAllString(text, "")))
+		slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(key.FindString(a), key.FindString(b)) })
+		return strings.Join(lines, "")
+	}
+	c.stdin = input.String()
+	for _, partitions := range []string{"3", "7", "1"} {
+		topic := "t" + partitions
+		c.ok("topic", "create", topic, "--partitions", partitions, "--set", "dedup.window.ms=1d", "--set", "retention.ms=-1")
+		piped := c.stdin
+		c.ok("produce", topic, "--format", "records")
+		c.stdin = c.ok("consume", topic, "--json")
+		if got := byKey(c.stdin); got != byKey(input.String()) {
+			t.Fatalf("from\n%s%s has\n%s", piped, topic, got)
+		}
+	}
+	c.fails(exitUsage, "leave out --key", "produce", "t1", "--format", "records", "--key", "k")
+	c.stdin = "a value\n"
+	c.fails(exitFailure, "consume --json", "produce", "t1", "--format", "records")
 }
 
 func TestSkipResumesAtABadRow(t *testing.T) {

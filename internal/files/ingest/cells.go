@@ -88,8 +88,7 @@ func (s *splitter) readQuoted(rest []byte) (_ []byte, err error) {
 		case len(s.data) > rowBytesMax:
 			return nil, fmt.Errorf("line %d: a quote is not closed within %s", s.line, settings.FormatSize(rowBytesMax))
 		default:
-			s.data = append(s.data, '\n')
-			if rest, err = s.text.readLine(); errors.Is(err, io.EOF) {
+			if s.data, rest, err = s.text.readOn(s.data); errors.Is(err, io.EOF) {
 				return nil, fmt.Errorf("line %d: a quote is never closed", s.line)
 			} else if err != nil {
 				return nil, err

@@ -6,5 +6,5 @@
 // in two ways is never guessed: the error names the line and the flag that settles it.
 //
 // The lines format is the exception. It keeps every byte between line feeds, so that
-// reading the records back gives the file.
+// reading the records back gives the file. A quoted cell keeps its line breaks too.
 package ingest

@@ -40,7 +40,7 @@ func newJSONSource(t *text, format Format) source {
 		spans = !complete && bytes.HasPrefix(line, []byte{'{'}) && !bytes.HasPrefix(second, []byte{'{'}) && len(second) > 0
 	}
 	if !spans {
-		return &jsonLines{text: t}
+		return &jsonLines{text: t, unchecked: format == Records}
 	}
 	s := &jsonValues{inArray: isArray, input: meter{text: t}}
 	s.decoder = jsontext.NewDecoder(&s.input, lenientJSON...)
@@ -66,7 +66,8 @@ func (d *document) field(path string) ([]byte, error) {
 // jsonLines gives each line that is not blank, without the white space around it.
 type jsonLines struct {
 	document
-	text *text
+	text      *text
+	unchecked bool // the caller parses each line itself
 }
 
 func (s *jsonLines) next() error {
@@ -83,6 +84,9 @@ func (s *jsonLines) line() int64 { return s.text.lines }
 func (s *jsonLines) value() ([]byte, error) {
 	if !utf8.Valid(s.row) {
 		return nil, errNotUTF8
+	}
+	if s.unchecked {
+		return s.row, nil
 	}
 	if err := s.finder.Check(s.row); err != nil {
 		return nil, fmt.Errorf("%w (--format lines stores any text)", err)
@@ -162,8 +166,8 @@ type meter struct {
 const meterReadBytes = 4 << 10
 
 func (m *meter) Read(p []byte) (int, error) {
-	if m.sinceRow > rowBytesMax {
-		m.err = fmt.Errorf("a JSON value is longer than %s, the most that a record can hold", settings.FormatSize(rowBytesMax))
+	if m.sinceRow > m.text.rowBytesMax {
+		m.err = fmt.Errorf("a JSON value is longer than %s, the most that a record can hold", settings.FormatSize(int64(m.text.rowBytesMax)))
 		return 0, m.err
 	}
 	n, err := m.text.Read(p[:min(len(p), max(meterReadBytes, m.sinceRow))])

@@ -98,7 +98,7 @@ func findLayout(t *text, format Format, o *Options) (*layout, error) {
 
 func tryLayout(sample []byte, newline, delimiter byte, padded bool, passed int64, o *Options) *layout {
 	l := &layout{delimiter: delimiter, padded: padded}
-	rows := splitter{text: &text{Reader: bufio.NewReader(bytes.NewReader(sample)), newline: newline}, delimiter: delimiter, padded: padded}
+	rows := splitter{text: &text{Reader: bufio.NewReader(bytes.NewReader(sample)), newline: newline, rowBytesMax: rowBytesMax}, delimiter: delimiter, padded: padded}
 	for rows.text.lines < max(passed, o.HeaderLine-1) {
 		if _, err := rows.text.readLine(); err != nil {
 			break

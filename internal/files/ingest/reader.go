@@ -24,6 +24,8 @@ const (
 	JSON  Format = "json"
 	CSV   Format = "csv"
 	TSV   Format = "tsv"
+	// Records is whole records, as recordjson writes them.
+	Records Format = "records"
 )
 
 var formatOfExtension = map[string]Format{
@@ -82,8 +84,12 @@ func (o *Options) Check() error {
 		if o.needsFields() {
 			return errors.New("--key, --id and --time name fields, which --format lines does not have: use --format jsonl or csv")
 		}
+	case Records:
+		if o.needsFields() {
+			return errors.New("--format records takes each record's key, ID and time as they are: leave out --key, --id and --time")
+		}
 	default:
-		return fmt.Errorf("unknown --format %q: give lines, jsonl, json, csv or tsv", o.Format)
+		return fmt.Errorf("unknown --format %q: give lines, jsonl, json, csv, tsv or records", o.Format)
 	}
 	if o.Time == "" && (o.TimeFormat != "" || o.Zone != nil) {
 		return errors.New("--time-format and --timezone need --time FIELD")
@@ -182,6 +188,9 @@ func NewReader(input io.Reader, name string, options Options) (*Reader, error) {
 		r.source = &lineSource{text: r.text}
 	case JSONL, JSON:
 		r.source = newJSONSource(r.text, format)
+	case Records:
+		r.text.rowBytesMax = recordJSONBytesMax
+		r.source = newJSONSource(r.text, format)
 	default:
 		r.source, err = newTableSource(r.text, format, &r.options)
 	}
@@ -223,6 +232,9 @@ func (r *Reader) read(rec *record.Record) (err error) {
 	}
 	if err := r.text.checkDecoded(rec.Value); err != nil {
 		return err
+	}
+	if o.Format == Records {
+		return readWhole(rec.Value, rec)
 	}
 	if o.Key != "" {
 		if rec.Key, err = r.source.field(o.Key); err != nil {

@@ -11,6 +11,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
@@ -165,7 +166,12 @@ func TestForms(t *testing.T) {
 		{"", "t.csv", Options{}, nil},
 		{"a,b\n", "t.csv", Options{}, nil},
 		{`{"a.b":"x","a":{"c":["y"]},"k":null}`, "", Options{ID: []string{"a.b"}, Key: "a.c.0"}, []string{`y|x|{"a.b":"x","a":{"c":["y"]},"k":null}`}},
-		{"a,b\r\n\"x\r\n\"\"y\"\",\",5\" pipe\r\n", "t.csv", Options{}, []string{`{"a":"x\n\"y\",","b":"5\" pipe"}`}},
+		{"a,b\r\n\"x\r\n\"\"y\"\",\",5\" pipe\r\n", "t.csv", Options{}, []string{`{"a":"x\r\n\"y\",","b":"5\" pipe"}`}},
+		{"a,b\r\n\"1\n2\r3\r\r\n\r\n\uFEFF4\",x\r\n", "t.csv", Options{}, []string{`{"a":"1\n2\r3\r\r\n\r\n` + "\uFEFF" + `4","b":"x"}`}},
+		{"a,b\r\"1\r2\r\n3\n\",x\r", "t.csv", Options{}, []string{`{"a":"1\r2\r\n3\n","b":"x"}`}},
+		{"x,\"1\r2\"\ny,3\n", "t.csv", Options{Columns: []string{"a", "b"}}, []string{`{"a":"x","b":"1\r2"}`, `{"a":"y","b":"3"}`}},
+		{"x,\"1\n2\"\ry,3\r", "t.csv", Options{Columns: []string{"a", "b"}}, []string{`{"a":"x","b":"1\n2"}`, `{"a":"y","b":"3"}`}},
+		{"\"Order\r\nID\",b\r\n1,2\r\n", "t.csv", Options{}, []string{`{"order_id":"1","b":"2"}`}},
 		{"a;b\n1,5;2,5\n3,5;4\n", "t.csv", Options{}, []string{`{"a":"1,5","b":"2,5"}`, `{"a":"3,5","b":"4"}`}},
 		{"a,b\n x , y \n", "t.csv", Options{ID: []string{"a"}}, []string{`x|{"a":" x ","b":" y "}`}},
 		{"a,b\nx,\ny,\n", "t.csv", Options{}, []string{`{"a":"x","b":""}`, `{"a":"y","b":""}`}},
@@ -288,6 +294,19 @@ type failingReader struct{ t *testing.T }
 func (f failingReader) Read([]byte) (int, error) {
 	f.t.Error("read past the row that was asked for")
 	return 0, io.EOF
+}
+
+func FuzzQuotedCell(f *testing.F) {
+	f.Add("a\r\n\"b\",\r\uFEFF\n", uint8(1))
+	f.Fuzz(func(t *testing.T, cell string, choice uint8) {
+		quoted, err := jsontext.AppendQuote(nil, cell)
+		if err != nil {
+			return
+		}
+		newline := []string{"\n", "\r\n", "\r"}[choice%3]
+		input := "a,b" + newline + `"` + strings.ReplaceAll(cell, `"`, `""`) + `",x` + newline
+		expect(t, input, "t.csv", Options{Delimiter: ',', HeaderLine: 1, KeepTotals: true}, `{"a":`+string(quoted)+`,"b":"x"}`)
+	})
 }
 
 func FuzzReader(f *testing.F) {

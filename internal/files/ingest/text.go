@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -36,15 +37,19 @@ var (
 // text is the input, unzipped and in UTF-8.
 type text struct {
 	*bufio.Reader
-	exact   bool   // lines keep their carriage returns
-	decoded string // the encoding that was converted, if any
-	newline byte
-	lines   int64 // read so far
-	long    []byte
+	exact       bool   // lines keep their carriage returns
+	decoded     string // the encoding that was converted, if any
+	newline     byte
+	lines       int64 // read so far
+	long        []byte
+	rowBytesMax int
+	// What readLine took off the last line: a byte-order mark in front, and carriage returns behind.
+	marked  bool
+	returns int
 }
 
 func openText(input io.Reader, exact bool, o *Options) (*text, error) {
-	t := &text{exact: exact, newline: '\n'}
+	t := &text{exact: exact, newline: '\n', rowBytesMax: rowBytesMax}
 	t.readFrom(input)
 	if bytes.HasPrefix(t.start(), []byte("\x1f\x8b\x08")) {
 		unzipped, err := gzip.NewReader(t.Reader)
@@ -172,9 +177,19 @@ func (t *text) firstLine() []byte {
 	return ahead
 }
 
+// quotedCells matches the start of a table's first row, up to the end of its last quoted cell.
+var quotedCells = regexp.MustCompile(`^(?:(?:[^"\r\n]*[,;\t|] *)?"(?:[^"]|"")*")*`)
+
+// openCell matches the rest of that row, if it ends within a quoted cell.
+var openCell = regexp.MustCompile(`^(?:[^"\r\n]*[,;\t|] *)?"[^"]*$`)
+
 // findNewline notices lines that end in a lone carriage return, as Excel for Mac wrote them.
 func (t *text) findNewline() {
 	afterReturns := func(b []byte) []byte {
+		b = b[len(quotedCells.Find(b)):] // A line break in one says nothing of the file's.
+		if openCell.Match(b) {
+			return nil
+		}
 		if i := bytes.IndexAny(b, "\r\n"); i >= 0 {
 			return bytes.TrimLeft(b[i:], "\r")
 		}
@@ -191,8 +206,8 @@ func (t *text) readLine() ([]byte, error) {
 	line, err := t.ReadSlice(t.newline)
 	if errors.Is(err, bufio.ErrBufferFull) {
 		for t.long = append(t.long[:0], line...); errors.Is(err, bufio.ErrBufferFull); t.long = append(t.long, line...) {
-			if len(t.long) > rowBytesMax {
-				return nil, fmt.Errorf("line %d is longer than %s, the most that a record can hold", t.lines+1, settings.FormatSize(rowBytesMax))
+			if len(t.long) > t.rowBytesMax {
+				return nil, fmt.Errorf("line %d is longer than %s, the most that a record can hold", t.lines+1, settings.FormatSize(int64(t.rowBytesMax)))
 			}
 			line, err = t.ReadSlice(t.newline)
 		}
@@ -210,10 +225,25 @@ func (t *text) readLine() ([]byte, error) {
 	}
 	t.lines++
 	if !t.exact {
+		trimmed := bytes.TrimRight(line, "\r")
+		t.returns = len(line) - len(trimmed)
 		// Files that were joined keep a byte-order mark in the middle.
-		line = bytes.TrimPrefix(bytes.TrimRight(line, "\r"), byteOrderMark)
+		line, t.marked = bytes.CutPrefix(trimmed, byteOrderMark)
 	}
 	return line, nil
+}
+
+// readOn is readLine for a cell that goes on in the next line. It appends to the cell all that
+// lies between the two lines as readLine gives them.
+func (t *text) readOn(cell []byte) (_, line []byte, err error) {
+	for range t.returns {
+		cell = append(cell, '\r')
+	}
+	cell = append(cell, t.newline)
+	if line, err = t.readLine(); t.marked {
+		cell = append(cell, byteOrderMark...)
+	}
+	return cell, line, err
 }
 
 // checkDecoded refuses a row in which the decoder met bytes that its encoding does not have.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ import (
 // AnyPartition is the Partition of a decoded record that names none.
 const AnyPartition = -1
 
-// HeadersMax bounds the headers of one decoded record.
+// HeadersMax bounds the headers of one record of Decode's.
 const HeadersMax = 1000
 
 // Decode reads a JSON array of records, or records one after another, and refuses more
@@ -29,7 +30,7 @@ const HeadersMax = 1000
 // offset is accepted and ignored, so that what Append wrote can be sent back.
 func Decode(body []byte, recordsMax int) ([]record.Record, error) {
 	body = bytes.TrimPrefix(body, byteOrderMark)
-	d := decoder{jsontext.NewDecoder(bytes.NewBuffer(body))}
+	d := decoder{jsontext.NewDecoder(bytes.NewBuffer(body)), HeadersMax, "to store a whole body as the value, add ?format=raw"}
 	var records []record.Record
 	refuse := func(err error) error {
 		at := d.InputOffset()
@@ -71,9 +72,30 @@ func Decode(body []byte, recordsMax int) ([]record.Record, error) {
 	}
 }
 
+// DecodeOne reads one record as Append wrote it, however many headers it has.
+func DecodeOne(text []byte) (r record.Record, err error) {
+	const cure = "give what `oncelog consume --json` prints, or another --format"
+	if !bytes.HasPrefix(text, []byte{'{'}) {
+		return r, errors.New("it is not a record: " + cure)
+	}
+	d := decoder{jsontext.NewDecoder(bytes.NewBuffer(text)), math.MaxInt, cure}
+	_, _ = d.ReadToken() // the brace that was just seen
+	r, err = d.record()
+	if _, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return r, jsonfield.NotJSON(err)
+	} else if err == nil && len(bytes.TrimSpace(text[d.InputOffset():])) > 0 {
+		err = errors.New("more follows the record: give one a line")
+	}
+	return r, err
+}
+
 var byteOrderMark = []byte("\uFEFF")
 
-type decoder struct{ *jsontext.Decoder }
+type decoder struct {
+	*jsontext.Decoder
+	headersMax int
+	cure       string // for JSON that is no record
+}
 
 // members calls read for each member of the object that has just been opened, and closes it.
 func (d decoder) members(read func(name string) error) error {
@@ -108,7 +130,7 @@ func (d decoder) record() (record.Record, error) {
 		case "offset", "epoch": // A read gives them.
 			err = d.SkipValue()
 		default:
-			err = fmt.Errorf("unknown field %.80q: a record has key, value, id, time, headers and partition; to store a whole body as the value, add ?format=raw", name)
+			err = fmt.Errorf("unknown field %.80q: a record has key, value, id, time, headers and partition; %s", name, d.cure)
 		}
 		return err
 	})
@@ -185,8 +207,8 @@ var errHeaders = errors.New(`"headers" must be like {"name": "text"} or [{"key":
 
 func (d decoder) headers() (headers []record.Header, err error) {
 	add := func(h record.Header, err error) error {
-		if len(headers) == HeadersMax {
-			return fmt.Errorf("a record may have at most %d headers", HeadersMax)
+		if len(headers) == d.headersMax {
+			return fmt.Errorf("a record may have at most %d headers", d.headersMax)
 		}
 		headers = append(headers, h)
 		return err
