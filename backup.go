@@ -7,11 +7,13 @@ import (
 	"github.com/oncelog/oncelog/internal/repair/backup"
 )
 
-// Backup copies the whole store, as it is at one moment, to dir, which must be new or empty.
-// Appends go on meanwhile. The copy is durable on return; after a failure dir is empty again.
-// Over the network, dir is on the caller's machine and gets a copy of the node that answers.
+// Backup copies the whole store or cluster, as it is at one moment, to dir on the caller's machine.
+// Appends go on during the copy, which is durable on return.
+//
+// dir must be new or empty, or hold an earlier backup of the same store. That one is replaced, and
+// only what is new is copied. A failure or a crash leaves the earlier backup or the new one whole.
 func (s *Store) Backup(ctx context.Context, dir string) error {
-	_, err := backup.Store(vfs.OS(), dir, func(send func(backup.Chunk) error) error { return s.backend.Backup(ctx, send) })
+	_, err := backup.Store(ctx, vfs.OS(), dir, s.backend.Backup)
 	return err
 }
 

@@ -62,15 +62,14 @@ func (c *remote) DeleteCursor(ctx context.Context, name string) error {
 }
 
 // Backup is not retried, since another attempt would copy another moment.
-func (c *remote) Backup(ctx context.Context, send func(backup.Chunk) error) error {
-	stream, err := c.storage.Backup(ctx, &oncelogv1.BackupRequest{})
+func (c *remote) Backup(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) error {
+	stream, err := c.storage.Backup(ctx, protoconv.BackupRequest(base))
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	for stream.Receive() {
-		m := stream.Msg()
-		if err := send(backup.Chunk{Name: m.Name, Data: m.Data, Total: m.TotalBytes}); err != nil {
+		if err := send(protoconv.BackupChunk(stream.Msg())); err != nil {
 			return err
 		}
 	}

@@ -2,67 +2,76 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
-	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
 	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/base/vfs"
+	"github.com/oncelog/oncelog/internal/protoconv"
 	"github.com/oncelog/oncelog/internal/repair/backup"
 )
 
 func newBackup(a *app) *cobra.Command {
 	return a.clientCommand(&cobra.Command{
-		Use:     "backup DIR",
-		Short:   "Copy a running node, as it is at one moment, to a new directory on this machine",
-		Example: "  oncelog backup /backups/oncelog-monday",
+		Use:   "backup DIR",
+		Short: "Copy a running node or cluster, as it is at one moment, to a directory on this machine",
+		Long: `Copy a running node or cluster, as it is at one moment, to a directory on this machine.
+If DIR holds an earlier backup, only what is new is copied, and the new backup then replaces it.`,
+		Example: "  oncelog backup /backups/oncelog",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			storage, err := stub(a, oncelogv1connect.NewStorageServiceClient)
 			if err != nil {
 				return err
 			}
-			m, err := backup.Store(vfs.OS(), args[0], func(send func(backup.Chunk) error) error {
-				return a.receiveBackup(cmd.Context(), storage, send)
+			stored, err := backup.Store(cmd.Context(), vfs.OS(), args[0], func(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) error {
+				return a.receiveBackup(ctx, storage, base, send)
 			})
 			if err != nil {
 				return err
 			}
-			return a.printBackup(m, "backed up", "to", args[0])
+			return a.printBackup(stored, "backed up", "to", args[0])
 		},
 	})
 }
 
-func (a *app) receiveBackup(ctx context.Context, storage oncelogv1connect.StorageServiceClient, send func(backup.Chunk) error) error {
-	stream, err := storage.Backup(ctx, &oncelogv1.BackupRequest{})
+func (a *app) receiveBackup(ctx context.Context, storage oncelogv1connect.StorageServiceClient, base *backup.Base, send func(backup.Chunk) error) error {
+	stream, err := storage.Backup(ctx, protoconv.BackupRequest(base))
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	var bar *progressbar.ProgressBar
 	for stream.Receive() {
-		chunk := stream.Msg()
+		chunk := protoconv.BackupChunk(stream.Msg())
 		if bar == nil {
-			bar = a.progress("backing up", chunk.TotalBytes)
+			bar = a.progress("backing up", chunk.Total)
 			defer bar.Finish() //nolint:errcheck // The bar is only decoration.
 		}
-		if err := send(backup.Chunk{Name: chunk.Name, Data: chunk.Data}); err != nil {
+		if err := send(chunk); err != nil {
 			return err
 		}
-		_ = bar.Add(len(chunk.Data))
+		_ = bar.Add64(chunk.Kept + int64(len(chunk.Data)))
 	}
 	return stream.Err()
 }
 
-func (a *app) printBackup(m *backup.Manifest, did, preposition, dir string) error {
-	taken := m.Taken.Format(time.RFC3339)
-	a.notef("%s node %d as of %s %s %s: %s, %s, %s", did, m.NodeID, taken, preposition, dir,
-		plural(len(m.Shards), "shard"), plural(len(m.Files), "file"), settings.FormatSize(m.Bytes()))
+func (a *app) printBackup(m *backup.Stored, did, preposition, dir string) error {
+	taken, what, size := m.Taken.Format(time.RFC3339), fmt.Sprint("node ", m.NodeID), settings.FormatSize(m.Bytes())
+	if m.Member {
+		what = "the cluster"
+	}
+	if m.Copied < m.Bytes() {
+		size += ", of which " + settings.FormatSize(m.Copied) + " new"
+	}
+	a.notef("%s %s as of %s %s %s: %s, %s, %s", did, what, taken, preposition, dir, plural(len(m.Shards), "shard"), plural(len(m.Files), "file"), size)
 	return a.print(map[string]any{
-		"dir": dir, "taken": taken, "node": m.NodeID, "cluster_member": m.Member, "shards": len(m.Shards), "files": len(m.Files), "bytes": m.Bytes(),
+		"dir": dir, "taken": taken, "node": m.NodeID, "cluster_member": m.Member,
+		"shards": len(m.Shards), "files": len(m.Files), "bytes": m.Bytes(), "copied_bytes": m.Copied,
 	}, nil)
 }
 
@@ -85,7 +94,7 @@ func newRestore(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "restore DIR --data DIR",
 		Short:   "Make a new data directory from a backup",
-		Example: "  oncelog restore /backups/oncelog-monday --data /var/lib/oncelog",
+		Example: "  oncelog restore /backups/oncelog --data /var/lib/oncelog",
 		Args:    cobra.ExactArgs(1),
 	}
 	data := dataFlag(cmd, "the data `DIR` to make, which must be new or empty")
@@ -93,7 +102,7 @@ func newRestore(a *app) *cobra.Command {
 		if *data == "" {
 			return usagef("--data must name the directory to make")
 		}
-		m, err := backup.ReadManifest(vfs.OS(), args[0])
+		m, _, err := backup.Open(vfs.OS(), args[0])
 		if err != nil {
 			return err
 		}
@@ -105,7 +114,7 @@ func newRestore(a *app) *cobra.Command {
 		if m.Member {
 			defer a.notef("it is now a single node; to have a cluster again, start it with --peer and join empty nodes to it")
 		}
-		return a.printBackup(m, "restored", "in", *data)
+		return a.printBackup(&backup.Stored{Manifest: m, Copied: m.Bytes()}, "restored", "in", *data)
 	}
 	return a.jsonCommand(cmd)
 }

@@ -26,7 +26,7 @@ type Store interface {
 
 	// Transact returns each append's results. It may change the records.
 	Transact(ctx context.Context, appends []TxnAppend, acks []TxnAck) ([][]record.Result, error)
-	Backup(ctx context.Context, send func(backup.Chunk) error) error
+	Backup(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) error
 	Close() error
 }
 

@@ -205,7 +205,7 @@ func TestCleanNamesTheMinimumLagABackupAndBytesSetAside(t *testing.T) {
 		r.put(0, nil, "k", "value-1")
 		r.expectBlocked("min.compaction.lag.ms")
 		time.Sleep(time.Minute)
-		r.check(r.b.Backup(r.Context(), func(backup.Chunk) error {
+		r.check(r.b.Backup(r.Context(), nil, func(backup.Chunk) error {
 			r.expectBlocked("a backup")
 			return nil
 		}))

@@ -101,11 +101,11 @@ func (b *clusterOps) RotateKey(ctx context.Context) ([]idstore.Generation, error
 
 // Backup passes to send a consistent copy of every shard. The copy holds every topic, user
 // and key, so it takes the right to alter the cluster.
-func (b *clusterOps) Backup(ctx context.Context, send func(backup.Chunk) error) error {
+func (b *clusterOps) Backup(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) error {
 	if err := b.Authorize(ctx, acl.Alter, acl.Cluster); err != nil {
 		return err
 	}
 	ctx, stop := b.WhileAllowed(ctx, acl.Alter, acl.Cluster)
 	defer stop()
-	return b.node.Backup(ctx, send)
+	return b.node.Backup(ctx, base, send)
 }

@@ -74,8 +74,13 @@ func (k *Checkpointer) SlowError(e *Extent) error {
 }
 
 func (k *Checkpointer) checkpointBatch(extents []*Extent, visit func(*Capture) error) map[*Extent]error {
-	failures := map[*Extent]error{}
-	var captures []*Capture
+	captures, failures := k.capture(extents)
+	return k.store(captures, failures, visit)
+}
+
+// capture fixes the shards' states. Its results must be passed to store.
+func (k *Checkpointer) capture(extents []*Extent) (captures []*Capture, failures map[*Extent]error) {
+	failures = map[*Extent]error{}
 	for _, e := range extents {
 		select {
 		case e.slot <- struct{}{}:
@@ -85,6 +90,11 @@ func (k *Checkpointer) checkpointBatch(extents []*Extent, visit func(*Capture) e
 		}
 	}
 	k.host.Capture(captures)
+	return captures, failures
+}
+
+// store makes captures durable, and returns failures with those that it could not.
+func (k *Checkpointer) store(captures []*Capture, failures map[*Extent]error, visit func(*Capture) error) map[*Extent]error {
 	drop := func(c *Capture) bool {
 		if c.Err != nil {
 			failures[c.Extent] = c.Err

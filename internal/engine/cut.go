@@ -28,32 +28,39 @@ func (k *Checkpointer) Cut(ctx context.Context, linkDir string) (*Cut, error) {
 	for _, e := range k.all(func(extentState) bool { return true }) {
 		ids = append(ids, e.Spec.ID)
 	}
+	return k.CutShards(ctx, linkDir, ids, func(map[shard.ID]uint64) {})
+}
+
+// CutShards does the work of Driver.CutShards. The driver runs no Create or Forget meanwhile.
+func (k *Checkpointer) CutShards(ctx context.Context, linkDir string, ids []shard.ID, captured func(map[shard.ID]uint64)) (*Cut, error) {
+	extents, err := k.lookup(ids)
+	if err != nil {
+		return nil, err
+	}
 	cut := new(Cut)
-	err := k.Visit(ctx, ids, func(c *Capture) error {
+	link := func(c *Capture) error {
 		one := CutShard{Saved: c.Saved, Files: c.Files()}
 		one.Saved.Raft = nil
 		cut.Shards = append(cut.Shards, one)
 		return LinkFiles(k.cfg.FS, c.Saved.Spec.Path(k.cfg.Dir), c.Saved.Spec.Path(linkDir), one.Files)
-	})
+	}
+	err = k.submit(ctx, &request{job: func() error {
+		captures, failures := k.capture(extents)
+		indexes := map[shard.ID]uint64{}
+		for _, c := range captures {
+			if c.Err == nil {
+				indexes[c.Extent.Spec.ID] = c.Saved.Index
+			}
+		}
+		if len(indexes) == len(extents) {
+			captured(indexes)
+		}
+		return firstError(extents, k.store(captures, failures, link))
+	}})
 	if err != nil {
 		return nil, err
 	}
 	return cut, nil
-}
-
-// States checkpoints shards that have no files, and returns them as Cut would.
-func (k *Checkpointer) States(ctx context.Context, ids []shard.ID) (map[shard.ID]Saved, error) {
-	states := map[shard.ID]Saved{}
-	err := k.Visit(ctx, ids, func(c *Capture) error {
-		saved := c.Saved
-		saved.Raft = nil
-		states[saved.Spec.ID] = saved
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return states, nil
 }
 
 // LinkFiles gives files in one directory the same names in another. It syncs nothing.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/shard"
 )
@@ -45,8 +46,12 @@ type Driver interface {
 	// A single node cuts all shards at one position of its journal. A member of a cluster
 	// cuts each at the last entry that it has applied.
 	Cut(ctx context.Context, linkDir string) (*Cut, error)
-	// States checkpoints shards that have no files, and returns them as Cut would.
-	States(ctx context.Context, ids []shard.ID) (map[shard.ID]Saved, error)
+	// CutShards is Cut for some shards. It calls captured with their indexes as soon as their
+	// states are fixed, which is before the slow work of syncing them.
+	CutShards(ctx context.Context, linkDir string, ids []shard.ID, captured func(map[shard.ID]uint64)) (*Cut, error)
+	// Pause has this node's new proposals wait for up to limit, and returns once those under way
+	// are committed. It replaces the earlier pause that the same node asked for, so a limit of zero ends that.
+	Pause(ctx context.Context, by shard.NodeID, limit time.Duration) error
 
 	// CallNode delivers req to a node's handler, once, and returns its reply. It carries work
 	// that each replica must do on its own disk. It may take as long as ctx lasts, and fails

@@ -8,6 +8,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/repair/backup"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // backupLinkDir holds, within the data directory, hard links to the files of the backup under way.
@@ -15,7 +16,10 @@ const backupLinkDir = "backup.links"
 
 // Backup passes to send a consistent copy of every shard, with all that was acknowledged
 // before the call. Writes go on meanwhile.
-func (n *Node) Backup(ctx context.Context, send func(backup.Chunk) error) (err error) {
+func (n *Node) Backup(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) (err error) {
+	if err := base.CheckCluster(n.ClusterID()); err != nil {
+		return err
+	}
 	if !n.backingUp.CompareAndSwap(false, true) {
 		return fault.New(fault.PolicyViolation, "a backup of this node is already under way")
 	}
@@ -41,12 +45,22 @@ func (n *Node) Backup(ctx context.Context, send func(backup.Chunk) error) (err e
 	if err := n.checkCut(ctx, linkDir, cut); err != nil {
 		return err
 	}
-	return backup.Send(n.cfg.FS, linkDir, cut, m, func(c backup.Chunk) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return send(c)
-	})
+	return backup.Send(ctx, linkedFiles{n, linkDir}, cut, m, base, send)
+}
+
+// linkedFiles implements backup.Files.
+type linkedFiles struct {
+	n   *Node
+	dir string
+}
+
+func (l linkedFiles) Sum(ctx context.Context, _ shard.ID, name string, size int64) (backup.Sum, error) {
+	return backup.SumFile(ctx, l.n.cfg.FS, l.dir, name, size)
+}
+
+func (l linkedFiles) Read(_ context.Context, _ shard.ID, name string, offset, size int64) (data []byte, err error) {
+	err = backup.ReadRange(l.n.cfg.FS, l.dir, name, offset, size, func(chunk []byte) error { data = chunk; return nil })
+	return data, err
 }
 
 // removeBackupLinks also runs at start, since links left by a crash would keep deleted data on disk.

@@ -75,7 +75,7 @@ func (n *Node) cutPaused(ctx context.Context, linkDir string) (*engine.Cut, erro
 		return nil, err
 	}
 	steps := n.claimSteps()
-	groups, err := n.driver.States(ctx, v.Groups)
+	groups, err := n.driver.CutShards(ctx, "", v.Groups, func(map[shard.ID]uint64) {})
 	if err == nil {
 		_, err = n.catchUp(ctx, n.View().Shards.Keys())
 	}
@@ -87,8 +87,10 @@ func (n *Node) cutPaused(ctx context.Context, linkDir string) (*engine.Cut, erro
 		return nil, err
 	}
 	for i := range cut.Shards {
-		if earlier, ok := groups[cut.Shards[i].Saved.Spec.ID]; ok {
-			cut.Shards[i].Saved = earlier
+		for _, earlier := range groups.Shards {
+			if earlier.Saved.Spec.ID == cut.Shards[i].Saved.Spec.ID {
+				cut.Shards[i].Saved = earlier.Saved
+			}
 		}
 	}
 	// The pause is only an aid. This is the proof that the coordinators and the claims stood still.

@@ -255,7 +255,7 @@ func (c call) routeAnyhow(ctx context.Context) error {
 func (c call) backUp(ctx context.Context) error {
 	b := takenBackup{fs: memfs.New()}
 	c.locked(func() { b.acknowledged = maps.Clone(c.spread.acknowledged) })
-	_, err := backup.Store(b.fs, backupDir, func(send func(backup.Chunk) error) error { return c.Backup(ctx, send) })
+	_, err := backup.Store(ctx, b.fs, backupDir, c.Backup)
 	if err == nil {
 		c.spread.backups = append(c.spread.backups, b)
 	}

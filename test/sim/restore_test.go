@@ -22,7 +22,7 @@ func TestNoRestoreGivesOutAnIDAgain(t *testing.T) {
 			if len(given) == 0 {
 				_, err = b.InitTxnProducer(ctx, "x", time.Minute, nil)
 				w.check(err)
-				_, err = backup.Store(fs, "backup", func(send func(backup.Chunk) error) error { return b.Backup(ctx, send) })
+				_, err = backup.Store(ctx, fs, "backup", b.Backup)
 				w.check(err)
 				w.check(b.Close())
 				b, err = brokertest.Open(brokertest.Config{FS: fs, Dir: dir}) // It takes a new block of producer IDs.

@@ -347,7 +347,9 @@ func (x *CleanedPartition) GetTombstone() int64 {
 }
 
 type BackupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the caller holds already. It is refused if it is of another cluster, or of another history.
+	Earlier       *EarlierBackup `protobuf:"bytes,1,opt,name=earlier,proto3" json:"earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,20 +384,211 @@ func (*BackupRequest) Descriptor() ([]byte, []int) {
 	return file_oncelog_v1_storage_proto_rawDescGZIP(), []int{5}
 }
 
+func (x *BackupRequest) GetEarlier() *EarlierBackup {
+	if x != nil {
+		return x.Earlier
+	}
+	return nil
+}
+
+type EarlierBackup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId     string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	Shards        []*EarlierShard        `protobuf:"bytes,2,rep,name=shards,proto3" json:"shards,omitempty"`
+	Files         []*EarlierFile         `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EarlierBackup) Reset() {
+	*x = EarlierBackup{}
+	mi := &file_oncelog_v1_storage_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EarlierBackup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EarlierBackup) ProtoMessage() {}
+
+func (x *EarlierBackup) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_storage_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EarlierBackup.ProtoReflect.Descriptor instead.
+func (*EarlierBackup) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_storage_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *EarlierBackup) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *EarlierBackup) GetShards() []*EarlierShard {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *EarlierBackup) GetFiles() []*EarlierFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+type EarlierShard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The node that it was copied from.
+	Node int32 `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
+	// Its last entry.
+	Index         uint64 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EarlierShard) Reset() {
+	*x = EarlierShard{}
+	mi := &file_oncelog_v1_storage_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EarlierShard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EarlierShard) ProtoMessage() {}
+
+func (x *EarlierShard) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_storage_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EarlierShard.ProtoReflect.Descriptor instead.
+func (*EarlierShard) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_storage_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *EarlierShard) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *EarlierShard) GetNode() int32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *EarlierShard) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+type EarlierFile struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Size          int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Sha256        []byte                 `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EarlierFile) Reset() {
+	*x = EarlierFile{}
+	mi := &file_oncelog_v1_storage_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EarlierFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EarlierFile) ProtoMessage() {}
+
+func (x *EarlierFile) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_storage_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EarlierFile.ProtoReflect.Descriptor instead.
+func (*EarlierFile) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_storage_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *EarlierFile) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EarlierFile) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *EarlierFile) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
 type BackupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file that data continues or begins: a slash-separated path within the backup.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
-	// The size of all the files but the manifest.
-	TotalBytes    int64 `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	// The size of all the files but the manifest, kept bytes included.
+	TotalBytes int64 `protobuf:"varint,3,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	// In a file's first message: the file begins with the earlier file of its name, which has this size.
+	KeptBytes     int64 `protobuf:"varint,4,opt,name=kept_bytes,json=keptBytes,proto3" json:"kept_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_oncelog_v1_storage_proto_msgTypes[6]
+	mi := &file_oncelog_v1_storage_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +600,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_storage_proto_msgTypes[6]
+	mi := &file_oncelog_v1_storage_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +613,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_storage_proto_rawDescGZIP(), []int{6}
+	return file_oncelog_v1_storage_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BackupResponse) GetName() string {
@@ -440,6 +633,13 @@ func (x *BackupResponse) GetData() []byte {
 func (x *BackupResponse) GetTotalBytes() int64 {
 	if x != nil {
 		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *BackupResponse) GetKeptBytes() int64 {
+	if x != nil {
+		return x.KeptBytes
 	}
 	return 0
 }
@@ -480,13 +680,29 @@ const file_oncelog_v1_storage_proto_rawDesc = "" +
 	"\x06values\x18\a \x01(\x03R\x06values\x12!\n" +
 	"\ttombstone\x18\b \x01(\x03H\x00R\ttombstone\x88\x01\x01B\f\n" +
 	"\n" +
-	"_tombstone\"\x0f\n" +
-	"\rBackupRequest\"Y\n" +
+	"_tombstone\"D\n" +
+	"\rBackupRequest\x123\n" +
+	"\aearlier\x18\x01 \x01(\v2\x19.oncelog.v1.EarlierBackupR\aearlier\"\x8f\x01\n" +
+	"\rEarlierBackup\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x120\n" +
+	"\x06shards\x18\x02 \x03(\v2\x18.oncelog.v1.EarlierShardR\x06shards\x12-\n" +
+	"\x05files\x18\x03 \x03(\v2\x17.oncelog.v1.EarlierFileR\x05files\"H\n" +
+	"\fEarlierShard\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\x05R\x04node\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\"M\n" +
+	"\vEarlierFile\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06sha256\x18\x03 \x01(\fR\x06sha256\"x\n" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1f\n" +
 	"\vtotal_bytes\x18\x03 \x01(\x03R\n" +
-	"totalBytes2\xe7\x01\n" +
+	"totalBytes\x12\x1d\n" +
+	"\n" +
+	"kept_bytes\x18\x04 \x01(\x03R\tkeptBytes2\xe7\x01\n" +
 	"\x0eStorageService\x12K\n" +
 	"\n" +
 	"CleanTopic\x12\x1d.oncelog.v1.CleanTopicRequest\x1a\x1e.oncelog.v1.CleanTopicResponse\x12E\n" +
@@ -505,7 +721,7 @@ func file_oncelog_v1_storage_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_storage_proto_rawDescData
 }
 
-var file_oncelog_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_oncelog_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_oncelog_v1_storage_proto_goTypes = []any{
 	(*CleanTopicRequest)(nil),  // 0: oncelog.v1.CleanTopicRequest
 	(*CleanTopicResponse)(nil), // 1: oncelog.v1.CleanTopicResponse
@@ -513,22 +729,28 @@ var file_oncelog_v1_storage_proto_goTypes = []any{
 	(*EraseKeyResponse)(nil),   // 3: oncelog.v1.EraseKeyResponse
 	(*CleanedPartition)(nil),   // 4: oncelog.v1.CleanedPartition
 	(*BackupRequest)(nil),      // 5: oncelog.v1.BackupRequest
-	(*BackupResponse)(nil),     // 6: oncelog.v1.BackupResponse
+	(*EarlierBackup)(nil),      // 6: oncelog.v1.EarlierBackup
+	(*EarlierShard)(nil),       // 7: oncelog.v1.EarlierShard
+	(*EarlierFile)(nil),        // 8: oncelog.v1.EarlierFile
+	(*BackupResponse)(nil),     // 9: oncelog.v1.BackupResponse
 }
 var file_oncelog_v1_storage_proto_depIdxs = []int32{
 	4, // 0: oncelog.v1.CleanTopicResponse.partitions:type_name -> oncelog.v1.CleanedPartition
 	4, // 1: oncelog.v1.EraseKeyResponse.partitions:type_name -> oncelog.v1.CleanedPartition
-	0, // 2: oncelog.v1.StorageService.CleanTopic:input_type -> oncelog.v1.CleanTopicRequest
-	2, // 3: oncelog.v1.StorageService.EraseKey:input_type -> oncelog.v1.EraseKeyRequest
-	5, // 4: oncelog.v1.StorageService.Backup:input_type -> oncelog.v1.BackupRequest
-	1, // 5: oncelog.v1.StorageService.CleanTopic:output_type -> oncelog.v1.CleanTopicResponse
-	3, // 6: oncelog.v1.StorageService.EraseKey:output_type -> oncelog.v1.EraseKeyResponse
-	6, // 7: oncelog.v1.StorageService.Backup:output_type -> oncelog.v1.BackupResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	6, // 2: oncelog.v1.BackupRequest.earlier:type_name -> oncelog.v1.EarlierBackup
+	7, // 3: oncelog.v1.EarlierBackup.shards:type_name -> oncelog.v1.EarlierShard
+	8, // 4: oncelog.v1.EarlierBackup.files:type_name -> oncelog.v1.EarlierFile
+	0, // 5: oncelog.v1.StorageService.CleanTopic:input_type -> oncelog.v1.CleanTopicRequest
+	2, // 6: oncelog.v1.StorageService.EraseKey:input_type -> oncelog.v1.EraseKeyRequest
+	5, // 7: oncelog.v1.StorageService.Backup:input_type -> oncelog.v1.BackupRequest
+	1, // 8: oncelog.v1.StorageService.CleanTopic:output_type -> oncelog.v1.CleanTopicResponse
+	3, // 9: oncelog.v1.StorageService.EraseKey:output_type -> oncelog.v1.EraseKeyResponse
+	9, // 10: oncelog.v1.StorageService.Backup:output_type -> oncelog.v1.BackupResponse
+	8, // [8:11] is the sub-list for method output_type
+	5, // [5:8] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_storage_proto_init() }
@@ -544,7 +766,7 @@ func file_oncelog_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_storage_proto_rawDesc), len(file_oncelog_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

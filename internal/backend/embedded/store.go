@@ -35,8 +35,8 @@ func (s store) Close() error {
 	return s.owned.Close()
 }
 
-func (s store) Backup(ctx context.Context, send func(backup.Chunk) error) error {
-	return s.b.Backup(ctx, send)
+func (s store) Backup(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) error {
+	return s.b.Backup(ctx, base, send)
 }
 
 func (s store) CreateTopic(ctx context.Context, spec backend.TopicSpec) (backend.Topic, error) {

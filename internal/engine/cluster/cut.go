@@ -19,9 +19,13 @@ func (d *Driver) Cut(ctx context.Context, linkDir string) (*engine.Cut, error) {
 	return d.checkpointer.Cut(ctx, linkDir)
 }
 
-// States implements engine.Driver.
-func (d *Driver) States(ctx context.Context, ids []shard.ID) (map[shard.ID]engine.Saved, error) {
-	return d.checkpointer.States(ctx, ids)
+// CutShards implements engine.Driver.
+func (d *Driver) CutShards(ctx context.Context, linkDir string, ids []shard.ID, captured func(map[shard.ID]uint64)) (*engine.Cut, error) {
+	if err := d.lockMembers(); err != nil {
+		return nil, err
+	}
+	defer d.membersMu.Unlock()
+	return d.checkpointer.CutShards(ctx, linkDir, ids, captured)
 }
 
 // CheckDiskFile checks the file that a member keeps apart from its shards, if there is one.

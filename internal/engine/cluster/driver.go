@@ -55,6 +55,7 @@ type Driver struct {
 	receiving map[shard.ID]bool
 	recovery  recoveryState
 	diskRoom  diskRoom
+	pauses    pauses
 
 	writer      *engine.Writer[struct{}]
 	appliers    *engine.Appliers[task]

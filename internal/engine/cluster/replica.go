@@ -286,10 +286,11 @@ func (r *replica) enqueue(ctx context.Context, op shard.Code, p proposal) error 
 		if r.extent.Lagging() {
 			return fault.New(fault.Busy, "the checkpoint of %s is stuck: check the disk of node %d", r.spec, d.cfg.NodeID)
 		}
-		if d.proposedBytes < d.cfg.LogBytesMax/4 && !d.checkpointer.Full() {
+		paused := len(d.pauses) > 0
+		if !paused && d.proposedBytes < d.cfg.LogBytesMax/4 && !d.checkpointer.Full() {
 			break
 		}
-		if !stalled {
+		if !stalled && !paused {
 			d.stats.Stalls++
 		}
 		d.dispatch()

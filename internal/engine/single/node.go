@@ -2,6 +2,7 @@ package single
 
 import (
 	"context"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/engine"
@@ -11,9 +12,18 @@ import (
 // NodeRules implements engine.Driver.
 func (d *Driver) NodeRules(shard.NodeID) uint16 { return d.cfg.Rules }
 
-// States implements engine.Driver.
-func (d *Driver) States(ctx context.Context, ids []shard.ID) (map[shard.ID]engine.Saved, error) {
-	return d.checkpointer.States(ctx, ids)
+// CutShards implements engine.Driver.
+func (d *Driver) CutShards(ctx context.Context, linkDir string, ids []shard.ID, captured func(map[shard.ID]uint64)) (*engine.Cut, error) {
+	if err := d.lockMembers(ctx); err != nil {
+		return nil, err
+	}
+	defer d.membersMu.Unlock()
+	return d.checkpointer.CutShards(ctx, linkDir, ids, captured)
+}
+
+// Pause implements engine.Driver. It always refuses, since a single node's cut is of one moment as it is.
+func (d *Driver) Pause(context.Context, shard.NodeID, time.Duration) error {
+	return fault.New(fault.Unsupported, "a store that runs alone does not pause its writes")
 }
 
 // CallNode implements engine.Driver. Only this node can be reached.

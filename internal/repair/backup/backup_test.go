@@ -1,10 +1,14 @@
 package backup
 
 import (
+	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"hash/crc32"
+	"maps"
+	"path"
 	"reflect"
 	"slices"
 	"testing"
@@ -27,14 +31,59 @@ func check(t testing.TB, err error) {
 
 var saved = engine.Saved{Spec: shard.Spec{ID: 7, Kind: shard.KindPartition, Dir: "topics/t-0"}, Index: 3, Term: 1, State: []byte("state")}
 
-// source sends a cut of one shard, whose file has grown since.
-func source(t testing.TB, member bool) func(func(Chunk) error) error {
-	fs := memfs.New()
-	check(t, errors.Join(fs.MkdirAll("links/topics/t-0"), vfs.WriteFile(fs, "links/topics/t-0/a", []byte("listed, and more"))))
-	cut := &engine.Cut{Shards: []engine.CutShard{{Saved: saved, Files: []shard.File{{Name: "a", Size: 6}}}}}
-	return func(send func(Chunk) error) error {
-		return Send(fs, "links", cut, &Manifest{Taken: time.Unix(1e9, 0).UTC(), ClusterID: "c", NodeID: 1, Member: member}, send)
+// fakeStore is a store of one shard.
+type fakeStore struct {
+	cluster string
+	member  bool
+	saved   engine.Saved
+	files   map[string]string // by their names within the shard
+}
+
+func storeOf(files map[string]string) *fakeStore {
+	return &fakeStore{cluster: "c", saved: saved, files: files}
+}
+
+func (s *fakeStore) Sum(_ context.Context, _ shard.ID, name string, size int64) (Sum, error) {
+	data := []byte(s.files[path.Base(name)][:size])
+	digest := sha256.Sum256(data)
+	return Sum{Size: size, CRC: crc32.Checksum(data, castagnoli), SHA256: digest[:]}, nil
+}
+
+func (s *fakeStore) Read(_ context.Context, _ shard.ID, name string, offset, size int64) ([]byte, error) {
+	return []byte(s.files[path.Base(name)][offset : offset+size]), nil
+}
+
+func (s *fakeStore) backUp(ctx context.Context, base *Base, send func(Chunk) error) error {
+	one := engine.CutShard{Saved: s.saved}
+	for _, name := range slices.Sorted(maps.Keys(s.files)) {
+		one.Files = append(one.Files, shard.File{Name: name, Size: int64(len(s.files[name]))})
 	}
+	m := &Manifest{Taken: time.Unix(1e9, 0).UTC(), ClusterID: s.cluster, NodeID: 1, Member: s.member}
+	return Send(ctx, s, &engine.Cut{Shards: []engine.CutShard{one}}, m, base, send)
+}
+
+func source(member bool) Source {
+	s := storeOf(map[string]string{"a": "listed"})
+	s.member = member
+	return s.backUp
+}
+
+// contents returns the files of the backup in dir, which must be whole, or nil if there is none.
+func contents(t *testing.T, fs vfs.FS, dir string) map[string]string {
+	t.Helper()
+	m, view, err := Open(fs, dir)
+	if errors.Is(err, fault.NotFound) {
+		return nil
+	}
+	check(t, err)
+	files := map[string]string{}
+	for _, f := range m.Files {
+		check(t, f.Read(view, dir, func(data []byte) error {
+			files[path.Base(f.Name)] += string(data)
+			return nil
+		}))
+	}
+	return files
 }
 
 const version1 = "4f4c4241434b555001a50174323030312d30392d30395430313a34363a34305a02616303010581a401a301070202036a746f" +
@@ -42,10 +91,10 @@ const version1 = "4f4c4241434b555001a50174323030312d30392d30395430313a34363a3430
 
 func TestVersion1StaysReadable(t *testing.T) {
 	fs := memfs.New()
-	want, err := Store(fs, "b", source(t, false))
+	want, err := Store(t.Context(), fs, "b", source(false))
 	check(t, err)
 	data, _ := hex.DecodeString(version1)
-	if got, err := decodeManifest("fixture", data); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := decodeManifest("fixture", data); err != nil || !reflect.DeepEqual(got, want.Manifest) {
 		now, _ := want.encode()
 		t.Fatalf("got %+v, %v; it is now written as %x", got, err, now)
 	}
@@ -62,23 +111,14 @@ func reseal(data []byte) []byte {
 
 func TestABackupWithAManifestIsWholeAfterAPowerCut(t *testing.T) {
 	fs := memfs.New()
-	whole := func(image *memfs.FS) bool {
-		m, err := ReadManifest(image, "x/b")
-		if errors.Is(err, fault.NotFound) {
-			return false
-		}
-		check(t, err)
-		check(t, m.Files[0].Read(image, "x/b", func([]byte) error { return nil }))
-		return true
-	}
 	fs.SetHook(func(memfs.Step) error {
 		for seed := range uint64(20) {
-			whole(fs.Image(memfs.TearUnsynced, seed))
+			contents(t, fs.Image(memfs.TearUnsynced, seed), "x/b")
 		}
 		return nil
 	})
-	_, err := Store(fs, "x/b", source(t, false))
-	if err != nil || !whole(fs.Image(memfs.DropUnsynced, 0)) {
+	_, err := Store(t.Context(), fs, "x/b", source(false))
+	if err != nil || contents(t, fs.Image(memfs.DropUnsynced, 0), "x/b") == nil {
 		t.Fatalf("a finished backup is not durable: %v", err)
 	}
 }
@@ -87,6 +127,8 @@ func TestABadStreamLeavesNothing(t *testing.T) {
 	for name, change := range map[string]func(*Chunk){
 		"changed bytes":  func(c *Chunk) { c.Data[0]++ },
 		"no manifest":    func(c *Chunk) { c.Name = "topics/t-0/a" },
+		"kept bytes":     func(c *Chunk) { c.Kept = 1 },
+		"staged":         func(c *Chunk) { c.Name = "topics/t-0/a" + stagedSuffix },
 		"parent":         func(c *Chunk) { c.Name = "../outside/a" },
 		"hidden parent":  func(c *Chunk) { c.Name = "topics/../../a" },
 		"absolute":       func(c *Chunk) { c.Name = "/outside/a" },
@@ -94,11 +136,11 @@ func TestABadStreamLeavesNothing(t *testing.T) {
 		"at the top":     func(c *Chunk) { c.Name = datadir.IdentityFile },
 	} {
 		fs := memfs.New()
-		_, err := Store(fs, "b", func(send func(Chunk) error) error {
-			return source(t, false)(func(c Chunk) error { change(&c); return send(c) })
+		_, err := Store(t.Context(), fs, "b", func(ctx context.Context, base *Base, send func(Chunk) error) error {
+			return source(false)(ctx, base, func(c Chunk) error { change(&c); return send(c) })
 		})
 		top, _ := fs.List(".")
-		if names, _ := fs.List("b"); err == nil || len(names) > 0 || len(top) != 1 {
+		if names, _ := fs.List("b"); err == nil || !slices.Equal(names, []string{datadir.LockFile}) || len(top) != 1 {
 			t.Errorf("%s: got %v, and %v and %v are left", name, err, top, names)
 		}
 	}
@@ -106,9 +148,9 @@ func TestABadStreamLeavesNothing(t *testing.T) {
 
 func TestNothingIsWrittenIntoADirectoryInUse(t *testing.T) {
 	fs := memfs.New()
-	_, err := Store(fs, "b", source(t, false))
+	_, err := Store(t.Context(), fs, "b", source(false))
 	check(t, errors.Join(err, fs.MkdirAll("home"), vfs.WriteFile(fs, "home/notes", nil)))
-	_, storing := Store(fs, "home", source(t, false))
+	_, storing := Store(t.Context(), fs, "home", source(false))
 	_, restoring := Restore(fs, "b", "home", nil)
 	if names, _ := fs.List("home"); !errors.Is(storing, fault.AlreadyExists) || !errors.Is(restoring, fault.AlreadyExists) || len(names) != 1 {
 		t.Errorf("got %v and %v, and it holds %v", storing, restoring, names)
@@ -118,7 +160,7 @@ func TestNothingIsWrittenIntoADirectoryInUse(t *testing.T) {
 func TestOnlyARestoredMemberChangesItsClusterID(t *testing.T) {
 	for _, member := range []bool{false, true} {
 		fs := memfs.New()
-		_, err := Store(fs, "b", source(t, member))
+		_, err := Store(t.Context(), fs, "b", source(member))
 		check(t, err)
 		_, err = Restore(fs, "b", "data", func(int64) error { return nil })
 		check(t, err)

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,10 +33,12 @@ type Manifest struct {
 	Taken     time.Time `cbor:"1,keyasint"`
 	ClusterID string    `cbor:"2,keyasint"`
 	NodeID    int32     `cbor:"3,keyasint"`
-	// Member is set for the backup of one node of a cluster.
+	// Member is set for the backup of a cluster, which NodeID took.
 	Member bool           `cbor:"4,keyasint,omitempty"`
 	Shards []engine.Saved `cbor:"5,keyasint"`
 	Files  []File         `cbor:"6,keyasint,omitempty"`
+	// Sources names the node that each shard was copied from, unless that is NodeID.
+	Sources map[shard.ID]shard.NodeID `cbor:"7,keyasint,omitempty"`
 	// Format is the version of the directory that was copied, or zero for the first. It is stored as the manifest's version.
 	Format uint16 `cbor:"-"`
 }
@@ -54,14 +58,19 @@ func (m *Manifest) Bytes() (total int64) {
 	return total
 }
 
+func (m *Manifest) source(id shard.ID) shard.NodeID {
+	return cmp.Or(m.Sources[id], shard.NodeID(m.NodeID))
+}
+
 // checkName refuses a name that could reach outside a shard's directory. Names come over
 // the network, and from directories that anyone may have made.
 func checkName(name string) error {
 	top, _, nested := strings.Cut(name, "/")
-	if !nested || name != path.Clean(name) || strings.Contains(name, `\`) || !filepath.IsLocal(name) {
+	if !nested || !slices.Contains(shardDirs, top) || strings.HasSuffix(name, stagedSuffix) ||
+		name != path.Clean(name) || strings.Contains(name, `\`) || !filepath.IsLocal(name) {
 		return fault.New(fault.InvalidRequest, "%q cannot be the name of a file in a backup", name)
 	}
-	return shard.Spec{ID: shard.MetaID, Dir: top}.Check()
+	return nil
 }
 
 func (m *Manifest) encode() ([]byte, error) {
@@ -102,8 +111,7 @@ func decodeManifest(file string, data []byte) (*Manifest, error) {
 	return m, nil
 }
 
-// ReadManifest reads the manifest of the backup in dir.
-func ReadManifest(fsys vfs.FS, dir string) (*Manifest, error) {
+func readManifest(fsys vfs.FS, dir string) (*Manifest, error) {
 	file := filepath.Join(dir, ManifestName)
 	data, err := vfs.ReadFile(fsys, file)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -1,85 +1,109 @@
 package backup
 
 import (
-	"errors"
+	"bytes"
+	"context"
 	"hash/crc32"
-	"io"
-	"io/fs"
 	"path"
-	"path/filepath"
 
-	"github.com/oncelog/oncelog/internal/base/fault"
-	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
-const chunkBytes = 1 << 20
+// ChunkBytes is the most that a Chunk holds.
+const ChunkBytes = 1 << 20
 
 // Chunk is the next bytes of one file of a backup. The manifest is the last file.
 type Chunk struct {
 	Name string
+	// Kept, in a file's first chunk, says that the file begins with the Base's file of its name,
+	// and is the size of that.
+	Kept int64
 	Data []byte // valid until the call that it is passed to returns
-	// Total is the size of all the files but the manifest.
+	// Total is the size of all the files but the manifest, kept bytes included.
 	Total int64
 }
 
-// Send reads a cut whose files are linked below linkDir, and passes it to send in chunks.
-// m says whose backup it is; Send fills in the rest.
-func Send(fsys vfs.FS, linkDir string, cut *engine.Cut, m *Manifest, send func(Chunk) error) error {
+// Source passes a backup to send, without what base holds already. base may be nil.
+type Source func(ctx context.Context, base *Base, send func(Chunk) error) error
+
+// Files reads the files of a cut, wherever they are. Names are from the top of the backup.
+type Files interface {
+	Sum(ctx context.Context, of shard.ID, name string, size int64) (Sum, error)
+	// Read returns exactly size bytes, which is at most ChunkBytes.
+	Read(ctx context.Context, of shard.ID, name string, offset, size int64) ([]byte, error)
+}
+
+// Send passes a cut to send in chunks. m says whose backup it is; Send fills in the rest.
+func Send(ctx context.Context, files Files, cut *engine.Cut, m *Manifest, base *Base, send func(Chunk) error) error {
+	var owners []shard.ID
 	for _, s := range cut.Shards {
 		m.Shards = append(m.Shards, s.Saved)
 		for _, f := range s.Files {
 			m.Files = append(m.Files, File{Name: path.Join(s.Saved.Spec.Dir, f.Name), Size: f.Size})
+			owners = append(owners, s.Saved.Spec.ID)
 		}
 	}
-	total, buf := m.Bytes(), make([]byte, chunkBytes)
+	if err := base.checkHistory(m.Shards); err != nil {
+		return err
+	}
+	s := sender{files: files, base: base, total: m.Bytes(), send: send}
 	for i := range m.Files {
-		f := &m.Files[i]
-		var err error
-		f.CRC, err = readFile(fsys, linkDir, *f, buf, func(data []byte) error { return send(Chunk{f.Name, data, total}) })
-		if err != nil {
+		if err := s.sendFile(ctx, owners[i], &m.Files[i]); err != nil {
 			return err
 		}
 	}
 	data, err := m.encode()
 	for len(data) > 0 && err == nil {
-		n := min(len(data), chunkBytes)
-		data, err = data[n:], send(Chunk{ManifestName, data[:n], total})
+		n := min(len(data), ChunkBytes)
+		data, err = data[n:], send(Chunk{Name: ManifestName, Data: data[:n], Total: s.total})
 	}
 	return err
 }
 
-// readFile passes the first f.Size bytes of a file below dir to visit, in one chunk or more,
-// and returns their checksum.
-func readFile(fsys vfs.FS, dir string, f File, buf []byte, visit func([]byte) error) (crc uint32, err error) {
-	name := filepath.Join(dir, filepath.FromSlash(f.Name))
-	in, err := vfs.Open(fsys, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, &fault.CorruptionError{Path: name, Err: errors.New("the file is missing")}
-	} else if err != nil {
-		return 0, err
+type sender struct {
+	files Files
+	base  *Base
+	total int64
+	send  func(Chunk) error
+}
+
+// sendFile sends at least one chunk, and sets the file's checksum.
+func (s *sender) sendFile(ctx context.Context, owner shard.ID, f *File) error {
+	kept, err := s.common(ctx, owner, f)
+	if err != nil {
+		return err
 	}
-	defer in.Close()
-	for pos := int64(0); ; {
-		data := buf[:min(int64(len(buf)), f.Size-pos)]
-		if err := vfs.ReadFull(in, data, pos); errors.Is(err, io.ErrUnexpectedEOF) {
-			size, _ := in.Size()
-			return 0, &fault.CorruptionError{Path: name, Pos: size, Err: errors.New("the file is cut short")}
-		} else if err != nil {
-			return 0, err
+	f.CRC = kept.CRC
+	c := Chunk{Name: f.Name, Kept: kept.Size, Total: s.total}
+	for pos := kept.Size; ; c.Kept = 0 {
+		if err := context.Cause(ctx); err != nil {
+			return err
 		}
-		crc, pos = crc32.Update(crc, castagnoli, data), pos+int64(len(data))
-		if err := visit(data); err != nil || pos == f.Size {
-			return crc, err
+		if size := min(f.Size-pos, ChunkBytes); size > 0 {
+			if c.Data, err = s.files.Read(ctx, owner, f.Name, pos, size); err != nil {
+				return err
+			}
+			f.CRC, pos = crc32.Update(f.CRC, castagnoli, c.Data), pos+size
+		}
+		if err := s.send(c); err != nil || pos == f.Size {
+			return err
 		}
 	}
 }
 
-// Read passes a file of the backup in dir to visit, and then checks it against the manifest.
-func (f File) Read(fsys vfs.FS, dir string, visit func([]byte) error) error {
-	crc, err := readFile(fsys, dir, f, make([]byte, min(f.Size, chunkBytes)), visit)
-	if err == nil && crc != f.CRC {
-		err = &fault.CorruptionError{Path: filepath.Join(dir, filepath.FromSlash(f.Name)), Err: errors.New("its checksum is not the manifest's")}
+// common returns the base's file if f begins with it, and else the Sum of no bytes.
+func (s *sender) common(ctx context.Context, owner shard.ID, f *File) (Sum, error) {
+	if s.base == nil {
+		return Sum{}, nil
 	}
-	return err
+	theirs := s.base.Files[f.Name]
+	if theirs.Size <= 0 || theirs.Size > f.Size {
+		return Sum{}, nil
+	}
+	ours, err := s.files.Sum(ctx, owner, f.Name, theirs.Size)
+	if err != nil || !bytes.Equal(ours.SHA256, theirs.SHA256) {
+		return Sum{}, err
+	}
+	return ours, nil
 }

@@ -1,127 +1,164 @@
 package backup
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"path/filepath"
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
-	"github.com/oncelog/oncelog/internal/engine"
-	"github.com/oncelog/oncelog/internal/machine/meta"
-	"github.com/oncelog/oncelog/internal/machine/txn"
-	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
-	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
 // manifestBytesMax bounds what Store holds in memory for a server.
 const manifestBytesMax = 2<<30 - 1
 
-// Store durably writes to dir, which must be new or empty, the backup that source sends.
-// After a failure it removes what it wrote.
-func Store(fsys vfs.FS, dir string, source func(send func(Chunk) error) error) (m *Manifest, err error) {
-	t, err := newTree(fsys, dir)
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			t.discard(ManifestName)
-		}
-	}()
-	var manifest []byte
-	err = source(func(c Chunk) error {
-		if c.Name != ManifestName {
-			return t.append(c.Name, c.Data)
-		}
-		if len(c.Data) > manifestBytesMax-len(manifest) {
-			return fault.New(fault.LimitReached, "the backup's manifest is larger than 2 GiB")
-		}
-		manifest = append(manifest, c.Data...)
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	path := filepath.Join(dir, ManifestName)
-	if m, err = decodeManifest(path, manifest); err != nil || !slices.Equal(m.Files, t.files) {
-		return nil, errors.Join(fault.New(fault.Damaged, "the backup did not arrive as it was sent; take it again"), err)
-	}
-	if err := t.sync(); err != nil {
-		return nil, err
-	}
-	return m, vfs.WriteFileAtomic(fsys, path, manifest)
+var errGarbled = fault.New(fault.Damaged, "the backup did not arrive as it was sent; take it again")
+
+// Stored is the outcome of Store.
+type Stored struct {
+	*Manifest
+	// Copied is how many of the files' bytes the directory did not hold yet.
+	Copied int64
 }
 
-// Restore makes dataDir, which must be new or empty, a store with the contents of the backup
-// in dir. pace hears of the bytes copied, and its error ends the restore. After a failure
-// Restore removes what it wrote.
-//
-// The result is always a single node. The copy of a cluster's member gets a new cluster ID,
-// so that it can never mix with the old cluster's other nodes.
-func Restore(fsys vfs.FS, dir, dataDir string, pace func(bytes int64) error) (m *Manifest, err error) {
-	if m, err = ReadManifest(fsys, dir); err != nil {
-		return nil, err
-	}
-	// Look before locking, so as to leave no lock file in a directory that is someone else's.
-	if _, err := newTree(fsys, dataDir); err != nil {
-		return nil, err
-	}
-	lock, err := datadir.Lock(fsys, dataDir)
+// Store durably writes to dir the backup that source sends. dir must be new or empty, or hold an
+// earlier backup of the same store, which it replaces. A failure or a crash leaves one of the two whole.
+func Store(ctx context.Context, fsys vfs.FS, dir string, source Source) (*Stored, error) {
+	dir = filepath.Clean(dir)
+	lock, err := lockTarget(fsys, dir)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
-	t, err := newTree(fsys, dataDir)
+	if err := settle(fsys, dir); err != nil {
+		return nil, err
+	}
+	r := &receiver{tree: tree{fs: fsys, root: dir, suffix: stagedSuffix, dirs: map[string]bool{}}}
+	if earlier, err := readManifest(fsys, dir); err == nil {
+		if r.base, err = newBase(ctx, fsys, dir, earlier); err != nil {
+			return nil, err
+		}
+	} else if !errors.Is(err, fault.NotFound) {
+		return nil, err
+	}
+	if err := vfs.MkdirAllSynced(fsys, filepath.Join(dir, stagingName)); err != nil {
+		return nil, err
+	}
+	var m *Manifest
+	if err = source(ctx, r.base, r.receive); err == nil {
+		m, err = r.commit()
+	}
+	if err != nil {
+		// The failure that led here is the one to report.
+		_, _ = r.closeFile(), settle(fsys, dir)
+		return nil, err
+	}
+	if err := settle(fsys, dir); err != nil {
+		return nil, err
+	}
+	return &Stored{Manifest: m, Copied: r.copied}, nil
+}
+
+// lockTarget looks before it locks, so as to leave no lock file in a directory that is someone else's.
+func lockTarget(fsys vfs.FS, dir string) (io.Closer, error) {
+	_, _, err := Open(fsys, dir)
+	// A directory that cannot be searched has failed Open too.
+	isStore, _ := vfs.Exists(fsys, filepath.Join(dir, datadir.IdentityFile))
+	begun, _ := vfs.Exists(fsys, filepath.Join(dir, stagingName))
+	switch missing := errors.Is(err, fault.NotFound); {
+	case isStore || missing && !begun:
+		err = checkEmpty(fsys, dir)
+	case missing:
+		err = nil
+	case err != nil:
+		err = fmt.Errorf("%w. There is no telling whose backup this is, so give a new or empty directory", err)
+	}
+	if err == nil {
+		err = vfs.MkdirAllSynced(fsys, dir)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if err := t.restore(m, dir, pace); err != nil {
-		t.discard(datadir.IdentityFile, journal.WitnessName, journal.DirName)
+	if info, err := fsys.Stat(dir); err != nil {
+		return nil, err
+	} else if info.Mode()&fs.ModeSticky == 0 {
+		if err := fsys.MakePrivate(dir); err != nil {
+			return nil, err
+		}
+	}
+	lock, err := fsys.Lock(filepath.Join(dir, datadir.LockFile))
+	if errors.Is(err, vfs.ErrLocked) {
+		err = fault.New(fault.DirectoryLocked, "another backup is being written to %s; wait for it to end", dir)
+	}
+	return lock, err
+}
+
+// receiver writes the chunks of one backup.
+type receiver struct {
+	tree
+	base     *Base
+	manifest []byte
+	copied   int64
+}
+
+func (r *receiver) receive(c Chunk) error {
+	if c.Name == ManifestName {
+		if len(c.Data) > manifestBytesMax-len(r.manifest) {
+			return fault.New(fault.LimitReached, "the backup's manifest is larger than 2 GiB")
+		}
+		r.manifest = append(r.manifest, c.Data...)
+		return nil
+	}
+	r.copied += int64(len(c.Data))
+	if c.Kept == 0 {
+		return r.append(c.Name, c.Data)
+	}
+	if r.base == nil || r.base.Files[c.Name].Size != c.Kept || r.writing(c.Name) {
+		return errGarbled
+	}
+	kept := File{Name: c.Name, Size: c.Kept, CRC: r.base.Files[c.Name].CRC}
+	if len(c.Data) == 0 {
+		return r.list(kept)
+	}
+	if err := r.resume(kept); err != nil {
+		return err
+	}
+	return r.append(c.Name, c.Data)
+}
+
+// resume opens a file of the earlier backup so that it can grow. Bytes past its listed end are
+// never overwritten, since a hard-linked copy of the directory may list them.
+func (r *receiver) resume(f File) error {
+	path := pathOf(r.root, f.Name)
+	info, err := r.fs.Stat(path)
+	if err != nil {
+		return err
+	}
+	if info.Size() == f.Size {
+		return r.extend(path, f)
+	}
+	return f.Read(r.fs, r.root, func(data []byte) error { return r.append(f.Name, data) })
+}
+
+// commit checks what has arrived, and makes it the directory's backup.
+func (r *receiver) commit() (*Manifest, error) {
+	path := filepath.Join(r.root, stagingName, ManifestName)
+	m, err := decodeManifest(path, r.manifest)
+	if err != nil || !slices.Equal(m.Files, r.files) {
+		return nil, errors.Join(errGarbled, err)
+	}
+	// A server of an older release pays no heed to the base.
+	if err := cmp.Or(r.base.CheckCluster(m.ClusterID), r.base.checkHistory(m.Shards)); err != nil {
 		return nil, err
 	}
-	return m, nil
-}
-
-func (t *tree) restore(m *Manifest, dir string, pace func(int64) error) error {
-	for _, f := range m.Files {
-		err := f.Read(t.fs, dir, func(data []byte) error {
-			return errors.Join(t.append(f.Name, data), pace(int64(len(data))))
-		})
-		if err != nil {
-			return err
-		}
+	if err := r.sync(); err != nil {
+		return nil, err
 	}
-	cut := new(engine.Cut)
-	for _, s := range m.Shards {
-		if err := passLostHistory(&s); err != nil {
-			return err
-		}
-		cut.Shards = append(cut.Shards, engine.CutShard{Saved: s})
-	}
-	if err := t.sync(); err != nil {
-		return err
-	}
-	if err := engine.WriteCut(t.fs, t.root, cut); err != nil {
-		return err
-	}
-	id := datadir.Identity{ClusterID: m.ClusterID, NodeID: m.NodeID, Format: m.Format}
-	if m.Member {
-		id.ClusterID = datadir.NewClusterID()
-	}
-	return datadir.Write(t.fs, t.root, id)
-}
-
-// passLostHistory keeps a restored shard from giving out again the IDs, epochs and numbers that
-// its store gave out after the backup. Clients may still hold those.
-func passLostHistory(s *engine.Saved) (err error) {
-	s.Index += shard.Leap
-	switch s.Spec.Kind {
-	case shard.KindMeta:
-		s.State, err = meta.Restored(s.State)
-	case shard.KindTxn:
-		s.State, err = txn.Restored(s.State)
-	}
-	return err
+	return m, vfs.WriteFileAtomic(r.fs, path, r.manifest)
 }

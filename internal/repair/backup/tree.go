@@ -15,23 +15,34 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/datadir"
 )
 
-// tree writes files, one after another, below a directory that was empty.
+// tree writes files, one after another, below a directory.
 type tree struct {
-	fs    vfs.FS
-	root  string
-	files []File
-	open  vfs.File // the last of files, until it is synced
-	dirs  map[string]bool
+	fs     vfs.FS
+	root   string
+	suffix string // is added to each file's name
+	files  []File
+	open   vfs.File // the last of files, until it is synced
+	dirs   map[string]bool
+}
+
+// checkEmpty passes a directory that is missing, or has nothing but a lock.
+func checkEmpty(fsys vfs.FS, dir string) error {
+	names, err := fsys.List(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, name := range names {
+		// A file system's own top directory counts as empty.
+		if name != "lost+found" && name != datadir.LockFile {
+			return fault.New(fault.AlreadyExists, "%s is not empty: it holds %q; give a new or empty directory", dir, name)
+		}
+	}
+	return nil
 }
 
 func newTree(fsys vfs.FS, root string) (*tree, error) {
-	names, err := fsys.List(root)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := checkEmpty(fsys, root); err != nil {
 		return nil, err
-	}
-	// A file system's own top directory counts as empty.
-	if names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" || name == datadir.LockFile }); len(names) > 0 {
-		return nil, fault.New(fault.AlreadyExists, "%s is not empty: it holds %q; give a new or empty directory", root, names[0])
 	}
 	if err := vfs.MkdirAllSynced(fsys, root); err != nil {
 		return nil, err
@@ -39,9 +50,13 @@ func newTree(fsys vfs.FS, root string) (*tree, error) {
 	return &tree{fs: fsys, root: filepath.Clean(root), dirs: map[string]bool{}}, datadir.MakePrivate(fsys, root)
 }
 
+func (t *tree) writing(name string) bool {
+	return t.open != nil && t.files[len(t.files)-1].Name == name
+}
+
 // append adds data to the file of a name, which it creates unless it was the last one written.
 func (t *tree) append(name string, data []byte) error {
-	if t.open == nil || t.files[len(t.files)-1].Name != name {
+	if !t.writing(name) {
 		if err := t.create(name); err != nil {
 			return err
 		}
@@ -59,7 +74,7 @@ func (t *tree) create(name string) (err error) {
 	if err := errors.Join(t.closeFile(), checkName(name)); err != nil {
 		return err
 	}
-	path := filepath.Join(t.root, filepath.FromSlash(name))
+	path := pathOf(t.root, name) + t.suffix
 	for dir := filepath.Dir(path); dir != t.root; dir = filepath.Dir(dir) {
 		t.dirs[dir] = true
 	}
@@ -70,6 +85,25 @@ func (t *tree) create(name string) (err error) {
 	if err == nil {
 		t.open, t.files = file, append(t.files, File{Name: name})
 	}
+	return err
+}
+
+// extend makes a file that lies elsewhere, and has exactly f's bytes, the one that append adds to.
+func (t *tree) extend(path string, f File) error {
+	if err := t.closeFile(); err != nil {
+		return err
+	}
+	file, err := t.fs.OpenFile(path, os.O_RDWR)
+	if err == nil {
+		t.open, t.files = file, append(t.files, f)
+	}
+	return err
+}
+
+// list counts a file that lies elsewhere, and is whole, among those written.
+func (t *tree) list(f File) error {
+	err := t.closeFile()
+	t.files = append(t.files, f)
 	return err
 }
 

@@ -65,7 +65,7 @@ func (s *sender) end(txn partition.Txn, commit bool) {
 }
 
 func (s *sender) checkpoint() {
-	check(s.b.Backup(s.t.Context(), func(backup.Chunk) error { return nil }))
+	check(s.b.Backup(s.t.Context(), nil, func(backup.Chunk) error { return nil }))
 }
 
 // restart kills the node and starts it again, after damage to the first copy of each text and a repair.

@@ -215,10 +215,11 @@ func (c *check) checkShards(shards []engine.Saved) (map[uint64][]byte, error) {
 
 func (c *check) backup() error {
 	c.Files = 1
-	m, err := backup.ReadManifest(c.FS, c.Root)
+	m, files, err := backup.Open(c.FS, c.Root)
 	if err != nil {
 		return c.fatal(filepath.Join(c.Root, backup.ManifestName), err, backupRemedy)
 	}
+	c.FS = files
 	// Damage that the source had was copied faithfully, so the manifest's sums do not show it.
 	if _, err := c.checkShards(m.Shards); err != nil {
 		return err

@@ -71,7 +71,7 @@ func killedStore(t *testing.T) *memfs.FS {
 		must(b.Append(ctx, p, &partition.AppendRequest{Records: records}))
 	}
 	check(b.LocalPartitions()[0].Machine.Log().Roll())
-	must(backup.Store(fs, "backup", func(send func(backup.Chunk) error) error { return b.Backup(ctx, send) }))
+	must(backup.Store(ctx, fs, "backup", b.Backup))
 	for i := range journaled {
 		must(b.Append(ctx, p, &partition.AppendRequest{Records: []record.Record{event(checkpointed + i)}}))
 	}
@@ -303,7 +303,7 @@ func TestTheBackgroundCheckFindsDamageThatNobodyReads(t *testing.T) {
 		call.IDs = append(call.IDs, fmt.Sprint(i))
 	}
 	must(b.CallIDs(ctx, "default", call))
-	check(b.Backup(ctx, func(backup.Chunk) error { return nil })) // It seals the IDs into files.
+	check(b.Backup(ctx, nil, func(backup.Chunk) error { return nil })) // It seals the IDs into files.
 
 	for i, dir := range []string{"data/topics", "data/topics", "data/ids"} {
 		damage := flips["IDs"]

@@ -45,8 +45,6 @@ func cleanedMessages(cleaned []broker.Cleaned) []*oncelogv1.CleanedPartition {
 	return messages
 }
 
-func (s storageService) Backup(ctx context.Context, _ *oncelogv1.BackupRequest, stream *connect.ServerStream[oncelogv1.BackupResponse]) error {
-	return s.b.Backup(ctx, func(c backup.Chunk) error {
-		return stream.Send(&oncelogv1.BackupResponse{Name: c.Name, Data: c.Data, TotalBytes: c.Total})
-	})
+func (s storageService) Backup(ctx context.Context, req *oncelogv1.BackupRequest, stream *connect.ServerStream[oncelogv1.BackupResponse]) error {
+	return s.b.Backup(ctx, protoconv.BackupBase(req), func(c backup.Chunk) error { return stream.Send(protoconv.BackupResponse(c)) })
 }

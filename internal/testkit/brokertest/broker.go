@@ -32,8 +32,8 @@ func Open(cfg Config) (*Broker, error) {
 // The node has methods of these four names too, which check no rights and would hide the broker's.
 
 // Backup is the broker's.
-func (b *Broker) Backup(ctx context.Context, send func(backup.Chunk) error) error {
-	return b.Broker.Backup(ctx, send)
+func (b *Broker) Backup(ctx context.Context, base *backup.Base, send func(backup.Chunk) error) error {
+	return b.Broker.Backup(ctx, base, send)
 }
 
 // DescribeIDSet is the broker's.

@@ -49,7 +49,7 @@ type StorageServiceClient interface {
 	CleanTopic(context.Context, *v1.CleanTopicRequest) (*v1.CleanTopicResponse, error)
 	// EraseKey writes a tombstone wherever a key has a value, and then cleans the topic.
 	EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error)
-	// Backup streams a consistent copy of the node that answers, one file after another.
+	// Backup streams a consistent copy of the whole cluster, one file after another.
 	// The last is named "manifest", and the backup is whole only with it.
 	Backup(context.Context, *v1.BackupRequest) (*connect.ServerStreamForClient[v1.BackupResponse], error)
 }
@@ -123,7 +123,7 @@ type StorageServiceHandler interface {
 	CleanTopic(context.Context, *v1.CleanTopicRequest) (*v1.CleanTopicResponse, error)
 	// EraseKey writes a tombstone wherever a key has a value, and then cleans the topic.
 	EraseKey(context.Context, *v1.EraseKeyRequest) (*v1.EraseKeyResponse, error)
-	// Backup streams a consistent copy of the node that answers, one file after another.
+	// Backup streams a consistent copy of the whole cluster, one file after another.
 	// The last is named "manifest", and the backup is whole only with it.
 	Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error
 }
