@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/backend"
+	"github.com/oncelog/oncelog/internal/backend/worker"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/model/cursor"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -17,6 +18,7 @@ type Txn struct {
 	appends  []backend.TxnAppend
 	receipts []*Receipt
 	acks     []backend.TxnAck
+	accepted []*worker.Job
 	err      error
 	over     bool
 }
@@ -35,8 +37,8 @@ type Destination interface {
 	Append(ctx context.Context, records ...Record) ([]Result, error)
 }
 
-// Transact calls do, and then stores its appends and moves its cursors, all or none. They
-// are durable on return. If do returns an error, nothing is written.
+// Transact calls do, and then stores its appends, moves its cursors and accepts its jobs, all or
+// none. They are durable on return. If do returns an error, nothing is written.
 //
 // After an error nothing was committed, unless it is [ErrOutcomeUnknown]. That means that
 // during the commit the store closed, its disk failed, its cluster lost its majority, or no
@@ -53,7 +55,9 @@ func (s *Store) Transact(ctx context.Context, do func(tx *Txn) error) error {
 	if tx.err != nil {
 		return tx.err
 	}
+	settled := worker.Settling(tx.accepted)
 	results, err := s.backend.Transact(ctx, tx.appends, tx.acks)
+	settled(func(int) bool { return err == nil })
 	for i := range results {
 		tx.receipts[i].Results = record.ConvertResults[Result](results[i])
 	}
@@ -110,6 +114,23 @@ func (tx *Txn) acknowledge(c Cursor, before int64, offsets []int64) {
 	}
 	a := &tx.acks[i]
 	a.Before, a.Offsets = max(a.Before, before), append(a.Offsets, offsets...)
+}
+
+// Accept is [Job.Accept] as part of the transaction. If a job's lease has ended, or it has been
+// settled, the transaction fails with [ErrLeaseLost]. So what it appends is stored once for each job.
+func (tx *Txn) Accept(jobs ...Job) {
+	tx.checkOpen()
+	for _, j := range jobs {
+		if j.queue == nil || j.queue.topic.store.backend != tx.store.backend {
+			tx.fail(fault.New(fault.InvalidRequest, "a transaction can accept only the jobs of its own store"))
+			return
+		}
+		i := slices.IndexFunc(tx.acks, func(a backend.TxnAck) bool { return a.Queue == j.queue.name })
+		if i < 0 {
+			i, tx.acks = len(tx.acks), append(tx.acks, backend.TxnAck{Queue: j.queue.name})
+		}
+		tx.acks[i].Receipts, tx.accepted = append(tx.acks[i].Receipts, j.held.Receipt), append(tx.accepted, j.held)
+	}
 }
 
 func (tx *Txn) fail(err error) {

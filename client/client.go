@@ -66,6 +66,7 @@ type remote struct {
 	topics  oncelogv1connect.TopicServiceClient
 	records oncelogv1connect.RecordServiceClient
 	cursors oncelogv1connect.CursorServiceClient
+	jobs    oncelogv1connect.QueueServiceClient
 	ids     oncelogv1connect.IDServiceClient
 	storage oncelogv1connect.StorageServiceClient
 	txns    oncelogv1connect.TxnServiceClient
@@ -104,6 +105,7 @@ func Dial(addresses string, opts ...Option) (*Client, error) {
 		topics:  apiclient.Stub(conn, oncelogv1connect.NewTopicServiceClient),
 		records: apiclient.Stub(conn, oncelogv1connect.NewRecordServiceClient),
 		cursors: apiclient.Stub(conn, oncelogv1connect.NewCursorServiceClient),
+		jobs:    apiclient.Stub(conn, oncelogv1connect.NewQueueServiceClient),
 		ids:     apiclient.Stub(conn, oncelogv1connect.NewIDServiceClient),
 		storage: apiclient.Stub(conn, oncelogv1connect.NewStorageServiceClient),
 		txns:    apiclient.Stub(conn, oncelogv1connect.NewTxnServiceClient),

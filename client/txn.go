@@ -73,6 +73,10 @@ func prepareRequest(ctx context.Context, appends []backend.TxnAppend, acks []bac
 		return nil, fault.New(fault.RequestTooLarge, "a transaction over the network may hold at most %d MiB: split it", protoconv.MessageBytesMax>>20)
 	}
 	for _, a := range acks {
+		if a.Queue != "" {
+			req.Accepts = append(req.Accepts, &oncelogv1.AcceptedJobs{Queue: a.Queue, Receipts: a.Receipts})
+			continue
+		}
 		req.Acks = append(req.Acks, apiclient.AckRequest(a.Cursor, a.Epoch, a.Before, a.Offsets))
 	}
 	return req, nil

@@ -12,13 +12,14 @@ import (
 )
 
 // Store is a data directory, a server or a cluster. Two Stores that compare equal accept each
-// other's topics, logs and cursors in Transact.
+// other's topics, logs, cursors and jobs in Transact.
 type Store interface {
 	CreateTopic(ctx context.Context, spec TopicSpec) (Topic, error)
 	// Topic also returns the settings that were made on the topic itself. They must not be changed.
 	Topic(ctx context.Context, name string) (t Topic, overrides map[string]string, err error)
 	Topics(ctx context.Context) ([]Topic, error)
 	DeleteCursor(ctx context.Context, name string) error
+	Queues
 
 	EnsureIDSet(ctx context.Context, name string, opts IDSetOptions) error
 	DeleteIDSet(ctx context.Context, name string) error
@@ -35,6 +36,7 @@ type Topic interface {
 	Name() string
 	Partitions() int32
 	Log(index int32) Log
+	OpenQueue(ctx context.Context, spec QueueSpec) (Queue, error)
 
 	Append(ctx context.Context, records []record.Record) ([]record.Result, error)
 	// Read yields batches. The caller owns the records, but their slice only until it asks for the next.
@@ -105,12 +107,16 @@ type TxnAppend struct {
 }
 
 // TxnAck acknowledges everything below Before and each of Offsets, unless a seek has ended Epoch.
+// If Queue is set, it accepts that queue's jobs by their Receipts instead.
 type TxnAck struct {
 	// Cursor is the source of a Reader that OpenCursor returned.
 	Cursor  cursor.Source
 	Epoch   uint64
 	Before  int64
 	Offsets []int64
+
+	Queue    string
+	Receipts []string
 }
 
 // IDSetOptions has the fields of oncelog.IDSetOptions.

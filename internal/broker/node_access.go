@@ -17,6 +17,7 @@ type nodeAccess interface {
 	Clustered() bool
 	Settings() *settings.Broker
 	Hosts(shard.ID) bool
+	Done() <-chan struct{}
 
 	// The metadata.
 	View() *meta.View

@@ -74,11 +74,15 @@ func (t *topic) Settings(ctx context.Context) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	return valuesOf(all), nil
+}
+
+func valuesOf(all []meta.Setting) map[string]string {
 	values := make(map[string]string, len(all))
 	for _, s := range all {
 		values[s.Name] = s.Value
 	}
-	return values, nil
+	return values
 }
 
 func (t *topic) Alter(ctx context.Context, values map[string]string) error {

@@ -19,6 +19,10 @@ func (s store) Transact(ctx context.Context, appends []backend.TxnAppend, acks [
 	}
 	moves := make([]broker.TxnAck, len(acks))
 	for i, a := range acks {
+		if a.Queue != "" {
+			moves[i] = broker.TxnAck{Queue: a.Queue, Receipts: a.Receipts}
+			continue
+		}
 		ref := a.Cursor.(*cursorSource).ref
 		ref.Epoch = group.Epoch(a.Epoch)
 		moves[i] = broker.TxnAck{Cursor: ref, Before: a.Before, Offsets: a.Offsets}

@@ -127,7 +127,7 @@ func (d decoder) record() (record.Record, error) {
 			r.Partition, err = d.partition()
 		case "headers":
 			r.Headers, err = d.headers()
-		case "offset", "epoch": // A read gives them.
+		case "offset", "epoch", "attempt", "receipt": // A read gives them.
 			err = d.SkipValue()
 		default:
 			err = fmt.Errorf("unknown field %.80q: a record has key, value, id, time, headers and partition; %s", name, d.cure)
