@@ -29,23 +29,28 @@ type failure struct {
 }
 
 // WriteError answers with err's message, and the status and header for its fault code.
-func WriteError(w http.ResponseWriter, err error) {
+func WriteError(w http.ResponseWriter, err error) { writeFailure(w, statusOf(err), err) }
+
+func statusOf(err error) int {
 	code := fault.CodeOf(err)
-	status := statusOfClass[code.Class()]
 	if code == fault.DiskFull {
-		status = http.StatusInsufficientStorage
+		return http.StatusInsufficientStorage
 	}
-	if fault.Retriable(err) {
-		w.Header().Set("Retry-After", "1")
-	}
-	writeFailure(w, status, err)
+	return statusOfClass[code.Class()]
 }
 
 func writeFailure(w http.ResponseWriter, status int, err error) {
+	writeErrorHeader(w, status, err)
+	_ = writeJSON(w, failure{err.Error()})
+}
+
+func writeErrorHeader(w http.ResponseWriter, status int, err error) {
+	if fault.Retriable(err) {
+		w.Header().Set("Retry-After", "1")
+	}
 	w.Header().Set(protoconv.ErrorHeader, string(fault.CodeOf(err)))
 	setContentType(w, "application/json")
 	w.WriteHeader(status)
-	_ = writeJSON(w, failure{err.Error()})
 }
 
 // writeJSON answers with v. It returns nil, since a client that has gone cannot be told more.

@@ -27,6 +27,8 @@ var routes = append([]Route{
 	{http.MethodGet, "/v1/login", showLogin},
 	{http.MethodPost, "/v1/login", logIn},
 	{http.MethodPost, "/v1/logout", logOut},
+	{http.MethodPost, "/v1/queues/{name}/receive", receiveJobs},
+	{http.MethodPost, "/v1/queues/{name}/settle", settleJobs},
 	{http.MethodGet, recordsPath, getRecords},
 	{http.MethodPost, recordsPath, postRecords},
 }, idRoutes()...)

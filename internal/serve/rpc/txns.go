@@ -47,6 +47,12 @@ func (s txnService) PrepareTxn(ctx context.Context, req *oncelogv1.PrepareTxnReq
 			return nil, err
 		}
 	}
+	for i, a := range req.Accepts {
+		if a.GetQueue() == "" {
+			return nil, fault.New(fault.InvalidGroup, "accept %d names no queue", i)
+		}
+		acks = append(acks, broker.TxnAck{Queue: a.Queue, Receipts: a.Receipts})
+	}
 	t, results, err := s.b.PrepareTxn(ctx, req.Session, appends, acks)
 	if err != nil {
 		return nil, err

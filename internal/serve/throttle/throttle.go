@@ -67,10 +67,13 @@ func Handler(b *broker.Broker, next http.Handler, refuse func(http.ResponseWrite
 // kindOf returns the quota of bytes that a request counts against, or Request if only its time counts.
 // Probes, metrics, the console's files, logins and backups are not limited.
 func kindOf(r *http.Request) (kind quota.Kind, limited bool) {
+	if leasesJobs(r) {
+		return quota.Fetch, true
+	}
 	switch path := r.URL.Path; path {
 	case oncelogv1connect.RecordServiceAppendProcedure, oncelogv1connect.TxnServiceAppendAtomicProcedure, oncelogv1connect.TxnServicePrepareTxnProcedure:
 		return quota.Produce, true
-	case oncelogv1connect.RecordServiceReadProcedure, oncelogv1connect.CursorServiceReadCursorProcedure:
+	case oncelogv1connect.RecordServiceReadProcedure, oncelogv1connect.CursorServiceReadCursorProcedure, oncelogv1connect.QueueServiceListDeadJobsProcedure:
 		return quota.Fetch, true
 	case oncelogv1connect.StorageServiceBackupProcedure, "/v1/login", "/v1/logout":
 		return 0, false
@@ -85,6 +88,13 @@ func kindOf(r *http.Request) (kind quota.Kind, limited bool) {
 		return quota.Produce, true
 	}
 	return quota.Fetch, true
+}
+
+// leasesJobs reports whether r receives from a queue. Its reply is not paced, since the
+// leases would run out on the way. The client's next read waits instead.
+func leasesJobs(r *http.Request) bool {
+	path := r.URL.Path
+	return path == oncelogv1connect.QueueServiceReceiveJobsProcedure || strings.HasPrefix(path, "/v1/queues/") && strings.HasSuffix(path, "/receive")
 }
 
 // body charges produced bytes as they are read. Waiting for them is not request time.
@@ -139,6 +149,11 @@ func (w *reply) Write(p []byte) (written int, err error) {
 	w.stopwatch.Stop()
 	defer w.stopwatch.Resume()
 	if !w.paced || !w.b.HasQuotas() {
+		return w.ResponseWriter.Write(p)
+	}
+	if leasesJobs(w.request) {
+		client := w.client()
+		client.ChargeBytes(quota.Fetch, len(p))
 		return w.ResponseWriter.Write(p)
 	}
 	// Like a slow reader, a paced one is cut off if others need its memory.
