@@ -22,6 +22,7 @@ var commands = []struct {
 	{newIDs, append([]builder{newIDsCreate, newIDsList, newIDsDescribe, newIDsAlter, newIDsDelete, newIDsRotateKey}, idsCalls()...)},
 	{newImport, []builder{newImportSlait}},
 	{newProduce, nil},
+	{newQueue, []builder{newQueueList, newQueueDescribe, newQueueAlter, newQueueSeek, newQueueDelete, newQueueDead, newQueueRetry}},
 	{newQuota, []builder{newQuotaSet, newQuotaList, newQuotaRemove}},
 	{newRestore, nil},
 	{newServe, nil},

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -21,7 +22,8 @@ type consumeOptions struct {
 	last                int64
 	key                 []byte // nil is any
 	follow, uncommitted bool
-	cursor, exec        string
+	cursor, queue, exec string
+	workers             int
 }
 
 func newConsume(a *app) *cobra.Command {
@@ -33,10 +35,14 @@ func newConsume(a *app) *cobra.Command {
 		Long: `Print a topic's records, one value a line, and stop at the end unless --follow is given.
 
 A POSITION is earliest, latest, an offset, an RFC 3339 time, or an age such as -5d.
-Each partition's records keep their order, and partitions are interleaved by time.`,
+Each partition's records keep their order, and partitions are interleaved by time.
+
+With --queue, any number of these commands share the records, and one that fails is tried
+again later. Without --follow it stops when the queue has nothing to give at the moment.`,
 		Example: `  oncelog consume orders --from -2h --key alice --json
   oncelog consume orders --last 10 --follow
-  oncelog consume orders --cursor billing --exec ./bill.sh`,
+  oncelog consume orders --cursor billing --exec ./bill.sh
+  oncelog consume orders --queue mail --follow --exec ./mail.sh --workers 8`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeTopic,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -47,11 +53,14 @@ Each partition's records keep their order, and partitions are interleaved by tim
 			if err := o.check(cmd.Flags()); err != nil {
 				return err
 			}
-			consume := consumeSelection
+			out, consume := &recordWriter{out: a.stdout, json: a.json}, consumeSelection
+			if o.queue != "" {
+				return consumeQueue(cmd.Context(), a, &o, out)
+			}
 			if o.cursor != "" {
 				consume = consumeCursor
 			}
-			err := consume(cmd.Context(), a, &o, &recordWriter{out: a.stdout, json: a.json})
+			err := consume(cmd.Context(), a, &o, out)
 			if o.follow && cmd.Context().Err() != nil {
 				return nil // A signal is how following ends.
 			}
@@ -68,7 +77,9 @@ Each partition's records keep their order, and partitions are interleaved by tim
 	flags.BoolVarP(&o.follow, "follow", "f", false, "wait for new records at the end")
 	flags.BoolVar(&o.uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
 	flags.StringVar(&o.cursor, "cursor", "", "start at the cursor with this `NAME`, and advance it")
-	flags.StringVar(&o.exec, "exec", "", "run `CMD` on each record, and advance the cursor when it exits 0")
+	flags.StringVar(&o.queue, "queue", "", "take jobs from the queue with this `NAME`, beside its other workers")
+	flags.StringVar(&o.exec, "exec", "", "run `CMD` on each record; exit 0 advances the cursor, or accepts the job")
+	flags.IntVar(&o.workers, "workers", 1, "run up to `N` of a queue's jobs at once")
 	return a.clientCommand(cmd)
 }
 
@@ -78,10 +89,19 @@ func (o *consumeOptions) check(flags *pflag.FlagSet) error {
 		return usagef("--last must not be negative")
 	case o.cursor == "" && flags.Changed("cursor"):
 		return usagef("--cursor needs a name")
-	case o.exec != "" && o.cursor == "":
-		return usagef("--exec needs --cursor")
+	case o.queue == "" && flags.Changed("queue"):
+		return usagef("--queue needs a name")
+	case strings.TrimSpace(o.exec) == "" && flags.Changed("exec"): // An unset variable would otherwise use the records up.
+		return usagef("--exec needs a command")
+	case o.exec != "" && o.cursor == "" && o.queue == "":
+		return usagef("--exec needs --cursor or --queue")
+	case o.queue == "" && flags.Changed("workers"):
+		return usagef("--workers needs --queue")
 	case o.last == 0 && flags.Changed("last"):
 		o.from = record.Latest
+	}
+	if o.queue != "" {
+		return o.checkQueue()
 	}
 	return nil
 }

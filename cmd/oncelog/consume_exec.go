@@ -24,20 +24,26 @@ const (
 	execGrace = 5 * time.Second
 )
 
-// execute runs --exec on a record. The record reaches it as input and variables, never as shell text.
-func (c *cursorConsumer) execute(ctx context.Context, r *record.Record) error {
+// recordCommand returns --exec for a record. The record reaches it as input and variables, never as shell text.
+func (a *app) recordCommand(ctx context.Context, o *consumeOptions, r *record.Record, input []byte) *exec.Cmd {
 	shell, flag := "/bin/sh", "-c"
 	if runtime.GOOS == "windows" {
 		shell, flag = "cmd", "/C"
 	}
+	cmd := exec.CommandContext(ctx, shell, flag, o.exec) //nolint:gosec // The user's own command.
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), unguarded(a.stdout), unguarded(a.stderr)
+	cmd.Env = recordEnvironment(o.topic, r)
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, execGrace
+	return cmd
+}
+
+// execute runs --exec on a record.
+func (c *cursorConsumer) execute(ctx context.Context, r *record.Record) error {
 	input := r.Value
 	if c.out.json {
 		input = append(recordjson.Append(nil, r), '\n')
 	}
-	cmd := exec.CommandContext(ctx, shell, flag, c.exec) //nolint:gosec // The user's own command.
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(input), unguarded(c.app.stdout), unguarded(c.app.stderr)
-	cmd.Env = recordEnvironment(c.topic, r)
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, execGrace
+	cmd := c.app.recordCommand(ctx, c.consumeOptions, r, input)
 	err := cmd.Run()
 	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		return nil
