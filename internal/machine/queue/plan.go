@@ -36,7 +36,7 @@ type outlook struct {
 	end      int64
 	// available records could be leased, free is how many more may be, and room how many may be taken up.
 	available, free, room int
-	// upkeep says that an entry is due whatever it leases.
+	// upkeep says that an entry that leases nothing must come first.
 	upkeep, needsKeys bool
 	// last is the newest take under way, or nil.
 	last *plan
@@ -67,11 +67,10 @@ func (l *Leader) look(ref Ref, policy Policy, want int) (o outlook, err error) {
 		}
 		o.available = len(q.ready) + q.waiting.countDue(0, int64(now), want+leases) + admits - leases
 		o.free, o.room = int(q.Policy.InFlight)-q.count(inFlight)-leases, q.room()-admits
-		// Nodes may differ in what they make of one version. Waking for that would never end.
-		if o.news.Version > q.Policy.Version || o.needsKeys {
-			o.available, o.room, o.upkeep = 0, 0, true
+		// Nodes may differ in what they make of one version of the policy. Waking for that would never end.
+		if o.news.Version > q.Policy.Version || o.needsKeys || o.last == nil && q.hasLapses(now, l.by.Reign) {
+			o.available, o.room, o.upkeep = 0, 0, o.last == nil
 		}
-		o.upkeep = (o.upkeep || q.hasLapses(now, l.by.Reign)) && o.last == nil
 
 		next := int64(never)
 		if q.nextLapse > int64(now) {
