@@ -51,11 +51,15 @@ type QueuePartition struct {
 	Err error
 }
 
+func toQueueCounts(c broker.QueueCounts) QueueCounts {
+	return QueueCounts{c.Waiting, c.InFlight, c.Retrying, c.Dead, c.Oldest, c.Paused, c.DeadLettersDue, c.DeadLetterError}
+}
+
 func toQueueInfo(from backend.QueueInfo) QueueInfo {
-	info := QueueInfo{Name: from.Name, QueueCounts: QueueCounts(from.QueueCounts), Members: from.Members, Settings: from.Values}
+	info := QueueInfo{Name: from.Name, QueueCounts: toQueueCounts(from.QueueCounts), Members: from.Members, Settings: from.Values}
 	for _, t := range from.Topics {
 		for _, p := range t.Partitions {
-			info.Partitions = append(info.Partitions, QueuePartition{t.Topic, p.Partition.Index, p.Start, p.End, QueueCounts(p.QueueCounts), p.Err})
+			info.Partitions = append(info.Partitions, QueuePartition{t.Topic, p.Partition.Index, p.Start, p.End, toQueueCounts(p.QueueCounts), p.Err})
 		}
 	}
 	return info
@@ -112,8 +116,6 @@ func (q *Queue) Seek(ctx context.Context, to Position) error {
 // DeadJob is a record that was rejected, or that failed its last attempt.
 type DeadJob struct {
 	Record
-	// Gone is set if retention or compaction has deleted the record, which leaves its partition and offset.
-	Gone     bool
 	Attempts int
 	Rejected bool
 	// Reason is what its last worker said, if anything.
@@ -131,7 +133,7 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 				break
 			}
 			for _, d := range page.Jobs {
-				if !yield(DeadJob{Record(d.Record), d.Gone, d.Attempts, d.Rejected, d.Reason, d.Died}, nil) {
+				if !yield(DeadJob{Record(d.Record), d.Attempts, d.Rejected, d.Reason, d.Died}, nil) {
 					return
 				}
 			}

@@ -65,10 +65,7 @@ type deadJob struct {
 func (a *app) printDead(jobs []broker.DeadJob, first bool) error {
 	if a.json {
 		for _, d := range jobs {
-			line := deadJob{d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Rejected, d.Reason, d.Died, nil}
-			if !d.Gone {
-				line.Record = recordjson.Append(nil, &d.Record)
-			}
+			line := deadJob{d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Rejected, d.Reason, d.Died, recordjson.Append(nil, &d.Record)}
 			if err := a.printJSON(line); err != nil {
 				return err
 			}
@@ -83,9 +80,6 @@ func (a *app) printDead(jobs []broker.DeadJob, first bool) error {
 			reason, value := cmp.Or(d.Reason, "-"), preview(d.Record.Value)
 			if d.Rejected {
 				reason = strings.TrimSuffix("rejected: "+d.Reason, ": ")
-			}
-			if d.Gone {
-				value = "(deleted)"
 			}
 			t.row(d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Died.Format(time.RFC3339), reason, preview(d.Record.Key), value)
 		}

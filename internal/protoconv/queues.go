@@ -162,7 +162,7 @@ func FromDeadPage(page *broker.DeadPage) *oncelogv1.ListDeadJobsResponse {
 	res := &oncelogv1.ListDeadJobsResponse{Next: page.Next}
 	for _, d := range page.Jobs {
 		res.Jobs = append(res.Jobs, &oncelogv1.DeadJob{
-			Topic: d.Topic, Record: FromRecords([]record.Record{d.Record})[0], Gone: d.Gone,
+			Topic: d.Topic, Record: FromRecords([]record.Record{d.Record})[0],
 			Attempts: int32(d.Attempts), Rejected: d.Rejected, Reason: Text(d.Reason), Died: FromTime(d.Died),
 		})
 	}
@@ -174,7 +174,7 @@ func ToDeadPage(res *oncelogv1.ListDeadJobsResponse) *broker.DeadPage {
 	page := &broker.DeadPage{Next: res.GetNext()}
 	for _, m := range res.GetJobs() {
 		page.Jobs = append(page.Jobs, broker.DeadJob{
-			Topic: m.GetTopic(), Record: ToRecord(m.GetRecord()), Gone: m.GetGone(),
+			Topic: m.GetTopic(), Record: ToRecord(m.GetRecord()),
 			Attempts: int(m.GetAttempts()), Rejected: m.GetRejected(), Reason: m.GetReason(), Died: ToTime(m.GetDied()),
 		})
 	}
