@@ -23,6 +23,7 @@ type Broker struct {
 	*queueOps
 	*txnOps
 	*clusterOps
+	*mirrorOps
 }
 
 type (
@@ -68,6 +69,7 @@ func New(n *node.Node) *Broker {
 	b.queueOps = &queueOps{b.groupOps}
 	b.txnOps = &txnOps{b.queueOps}
 	b.clusterOps = &clusterOps{b.txnOps}
+	b.mirrorOps = &mirrorOps{topicOps: b.topicOps}
 	b.startCatchUp()
 	if b.authenticator = b.newAuthenticator(); b.cfg.Auth {
 		n.Go(b.followAccess)

@@ -124,6 +124,9 @@ func (b *txnOps) participants(ctx context.Context, partitions []Partition, group
 		if err := b.Authorize(ctx, acl.Write, acl.Topic(p.Topic)); err != nil {
 			return to, err
 		}
+		if err := b.checkWritable(ctx, p); err != nil {
+			return to, err
+		}
 		to.Partitions = append(to.Partitions, p.Shard)
 	}
 	for _, name := range groups {

@@ -41,6 +41,8 @@ type Node struct {
 	refusals    refusals
 	advertised  atomic.Pointer[map[string]string]
 
+	mirrorReports atomic.Pointer[func(meta.MirrorRef) MirrorReport] // nil without a server
+
 	// life ends when Close begins. It carries no principal.
 	life    context.Context
 	stop    context.CancelCauseFunc

@@ -30,6 +30,7 @@ func (n *Node) handlers() []handler {
 		handle(handOver, n.handOver),
 		handle(metaProgress, n.metaProgress),
 		handle(listRefusals, n.listRefusals),
+		handle(reportMirror, n.reportMirror),
 	}
 }
 

@@ -138,9 +138,13 @@ func (n *Node) host(ctx context.Context, v *meta.View, ids []shard.ID, partial b
 
 // PartitionConfig is what each of a topic's partitions should have.
 func PartitionConfig(v *meta.View, t *meta.Topic) *partition.Config {
-	return &partition.Config{
+	c := &partition.Config{
 		Version: configVersion(v, t), Settings: t.Settings, Partitions: int32(len(t.Partitions)), Keys: v.Keys, Homes: t.Homes,
 	}
+	if t.Mirrored != nil {
+		c.Mirror = partition.Mirroring{Name: t.Mirrored.Mirror.Name, Copying: v.Copying(t)}
+	}
+	return c
 }
 
 func configVersion(v *meta.View, t *meta.Topic) uint64 { return max(t.Version, v.KeysVersion) }

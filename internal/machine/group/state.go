@@ -125,6 +125,8 @@ type position struct {
 	// if that entry followed the first rules. Sought says that the entry was a seek or a commit.
 	Placed uint64 `cbor:"7,keyasint,omitempty"`
 	Sought bool   `cbor:"8,keyasint,omitempty"`
+	// Copied is set by a mirror.
+	Copied copyMark `cbor:"12,keyasint,omitzero"`
 
 	// acked is what has been acknowledged singly. A Kafka commit is reported back exactly
 	// as given, so it can leave the first range touching At.Offset.

@@ -17,6 +17,13 @@ func (e *edit) parseTopic(node, live settings.Values, t *Topic) (settings.Topic,
 	if e.rules < shard.Rules2 {
 		return parseByRules1(node, live, t.Overrides)
 	}
+	parsed, err := parseByRules2(node, live, t)
+	// A source's records may be in any partition, so their IDs need homes. Those stay after promotion.
+	parsed.DedupAnyRouting = parsed.DedupAnyRouting || t.Mirrored != nil
+	return parsed, err
+}
+
+func parseByRules2(node, live settings.Values, t *Topic) (settings.Topic, error) {
 	if _, own := t.Overrides[dedupWindow]; !own && mayBeInternal.MatchString(t.Name) {
 		overrides := cloneMap(t.Overrides)
 		overrides[dedupWindow] = "0"

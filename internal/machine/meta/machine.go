@@ -123,8 +123,8 @@ func (m *machine) Restore(state []byte) error {
 			return fmt.Errorf("decode the metadata: %w", err)
 		}
 	}
-	if slices.Contains(v.SortedTopics(), nil) || slices.Contains(v.SortedShards(), nil) || hasNil(v.IDSets) || hasNil(v.Nodes) || hasNil(v.Users) {
-		return fault.New(fault.Damaged, "the metadata lists a topic, ID set, node, shard or user that it does not describe")
+	if slices.Contains(v.SortedTopics(), nil) || slices.Contains(v.SortedShards(), nil) || hasNil(v.IDSets) || hasNil(v.Nodes) || hasNil(v.Users) || hasNil(v.Mirrors) {
+		return fault.New(fault.Damaged, "the metadata lists a topic, ID set, node, shard, user or mirror that it does not describe")
 	}
 	m.work = v.clone()
 	m.work.buildIndexes()

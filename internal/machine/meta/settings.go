@@ -177,6 +177,9 @@ func alterTopic(e *edit, req *AlterRequest) error {
 	if t.Overrides, err = e.changed(t.Overrides, req, settings.TopicInfo); err != nil {
 		return err
 	}
+	if err := old.checkAlterable(t.Overrides); err != nil {
+		return err
+	}
 	if t.Settings, err = e.parseTopic(e.NodeDefaults, e.LiveDefaults, &t); err != nil {
 		return err
 	}

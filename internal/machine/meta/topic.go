@@ -35,6 +35,8 @@ type Topic struct {
 	Homes claim.Homes `cbor:"8,keyasint,omitzero"`
 	// Sizes are the numbers of partitions that it had before each time that some were added.
 	Sizes []int32 `cbor:"9,keyasint,omitempty"`
+	// Mirrored is set until a topic that a mirror made is promoted.
+	Mirrored *Mirrored `cbor:"10,keyasint,omitempty"`
 }
 
 // Earlier returns the first and last of the partitions that the topic had before one was added,
@@ -100,7 +102,9 @@ type CreateTopicRequest struct {
 	FoldCase bool `cbor:"6,keyasint,omitempty"`
 }
 
-func createTopic(e *edit, req *CreateTopicRequest) error {
+func createTopic(e *edit, req *CreateTopicRequest) error { return e.addTopic(req, nil) }
+
+func (e *edit) addTopic(req *CreateTopicRequest, mark *Mirrored) error {
 	if err := CheckTopicName(req.Name); err != nil {
 		return err
 	}
@@ -118,7 +122,7 @@ func createTopic(e *edit, req *CreateTopicRequest) error {
 	if err := e.checkChanges(Changes(req.Settings)); err != nil {
 		return err
 	}
-	t := Topic{Name: req.Name, ID: req.ID, Created: e.now}
+	t := Topic{Name: req.Name, ID: req.ID, Created: e.now, Mirrored: mark}
 	var err error
 	if t.Overrides, err = settings.CanonicalTopic(req.Settings); err != nil {
 		return err
@@ -207,6 +211,8 @@ func addPartitions(e *edit, req *AddPartitionsRequest) error {
 	switch {
 	case err != nil:
 		return err
+	case t.Mirrored != nil:
+		return t.CheckWritable()
 	case int(req.Growth.Partitions) <= len(t.Partitions):
 		return fault.New(fault.InvalidPartitions, "topic %q already has %d partitions, and their number can only rise", t.Name, len(t.Partitions))
 	case t.Settings.DedupWindowMs > 0 && t.Homes.Since == 0:

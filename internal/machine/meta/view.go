@@ -57,6 +57,8 @@ type View struct {
 	// GroupSettings holds, by name, the settings that groups have of their own. They outlive their groups.
 	GroupSettings map[string]settings.Values `cbor:"48,keyasint,omitempty"`
 
+	Mirrors map[string]*Mirror `cbor:"64,keyasint,omitempty"`
+
 	indexes    `cbor:"-"`
 	changes    *changeLog
 	superseded chan struct{}

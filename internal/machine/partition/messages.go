@@ -97,6 +97,8 @@ type Config struct {
 	Keys idstore.Keys `cbor:"4,keyasint,omitempty"`
 	// Homes remember the topic's IDs. Without them, each partition remembers its own records'.
 	Homes claim.Homes `cbor:"5,keyasint,omitzero"`
+	// Mirror is set while the topic is a copy of another cluster's.
+	Mirror Mirroring `cbor:"10,keyasint,omitzero"`
 }
 
 // Ends are the offsets that bound a log. None ever falls.

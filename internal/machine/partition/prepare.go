@@ -38,10 +38,17 @@ func (p *Partition) ProduceAt(ctx context.Context, data []byte, place Place, don
 
 // admit does what a leader owes before it proposes an append, and returns the settings to check it by.
 func (p *Partition) admit(ctx context.Context, bytes int) (*Config, error) {
-	c := p.config.Load()
-	if c == nil {
+	if c := p.config.Load(); c == nil {
 		return nil, p.errUnconfigured()
+	} else if err := p.checkWritable(c); err != nil {
+		return nil, err
 	}
+	return p.admitBytes(ctx, bytes)
+}
+
+// admitBytes is admit for a partition that has its settings, without the check that a mirror's copy would fail.
+func (p *Partition) admitBytes(ctx context.Context, bytes int) (*Config, error) {
+	c := p.config.Load()
 	if err := p.forgetLost(ctx); err != nil {
 		return nil, err
 	}

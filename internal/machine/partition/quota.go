@@ -30,7 +30,7 @@ type quotaState struct {
 }
 
 func (c *Config) waitsForCursors() bool {
-	return c.Settings.Delete && c.Settings.RetentionCursors != settings.CursorsIgnore
+	return !c.mirrored() && c.Settings.Delete && c.Settings.RetentionCursors != settings.CursorsIgnore
 }
 
 func (c *Config) hasQuota() bool { return c.Settings.BacklogQuotaBytes >= 0 && c.waitsForCursors() }

@@ -68,7 +68,7 @@ func (p *Partition) checkPosition(v *view, offset int64) error {
 	switch ends := v.Ends; {
 	case v.closed:
 		return fault.New(fault.Closed, "%s is closed", p)
-	case offset < 0 || offset > ends.Next:
+	case offset < 0 || offset > max(ends.Next, v.Copy.SourceEnd): // A reader may be ahead of a mirror.
 		return fault.New(fault.OffsetOutOfRange, "%s has no offset %d: it starts at %d and ends at %d", p, offset, ends.Start, ends.High)
 	case ends.Missed(offset) > 0:
 		return fault.New(fault.OffsetOutOfRange, "%s was trimmed past offset %d, so up to %d records were missed; it now starts at %d",

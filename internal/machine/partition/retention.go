@@ -131,7 +131,7 @@ func (p *Partition) freeDisk(ctx context.Context) error {
 // retains reports whether a retention pass can have anything to do.
 func (c *Config) retains() bool {
 	s := &c.Settings
-	return s.Delete && (s.RetentionMs >= 0 || s.RetentionBytes >= 0 || s.RetentionCursors == settings.CursorsConsume) || c.hasQuota()
+	return !c.mirrored() && s.Delete && (s.RetentionMs >= 0 || s.RetentionBytes >= 0 || s.RetentionCursors == settings.CursorsConsume) || c.hasQuota()
 }
 
 // Retain answers the Retain message.
@@ -150,6 +150,8 @@ func (p *Partition) Truncate(ctx context.Context, req *TruncateRequest) (*TrimRe
 	switch {
 	case v.Config == nil:
 		return nil, p.errUnconfigured()
+	case v.Config.mirrored():
+		return nil, p.checkWritable(v.Config)
 	case !v.Config.Settings.Delete:
 		return nil, fault.New(fault.PolicyViolation, "topic %q cannot be truncated, since its cleanup.policy lacks delete", p.env.Spec.Name)
 	case before < 0 || before > v.Ends.Next:
@@ -233,6 +235,9 @@ func (p *Partition) retainOnce(ctx context.Context, v *view, dryRun bool) (*Trim
 	c := v.Config
 	if c == nil {
 		return nil, p.errUnconfigured()
+	}
+	if c.mirrored() { // Only the source's start moves this one.
+		return &TrimReply{From: v.Ends.Start, Start: v.Ends.Start, HeldBy: fmt.Sprintf("mirror %q", c.Mirror.Name)}, nil
 	}
 	if !c.retains() {
 		return p.trim(ctx, v, trimCommand{}, dryRun)

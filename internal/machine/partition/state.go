@@ -53,6 +53,8 @@ type state struct {
 	Audit uint64 `cbor:"17,keyasint,omitempty"`
 	// WithoutID counts the records that came with no ID while the topic had a window, from version 2 of the rules on.
 	WithoutID int64 `cbor:"18,keyasint,omitempty"`
+	// Copy is set while the partition is mirrored.
+	Copy CopyState `cbor:"30,keyasint,omitzero"`
 }
 
 // settle works out the ends that follow from the others.

@@ -45,6 +45,8 @@ func (p *Partition) applyBegin(e *shard.Entry, req *Txn) (any, error) {
 	switch {
 	case req.ProducerID < 0 || req.Number == 0:
 		return fault.New(fault.InvalidRequest, "a transaction needs a producer ID and a number"), nil
+	case p.state.Config.mirrored(): // Its marker would take one of the source's offsets.
+		return p.checkWritable(p.state.Config), nil
 	case pr != nil && req.Number <= pr.EndedTxn, open != nil && req.Number <= open.Number:
 		return none, nil // A repeat, perhaps a late one: it opens nothing.
 	case open != nil:

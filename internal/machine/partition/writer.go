@@ -53,6 +53,9 @@ func (p *Partition) applyAcquire(e *shard.Entry, req *WriterRequest) (any, error
 	if req.Token == 0 || req.Lease < 0 || len(req.Owner) > OwnerBytesMax {
 		return fault.New(fault.InvalidRequest, "a writer needs a token, a lease that is not negative, and a name of at most %d bytes", OwnerBytesMax), nil
 	}
+	if refusal := p.checkWritable(p.state.Config); refusal != nil {
+		return refusal, nil
+	}
 	current := &p.state.Writer
 	if !req.TakeOver && req.Token != current.Token && !req.Process.succeeds(current.Process) {
 		if refusal := p.checkWriter(0, e.Clock); refusal != nil {
