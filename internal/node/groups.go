@@ -93,7 +93,7 @@ func asDeletedTopic(err error) error {
 }
 
 // cursorPositions tells a partition how far its slowest groups have read it, and those that its
-// topic names. It fails unless every coordinator answers. Should this node's view of the names
+// topic names, and which queues it has. It fails unless every coordinator answers. Should this node's view of the names
 // be stale, the partition finds one missing, and so deletes nothing.
 func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partition.Position, error) {
 	v := n.View()
@@ -105,6 +105,7 @@ func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partitio
 	req := &group.PositionsRequest{Partition: spec.ID}
 	if t := v.Topics.Get(spec.Name); t != nil {
 		req.Names, req.Earlier = t.Settings.CursorNames, t.Earlier(spec.Index)
+		req.First = t.Partitions[0]
 	}
 	// The partition may not have been given this setting yet, and a quota must not act on it.
 	if slices.Contains(req.Names, meta.LostCursors) {
@@ -118,6 +119,9 @@ func (n *Node) cursorPositions(ctx context.Context, spec shard.Spec) ([]partitio
 		}
 		for _, g := range reply.Groups {
 			positions = append(positions, partition.Position{Name: g.Group, Offset: g.Offset})
+		}
+		for _, q := range reply.Queues {
+			positions = append(positions, partition.Position{Name: q.Group, Queue: q.Topic.Incarnation})
 		}
 	}
 	return positions, nil

@@ -124,6 +124,14 @@ func (p *Partition) QueueStats(ctx context.Context) ([]queue.Stats, error) {
 	return *stats, nil
 }
 
+// Queues returns the partition's queues, or none unless this replica leads.
+func (p *Partition) Queues() []queue.Ref {
+	if l := p.queueLeader.Load(); l != nil {
+		return l.Queues()
+	}
+	return nil
+}
+
 // QueuesWithDueLetters returns the queues that may have dead records without copies, or none unless this replica leads.
 func (p *Partition) QueuesWithDueLetters() []queue.Ref {
 	if l := p.queueLeader.Load(); l != nil {

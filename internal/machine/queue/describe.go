@@ -22,6 +22,9 @@ func (l *Leader) refs(wanted func(*queue) bool) (refs []Ref) {
 	return refs
 }
 
+// Queues returns every queue, in order of name.
+func (l *Leader) Queues() []Ref { return l.refs(func(*queue) bool { return true }) }
+
 // Describe answers the Describe message.
 func (l *Leader) Describe(ctx context.Context, req *DescribeRequest) (*[]Stats, error) {
 	var all []Stats
