@@ -49,6 +49,25 @@ groups:
         for: 30m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.group }} keeps falling behind on {{ $labels.topic }}."}
+      - alert: OncelogQueuePaused
+        expr: oncelog_queue_paused == 1
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.queue }} has reached a limit, and gives out no new records of {{ $labels.topic }}."}
+      - alert: OncelogQueueStalled
+        expr: oncelog_queue_waiting > 0 and oncelog_queue_oldest_seconds > 900 and max_over_time(oncelog_queue_in_flight[15m]) == 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Jobs of {{ $labels.topic }} wait in {{ $labels.queue }}, and no worker takes them."}
+      - alert: OncelogJobsDied
+        expr: delta(oncelog_queue_dead[1h]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "Jobs of {{ $labels.topic }} have died in {{ $labels.queue }}."}
+      - alert: OncelogDeadLettersStuck
+        expr: oncelog_queue_dead_letters_due > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "The dead records of {{ $labels.queue }} do not reach its dead-letter topic."}
       - alert: OncelogLongTransaction
         expr: oncelog_txn_oldest_open_seconds > 300
         labels: {severity: ticket}

@@ -36,6 +36,7 @@ var sources = []func(*Server, *scrape){
 	journalMetrics,
 	topicMetrics,
 	kafkaMetrics,
+	queueMetrics,
 	quotaMetrics,
 	refusalMetrics,
 	rulesMetrics,

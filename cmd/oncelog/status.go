@@ -15,7 +15,7 @@ func newStatus(a *app) *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show disk by topic, lag, refused appends, what blocks cleaning, the oldest transaction, and replicas",
+		Short: "Show disk by topic, lag, queues, refused appends, what blocks cleaning, the oldest transaction, and replicas",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			service, err := stub(a, oncelogv1connect.NewStatusServiceClient)
@@ -59,6 +59,17 @@ func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 		t.row("CURSOR", "TOPIC", "LAG")
 		for _, lag := range s.Lags {
 			t.row(lag.Cursor, lag.Topic, lag.Records)
+		}
+	}
+	if len(s.Queues) > 0 {
+		t.row()
+		t.row("QUEUE", "TOPIC", "WAITING", "IN FLIGHT", "RETRYING", "DEAD", "OLDEST")
+		for _, q := range s.Queues {
+			if c := q.Counts; q.Unavailable == 0 {
+				t.row(q.Queue, q.Topic, c.GetWaiting(), c.GetInFlight(), c.GetRetrying(), c.GetDead(), settings.Millis(c.GetOldestMs()).Round(time.Second))
+			} else {
+				t.row(q.Queue, q.Topic, "?", "?", "?", "?", "?")
+			}
 		}
 	}
 	if len(s.Refusals) > 0 {

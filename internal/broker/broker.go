@@ -55,6 +55,7 @@ type core struct {
 	txnSlots      txnSlots
 	sessions      sessionPool
 	patterns      patternCache
+	live          liveQueues
 	rotation      atomic.Uint32 // spreads records that have no key
 }
 
@@ -71,6 +72,8 @@ func New(n *node.Node) *Broker {
 	b.clusterOps = &clusterOps{b.txnOps}
 	b.mirrorOps = &mirrorOps{topicOps: b.topicOps}
 	b.startCatchUp()
+	n.Go(b.sweepQueues)
+	n.Go(b.copyDeadLetters)
 	if b.authenticator = b.newAuthenticator(); b.cfg.Auth {
 		n.Go(b.followAccess)
 	}

@@ -4,18 +4,19 @@ import (
 	"time"
 
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/machine/queue"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
 const (
 	// JobsMax bounds the jobs that one call receives, and the dead records that one call lists.
-	JobsMax = 10_000
+	JobsMax = queue.ReceiveRecordsMax
 	// SettlementsMax bounds the receipts of one call or transaction.
-	SettlementsMax = 100_000
+	SettlementsMax = queue.SettleRecordsMax
 	// ReceiveWaitMax bounds the wait of one Receive. A longer one is cut to it.
 	ReceiveWaitMax = 5 * time.Minute
 	// ReasonBytesMax is how much of the reason for a job's failure is kept.
-	ReasonBytesMax = 256
+	ReasonBytesMax = queue.ReasonBytesMax
 )
 
 // Queue names a queue on one of its topics.
@@ -72,10 +73,11 @@ type Settlement struct {
 
 // QueueCounts says where a queue's records are. Accepted ones are not counted.
 type QueueCounts struct {
-	Waiting  int64 // not yet given out, or free to be given out again
+	Waiting  int64 // for a worker, or for their key's turn
 	InFlight int64
-	Retrying int64 // waiting for their backoff to end
+	Retrying int64 // have failed an attempt, and have not been given out again
 	Dead     int64
+	Missed   int64 // at least this many were deleted from the topic before they were settled
 	// Oldest is the age of the oldest record that is neither accepted nor dead.
 	Oldest time.Duration
 	// Paused says which limit keeps new records from being given out, if one does.
@@ -130,11 +132,12 @@ type QueueMove struct {
 type DeadJob struct {
 	Topic    string
 	Record   record.Record
-	Gone     bool // retention or compaction has deleted it, so Record has only its partition and offset
 	Attempts int
 	Rejected bool
+	Cause    string // rejected, or how its last attempt ended: failed, timed_out or interrupted
 	Reason   string
 	Died     time.Time
+	Copied   bool // to the dead-letter topic
 }
 
 // DeadPage is some of a queue's dead records, in order of topic, partition and offset.

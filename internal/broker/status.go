@@ -25,6 +25,7 @@ type Status struct {
 	Nodes  []NodeSummary
 	Topics []TopicSummary
 	Lags   []LagSummary
+	Queues []QueueInfo
 	// OpenTxns are the transactions under way, the oldest first.
 	OpenTxns []TxnInfo
 	// Refusals are those of the live nodes, since each started.
@@ -64,15 +65,16 @@ func (b *clusterOps) Status(ctx context.Context) (*Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()
 	s := Status{Disk: b.node.DiskStats(), Problems: b.node.Problems()}
-	var lags, txns, refused Status
+	var lags, queues, txns, refused Status
 	var parts sync.WaitGroup
 	parts.Go(func() { b.summarizeLags(ctx, &lags) })
+	parts.Go(func() { b.summarizeQueues(ctx, &queues) })
 	parts.Go(func() { b.summarizeTxns(ctx, &txns) })
 	parts.Go(func() { b.summarizeRefusals(ctx, &refused) })
 	b.summarizePartitions(ctx, &s)
 	parts.Wait()
-	s.Refusals = refused.Refusals
-	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, txns.Problems, refused.Problems)
+	s.Refusals, s.Queues = refused.Refusals, queues.Queues
+	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, queues.Problems, txns.Problems, refused.Problems)
 	return &s, nil
 }
 
@@ -196,6 +198,26 @@ func (b *clusterOps) summarizeLags(ctx context.Context, s *Status) {
 	for _, sum := range s.Lags {
 		if sum.Missed > 0 {
 			s.problemf("cursor %q missed up to %d record(s) of %s, which were deleted before it read them", sum.Cursor, sum.Missed, sum.Topic)
+		}
+	}
+}
+
+func (b *clusterOps) summarizeQueues(ctx context.Context, s *Status) {
+	var err error
+	if s.Queues, err = b.queuesOf(ctx, b.View().Groups); err != nil {
+		s.problemf("the queues could not be listed: %v", err)
+	}
+	for _, q := range s.Queues {
+		for _, t := range q.Topics {
+			if t.Paused != "" {
+				s.problemf("queue %q is paused on %s: %s", q.Name, t.Topic, t.Paused)
+			}
+			if t.DeadLetterError != "" {
+				s.problemf("queue %q has %d dead record(s) of %s that cannot be copied: %s", q.Name, t.DeadLettersDue, t.Topic, t.DeadLetterError)
+			}
+			if t.Missed > 0 {
+				s.problemf("queue %q missed at least %d record(s) of %s, which were deleted before it settled them", q.Name, t.Missed, t.Topic)
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/machine/partition"
+	"github.com/oncelog/oncelog/internal/machine/queue"
 	"github.com/oncelog/oncelog/internal/machine/txn"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/node"
@@ -53,25 +55,49 @@ type txnWrite struct {
 	results   []*record.Result // where each record's result goes
 }
 
-// Transact stores appends and moves cursors, all or none, and returns each append's results.
+// txnStage is a step that makes a change to a queue part of a transaction.
+type txnStage struct {
+	partition Partition
+	stage     func(context.Context, queue.Txn) error
+}
+
+// txnPlan is all that a transaction does.
+type txnPlan struct {
+	writes []*txnWrite
+	acks   []TxnAck // of cursors
+	stages []txnStage
+}
+
+func (p txnPlan) onlyWrites() bool { return len(p.acks) == 0 && len(p.stages) == 0 }
+
+// Transact stores appends, moves cursors and accepts jobs, all or none, and returns each append's results.
 // After an error nothing was committed, unless it is fault.OutcomeUnknown.
 func (b *txnOps) Transact(ctx context.Context, appends []TxnAppend, acks []TxnAck) ([][]record.Result, error) {
-	writes, results, err := b.planWrites(ctx, appends)
+	plan, results, err := b.planTxn(ctx, appends, acks)
 	switch {
 	case err != nil:
-	case len(acks) == 0 && len(writes) == 0:
-	case len(acks) == 0 && len(writes) == 1: // One partition's append is atomic as it is.
-		err = commitStep(ctx, func(ctx context.Context) error { return b.write(ctx, writes[0], nil) })
+	case plan.onlyWrites() && len(plan.writes) == 0:
+	case plan.onlyWrites() && len(plan.writes) == 1: // One partition's append is atomic as it is.
+		err = commitStep(ctx, func(ctx context.Context) error { return b.write(ctx, plan.writes[0], nil) })
 		if errors.Is(err, fault.IDLocked) {
-			err = b.transact(ctx, nil, writes, nil)
+			err = b.transact(ctx, nil, plan)
 		}
 	default:
-		err = b.transact(ctx, nil, writes, acks)
+		err = b.transact(ctx, nil, plan)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return results, nil
+}
+
+func (b *txnOps) planTxn(ctx context.Context, appends []TxnAppend, acks []TxnAck) (plan txnPlan, results [][]record.Result, err error) {
+	if plan.writes, results, err = b.planWrites(ctx, appends); err != nil {
+		return plan, nil, err
+	}
+	plan.acks = slices.DeleteFunc(slices.Clone(acks), func(a TxnAck) bool { return a.Queue != "" || len(a.Receipts) > 0 })
+	plan.stages, err = b.planAccepts(ctx, acks)
+	return plan, results, err
 }
 
 func (b *txnOps) planWrites(ctx context.Context, appends []TxnAppend) (writes []*txnWrite, results [][]record.Result, err error) {
@@ -114,19 +140,24 @@ func (b *txnOps) write(ctx context.Context, w *txnWrite, in *partition.Txn) erro
 
 // transact writes a transaction under one of the node's own IDs, and commits it. Given a
 // client's session, it writes under that ID instead, and leaves the transaction open.
-func (b *txnOps) transact(ctx context.Context, session *txnSlot, writes []*txnWrite, acks []TxnAck) error {
+func (b *txnOps) transact(ctx context.Context, session *txnSlot, plan txnPlan) error {
 	var partitions []Partition
 	var groups []string
-	for _, w := range writes {
+	for _, w := range plan.writes {
 		partitions = append(partitions, w.partition)
 	}
-	for _, a := range acks {
+	for _, a := range plan.acks {
 		groups = append(groups, a.Cursor.Name)
 	}
 	to, err := b.participants(ctx, partitions, groups)
 	if err != nil {
 		return err
 	}
+	for _, s := range plan.stages { // Working on a partition's jobs needs no right to write to it.
+		to.Partitions = append(to.Partitions, s.partition.Shard)
+	}
+	slices.Sort(to.Partitions)
+	to.Partitions = slices.Compact(to.Partitions)
 	slot, err := b.txnSlots.take(ctx, b.NodeID())
 	if err != nil {
 		return err
@@ -138,7 +169,7 @@ func (b *txnOps) transact(ctx context.Context, session *txnSlot, writes []*txnWr
 
 	giveUp := time.Now().Add(node.Patience)
 	for backoff := (retry.Backoff{Min: 2 * time.Millisecond, Max: time.Second}); ; {
-		if err = b.attempt(ctx, slot, to, writes, acks); err == nil && session == nil {
+		if err = b.attempt(ctx, slot, to, plan); err == nil && session == nil {
 			err = b.commit(ctx, slot)
 		}
 		if err == nil {
@@ -175,7 +206,7 @@ func (b *txnOps) renewEpoch(ctx context.Context, slot *txnSlot) (err error) {
 }
 
 // attempt opens a transaction and writes it.
-func (b *txnOps) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, writes []*txnWrite, acks []TxnAck) error {
+func (b *txnOps) attempt(ctx context.Context, slot *txnSlot, to txn.Participants, plan txnPlan) error {
 	if !slot.hasEpoch {
 		if err := b.renewEpoch(ctx, slot); err != nil {
 			return err
@@ -186,8 +217,8 @@ func (b *txnOps) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 	if err != nil {
 		return err
 	}
-	// Cursors go first, so that a reader that has been fenced leaves no aborted records behind.
-	err = fanout.Each(ctx, acks, func(ctx context.Context, _ int, a TxnAck) error {
+	// Cursors and jobs go first, so that a reader that has been fenced leaves no aborted records behind.
+	err = fanout.Each(ctx, plan.acks, func(ctx context.Context, _ int, a TxnAck) error {
 		_, err := b.AckCursor(ctx, a.Cursor, a.Before, a.Offsets, &group.Producer{ID: p.ID, Epoch: p.Epoch})
 		return err
 	})
@@ -195,8 +226,11 @@ func (b *txnOps) attempt(ctx context.Context, slot *txnSlot, to txn.Participants
 		return err
 	}
 	in := &partition.Txn{ProducerID: p.ID, Epoch: p.Epoch, Number: opened.Number}
+	if err := fanout.Each(ctx, plan.stages, func(ctx context.Context, _ int, s txnStage) error { return s.stage(ctx, queue.Txn(*in)) }); err != nil {
+		return err
+	}
 	slot.number = opened.Number
-	return fanout.Each(ctx, writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) })
+	return fanout.Each(ctx, plan.writes, func(ctx context.Context, _ int, w *txnWrite) error { return b.write(ctx, w, in) })
 }
 
 func (b *txnOps) commit(ctx context.Context, slot *txnSlot) error {

@@ -26,15 +26,15 @@ func (b *txnOps) PrepareTxn(ctx context.Context, session uint64, appends []TxnAp
 	if err != nil {
 		return PreparedTxn{}, nil, err
 	}
-	writes, results, err := b.planWrites(ctx, appends)
+	plan, results, err := b.planTxn(ctx, appends, acks)
 	if err != nil {
 		return PreparedTxn{}, nil, err
 	}
-	if len(writes) == 0 && len(acks) == 0 {
+	if plan.onlyWrites() && len(plan.writes) == 0 {
 		return PreparedTxn{}, nil, fault.New(fault.InvalidRequest, "a transaction needs records or acknowledgements")
 	}
 	slot := &txnSlot{id: id}
-	if err := b.transact(ctx, slot, writes, acks); err != nil {
+	if err := b.transact(ctx, slot, plan); err != nil {
 		return PreparedTxn{}, nil, err
 	}
 	return PreparedTxn{Session: session, Producer: slot.producer, Number: slot.number}, results, nil

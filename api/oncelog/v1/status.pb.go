@@ -75,7 +75,9 @@ type GetStatusResponse struct {
 	Problems []string     `protobuf:"bytes,9,rep,name=problems,proto3" json:"problems,omitempty"`
 	Disk     *DiskSummary `protobuf:"bytes,10,opt,name=disk,proto3" json:"disk,omitempty"`
 	// In order of topic and cause.
-	Refusals      []*RefusalSummary `protobuf:"bytes,11,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	Refusals []*RefusalSummary `protobuf:"bytes,11,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// In order of queue and topic.
+	Queues        []*QueueSummary `protobuf:"bytes,12,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +185,13 @@ func (x *GetStatusResponse) GetDisk() *DiskSummary {
 func (x *GetStatusResponse) GetRefusals() []*RefusalSummary {
 	if x != nil {
 		return x.Refusals
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetQueues() []*QueueSummary {
+	if x != nil {
+		return x.Queues
 	}
 	return nil
 }
@@ -591,6 +600,76 @@ func (x *LagSummary) GetMissed() int64 {
 	return 0
 }
 
+// QueueSummary adds up a queue's partitions in one topic.
+type QueueSummary struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Queue  string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Topic  string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Counts *QueueCounts           `protobuf:"bytes,3,opt,name=counts,proto3" json:"counts,omitempty"`
+	// Partitions that did not answer, and are missing from the counts.
+	Unavailable   int32 `protobuf:"varint,4,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueSummary) Reset() {
+	*x = QueueSummary{}
+	mi := &file_oncelog_v1_status_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueSummary) ProtoMessage() {}
+
+func (x *QueueSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_status_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueSummary.ProtoReflect.Descriptor instead.
+func (*QueueSummary) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *QueueSummary) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *QueueSummary) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *QueueSummary) GetCounts() *QueueCounts {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+func (x *QueueSummary) GetUnavailable() int32 {
+	if x != nil {
+		return x.Unavailable
+	}
+	return 0
+}
+
 type TransactionSummary struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -601,7 +680,7 @@ type TransactionSummary struct {
 
 func (x *TransactionSummary) Reset() {
 	*x = TransactionSummary{}
-	mi := &file_oncelog_v1_status_proto_msgTypes[7]
+	mi := &file_oncelog_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +692,7 @@ func (x *TransactionSummary) String() string {
 func (*TransactionSummary) ProtoMessage() {}
 
 func (x *TransactionSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_status_proto_msgTypes[7]
+	mi := &file_oncelog_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +705,7 @@ func (x *TransactionSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactionSummary.ProtoReflect.Descriptor instead.
 func (*TransactionSummary) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_oncelog_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TransactionSummary) GetId() string {
@@ -648,8 +727,8 @@ var File_oncelog_v1_status_proto protoreflect.FileDescriptor
 const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17oncelog/v1/status.proto\x12\n" +
-	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xec\x03\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17oncelog/v1/queues.proto\"\x12\n" +
+	"\x10GetStatusRequest\"\x9e\x04\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -663,7 +742,8 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\bproblems\x18\t \x03(\tR\bproblems\x12+\n" +
 	"\x04disk\x18\n" +
 	" \x01(\v2\x17.oncelog.v1.DiskSummaryR\x04disk\x126\n" +
-	"\brefusals\x18\v \x03(\v2\x1a.oncelog.v1.RefusalSummaryR\brefusals\"\x8d\x01\n" +
+	"\brefusals\x18\v \x03(\v2\x1a.oncelog.v1.RefusalSummaryR\brefusals\x120\n" +
+	"\x06queues\x18\f \x03(\v2\x18.oncelog.v1.QueueSummaryR\x06queues\"\x8d\x01\n" +
 	"\vDiskSummary\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x03R\n" +
 	"totalBytes\x12\x1d\n" +
@@ -701,7 +781,12 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x18\n" +
 	"\arecords\x18\x03 \x01(\x03R\arecords\x12\x16\n" +
-	"\x06missed\x18\x04 \x01(\x03R\x06missed\"V\n" +
+	"\x06missed\x18\x04 \x01(\x03R\x06missed\"\x8d\x01\n" +
+	"\fQueueSummary\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12/\n" +
+	"\x06counts\x18\x03 \x01(\v2\x17.oncelog.v1.QueueCountsR\x06counts\x12 \n" +
+	"\vunavailable\x18\x04 \x01(\x05R\vunavailable\"V\n" +
 	"\x12TransactionSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x120\n" +
 	"\x05began\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05began2Y\n" +
@@ -720,7 +805,7 @@ func file_oncelog_v1_status_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_status_proto_rawDescData
 }
 
-var file_oncelog_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_oncelog_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_oncelog_v1_status_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),      // 0: oncelog.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 1: oncelog.v1.GetStatusResponse
@@ -729,25 +814,29 @@ var file_oncelog_v1_status_proto_goTypes = []any{
 	(*TopicSummary)(nil),          // 4: oncelog.v1.TopicSummary
 	(*RefusalSummary)(nil),        // 5: oncelog.v1.RefusalSummary
 	(*LagSummary)(nil),            // 6: oncelog.v1.LagSummary
-	(*TransactionSummary)(nil),    // 7: oncelog.v1.TransactionSummary
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*QueueSummary)(nil),          // 7: oncelog.v1.QueueSummary
+	(*TransactionSummary)(nil),    // 8: oncelog.v1.TransactionSummary
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*QueueCounts)(nil),           // 10: oncelog.v1.QueueCounts
 }
 var file_oncelog_v1_status_proto_depIdxs = []int32{
-	3, // 0: oncelog.v1.GetStatusResponse.nodes:type_name -> oncelog.v1.NodeSummary
-	4, // 1: oncelog.v1.GetStatusResponse.topics:type_name -> oncelog.v1.TopicSummary
-	6, // 2: oncelog.v1.GetStatusResponse.lags:type_name -> oncelog.v1.LagSummary
-	7, // 3: oncelog.v1.GetStatusResponse.oldest_transaction:type_name -> oncelog.v1.TransactionSummary
-	2, // 4: oncelog.v1.GetStatusResponse.disk:type_name -> oncelog.v1.DiskSummary
-	5, // 5: oncelog.v1.GetStatusResponse.refusals:type_name -> oncelog.v1.RefusalSummary
-	8, // 6: oncelog.v1.RefusalSummary.last:type_name -> google.protobuf.Timestamp
-	8, // 7: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
-	0, // 8: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
-	1, // 9: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
-	9, // [9:10] is the sub-list for method output_type
-	8, // [8:9] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	3,  // 0: oncelog.v1.GetStatusResponse.nodes:type_name -> oncelog.v1.NodeSummary
+	4,  // 1: oncelog.v1.GetStatusResponse.topics:type_name -> oncelog.v1.TopicSummary
+	6,  // 2: oncelog.v1.GetStatusResponse.lags:type_name -> oncelog.v1.LagSummary
+	8,  // 3: oncelog.v1.GetStatusResponse.oldest_transaction:type_name -> oncelog.v1.TransactionSummary
+	2,  // 4: oncelog.v1.GetStatusResponse.disk:type_name -> oncelog.v1.DiskSummary
+	5,  // 5: oncelog.v1.GetStatusResponse.refusals:type_name -> oncelog.v1.RefusalSummary
+	7,  // 6: oncelog.v1.GetStatusResponse.queues:type_name -> oncelog.v1.QueueSummary
+	9,  // 7: oncelog.v1.RefusalSummary.last:type_name -> google.protobuf.Timestamp
+	10, // 8: oncelog.v1.QueueSummary.counts:type_name -> oncelog.v1.QueueCounts
+	9,  // 9: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
+	0,  // 10: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
+	1,  // 11: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
+	11, // [11:12] is the sub-list for method output_type
+	10, // [10:11] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_status_proto_init() }
@@ -755,13 +844,14 @@ func file_oncelog_v1_status_proto_init() {
 	if File_oncelog_v1_status_proto != nil {
 		return
 	}
+	file_oncelog_v1_queues_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_status_proto_rawDesc), len(file_oncelog_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

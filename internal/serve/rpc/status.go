@@ -30,6 +30,13 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 	for _, lag := range status.Lags {
 		res.Lags = append(res.Lags, &oncelogv1.LagSummary{Cursor: protoconv.Text(lag.Cursor), Topic: lag.Topic, Records: lag.Records, Missed: lag.Missed})
 	}
+	for _, q := range status.Queues {
+		for _, t := range q.Topics {
+			res.Queues = append(res.Queues, &oncelogv1.QueueSummary{
+				Queue: protoconv.Text(q.Name), Topic: t.Topic, Counts: protoconv.FromQueueCounts(t.QueueCounts), Unavailable: int32(t.Silent()),
+			})
+		}
+	}
 	for _, r := range status.Refusals {
 		res.Refusals = append(res.Refusals, &oncelogv1.RefusalSummary{
 			Topic: r.Topic, Cause: r.Cause, Count: r.Count, Last: protoconv.FromTime(r.Last), Message: protoconv.Text(r.Message),
