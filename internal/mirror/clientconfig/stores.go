@@ -40,10 +40,11 @@ func trustStore(data []byte, password string) (string, error) {
 		trusted, err = certificatesOf(string(data))
 	default:
 		if trusted, err = pkcs12.DecodeTrustStore(data, password); err != nil {
-			var first *x509.Certificate
-			_, first, trusted, err = pkcs12.DecodeChain(data, password)
-			trusted, err = append(trusted, first), explainPKCS12(data, err)
+			if _, first, others, failure := pkcs12.DecodeChain(data, password); failure == nil {
+				trusted, err = append(others, first), nil
+			}
 		}
+		err = explainPKCS12(err)
 	}
 	if err == nil && len(trusted) == 0 {
 		err = errors.New("it holds no certificate")
@@ -58,13 +59,13 @@ func trustStore(data []byte, password string) (string, error) {
 	return text.String(), nil
 }
 
-func explainPKCS12(data []byte, err error) error {
+func explainPKCS12(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, pkcs12.ErrIncorrectPassword), errors.Is(err, pkcs12.ErrDecryption):
 		return errPassword
-	case !bytes.HasPrefix(data, []byte{0x30}):
+	case strings.Contains(err.Error(), "error reading P12 data"):
 		return errFormat
 	}
 	return fmt.Errorf("%w; give it as PEM instead", err)
@@ -113,7 +114,7 @@ func keyStore(data []byte, storePassword, keyPassword string) (key, chain string
 	default:
 		private, first, others, failure := pkcs12.DecodeChain(data, storePassword)
 		if failure != nil {
-			return "", "", explainPKCS12(data, failure)
+			return "", "", explainPKCS12(failure)
 		}
 		own, err = chainFor(private, append([]*x509.Certificate{first}, others...))
 	}
