@@ -1,0 +1,319 @@
+package compat
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/oncelog/oncelog/internal/testkit/testrig"
+	"github.com/oncelog/oncelog/test/compat/driver"
+)
+
+// A move is a Kafka in use, and the cluster that is to replace it.
+type move struct {
+	t        *testing.T
+	from, to *broker
+
+	trimmed, compacted, transactional string
+	lines, counts                     string // The Streams application's input and output.
+	words                             map[string]int
+	rounds                            atomic.Int64 // of writing
+}
+
+// A team moves as docs/moving.md says, while nodes on both sides are killed.
+func TestMovingFromKafka(t *testing.T) {
+	kafkaNodes, _ := strconv.Atoi(os.Getenv("COMPAT_MIRROR"))
+	if kafkaNodes == 0 {
+		t.Skip("run `make compat-mirror`")
+	}
+	m := newMove(t, kafkaNodes)
+	stopWriting := m.keepWriting()
+	m.awaitRounds(2 * len(codecs))
+	m.trim()
+	m.awaitCompaction()
+	m.grant()
+	app := m.startWordCount(m.from)
+	m.countWords(m.from, app)
+
+	create := []string{"mirror", "create", "kafka", "--from", m.from.bootstrap()}
+	plan := m.to.cli(nil, append(create, "--dry-run")...)
+	t.Log("\n" + plan)
+	for _, want := range []string{m.trimmed, "-changelog", "-repartition", "producer_byte_rate", "alice"} {
+		must(t, need(strings.Contains(plan, want), "the dry run does not mention %s", want))
+	}
+	must(t, need(!strings.Contains(m.to.cli(nil, "topic", "list"), m.trimmed), "the dry run made a topic"))
+	m.to.cli(nil, create...)
+
+	readers := m.startGroups(m.from)
+	for _, r := range readers {
+		r.awaitLines(100)
+	}
+	m.countWords(m.from, app)
+	app.kill()
+	for i, n := range m.to.nodes {
+		m.crash(n)
+		if i == 0 {
+			for _, r := range readers {
+				r.stop()
+			}
+		}
+		if i < len(m.from.nodes) {
+			m.crash(m.from.nodes[i])
+		}
+	}
+	t.Log("\n" + m.to.cli(nil, "mirror", "verify", "kafka"))
+
+	m.writeWords(m.from) // These are counted only after the move.
+	stopWriting()
+	t.Log("\n" + m.to.cli(nil, "mirror", "status", "kafka"))
+	t.Log("\n" + m.to.cli(nil, "mirror", "promote", "kafka"))
+	m.expectSameRecords()
+	m.expectSameSettings()
+	m.from.nodes.Kill()
+
+	m.to.write(m.transactional, makeEvents("after", 100))
+	m.to.write(m.trimmed, makeEvents("after", 100))
+	m.expectGroupsGoOn(readers)
+	m.countWords(m.to, m.startWordCount(m.to))
+}
+
+func newMove(t *testing.T, kafkaNodes int) *move {
+	nodes, err := testrig.Kafka(testrig.Options{Dir: t.TempDir(), Nodes: kafkaNodes, Env: []string{"JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1"}, Settings: []string{
+		"log.initial.task.delay.ms=0", "log.cleaner.backoff.ms=500", "log.cleaner.dedupe.buffer.size=4000000", "group.min.session.timeout.ms=100",
+		"offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2", "transaction.abort.timed.out.transaction.cleanup.interval.ms=500",
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
+	}})
+	must(t, err)
+	must(t, nodes.Start())
+	t.Cleanup(nodes.Kill)
+	from := attach(t, "kafka", nodes)
+	return &move{
+		t: t, from: from, to: private(t, "cluster"), words: map[string]int{},
+		trimmed: from.topic(2), transactional: from.topic(3), lines: from.topic(2), counts: from.topic(2),
+		compacted: from.topic(2, "cleanup.policy=compact", "segment.ms=2000", "min.cleanable.dirty.ratio=0.01"),
+	}
+}
+
+var codecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
+
+// keepWriting writes to each topic in each codec in turn. What fails is left in doubt, since the test reads what the source has.
+func (m *move) keepWriting() (stop func()) {
+	var stopped atomic.Bool
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for round := 0; !stopped.Load(); round++ {
+			if err := m.writeRound(round); err == nil {
+				m.rounds.Add(1)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+	})
+	stop = func() {
+		stopped.Store(true)
+		writer.Wait()
+	}
+	m.t.Cleanup(stop)
+	return stop
+}
+
+func (m *move) writeRound(round int) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	opts := []kgo.Opt{kgo.SeedBrokers(m.from.nodes.Addrs()...), kgo.MetadataMinAge(100 * time.Millisecond), kgo.ProducerBatchCompression(codecs[round%len(codecs)])}
+	plain, err := kgo.NewClient(opts...)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	txn, err := kgo.NewClient(append(opts, kgo.TransactionalID("writer"), kgo.TransactionTimeout(10*time.Second))...)
+	if err != nil {
+		return err
+	}
+	defer txn.Close()
+	defer context.AfterFunc(ctx, func() { plain.Close(); txn.Close() })()
+
+	events := makeEvents(fmt.Sprint("round", round), 60)
+	updates := toFranz(m.compacted, events[round%20:40])
+	updates[0].Value = nil
+	if err := errors.Join(plain.ProduceSync(ctx, append(updates, toFranz(m.trimmed, events)...)...).FirstErr(), txn.BeginTransaction()); err != nil {
+		return err
+	}
+	if err := txn.ProduceSync(ctx, toFranz(m.transactional, events)...).FirstErr(); err != nil {
+		return err
+	}
+	return txn.EndTransaction(ctx, kgo.TransactionEndTry(round%3 != 0))
+}
+
+func (m *move) awaitRounds(n int) {
+	m.t.Helper()
+	want := m.rounds.Load() + int64(n)
+	eventually(m.t, func() error { return need(m.rounds.Load() >= want, "nothing is being written") })
+}
+
+// crash keeps a node down while some is written, if the source can take that.
+func (m *move) crash(n *testrig.Node) {
+	m.t.Helper()
+	if n.Kill(); len(m.from.nodes) > 1 || m.from.nodes[0].Running() {
+		m.awaitRounds(3)
+	}
+	must(m.t, n.Start())
+	m.awaitRounds(3)
+}
+
+// trim moves the start into the middle of a batch.
+func (m *move) trim() {
+	before := kadm.Offsets{}
+	before.AddOffset(m.trimmed, 0, 47, -1)
+	before.AddOffset(m.trimmed, 1, 101, -1)
+	deleted, err := m.from.admin.DeleteRecords(m.from.ctx(), before)
+	must(m.t, errors.Join(err, deleted.Error()))
+}
+
+func (m *move) awaitCompaction() {
+	eventually(m.t, func() error {
+		written := sum(m.from.ends(m.compacted))
+		return need(int64(len(m.from.scan(m.compacted))) < written, "the source has not compacted")
+	})
+}
+
+func (m *move) grant() {
+	admin, ctx := m.from.admin, m.from.ctx()
+	for _, b := range []*kadm.ACLBuilder{
+		kadm.NewACLs().Topics("orders-").Groups("app-").ResourcePatternType(kadm.ACLPatternPrefixed).Allow("User:alice").AllowHosts("*").Operations(kadm.OpRead),
+		kadm.NewACLs().TransactionalIDs("writer").ResourcePatternType(kadm.ACLPatternLiteral).Deny("User:bob").DenyHosts("10.0.0.1").Operations(kadm.OpWrite),
+		kadm.NewACLs().Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:ops").AllowHosts("*").Operations(kadm.OpAlter),
+	} {
+		results, err := admin.CreateACLs(ctx, b)
+		for _, r := range results {
+			err = errors.Join(err, r.Err)
+		}
+		must(m.t, err)
+	}
+	altered, err := admin.AlterClientQuotas(ctx, []kadm.AlterClientQuotaEntry{{
+		Entity: kadm.ClientQuotaEntity{{Type: "user", Name: new("alice")}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1 << 20}},
+	}})
+	must(m.t, err)
+	must(m.t, altered[0].Err)
+}
+
+func (m *move) expectSameSettings() {
+	for command, wants := range map[string][]string{
+		"topic describe " + m.trimmed + " --json": {"604800000"}, // The source's topic only inherits that retention.
+		"acl list":   {"alice", "orders-", "app-", "bob", "10.0.0.1", "ops"},
+		"quota list": {"alice"},
+	} {
+		got := m.to.cli(nil, strings.Fields(command)...)
+		for _, want := range wants {
+			must(m.t, need(strings.Contains(got, want), "%s lacks %s:\n%s", command, want, got))
+		}
+	}
+}
+
+// stored is all that a reader is told of a record.
+type stored struct {
+	partition  int32
+	offset, at int64
+	key, value []byte
+	headers    []kgo.RecordHeader
+}
+
+func (m *move) expectSameRecords() {
+	topics, err := m.from.admin.ListTopics(m.from.ctx())
+	must(m.t, err)
+	for _, topic := range topics.Names() {
+		// Each side compacts in its own time, so there only each key's last record must agree.
+		compacts := topic == m.compacted || strings.HasSuffix(topic, "-changelog")
+		starts := m.from.starts(topic)
+		read := func(b *broker) map[string]stored {
+			all := map[string]stored{}
+			for _, r := range b.scan(topic) {
+				place := fmt.Sprint(r.Partition, "@", r.Offset)
+				if compacts {
+					place = fmt.Sprint(r.Partition, ":", string(r.Key))
+				}
+				if r.Offset >= starts[r.Partition] {
+					all[place] = stored{r.Partition, r.Offset, r.Timestamp.UnixMilli(), bytes.Clone(r.Key), bytes.Clone(r.Value), r.Headers}
+				}
+			}
+			return all
+		}
+		theirs, ours := read(m.from), read(m.to)
+		for place, want := range theirs {
+			must(m.t, need(reflect.DeepEqual(ours[place], want), "%s %s is %+v, want %+v", topic, place, ours[place], want))
+		}
+		must(m.t, need(len(ours) == len(theirs), "%s has %d records, and the source %d", topic, len(ours), len(theirs)))
+		m.t.Logf("%s: %d records agree", topic, len(ours))
+	}
+	must(m.t, need(slices.Equal(m.to.starts(m.trimmed), m.from.starts(m.trimmed)), "%s starts at %v", m.trimmed, m.to.starts(m.trimmed)))
+}
+
+func (m *move) startGroups(b *broker) map[string]*process {
+	readers := map[string]*process{}
+	for _, name := range []string{"java", "confluent-kafka"} {
+		readers[name] = b.start(clientNamed(name), driver.Job{Op: driver.Join, Topic: m.transactional, Group: name})
+	}
+	return readers
+}
+
+// expectGroupsGoOn gives each group the new address, and nothing else.
+func (m *move) expectGroupsGoOn(before map[string]*process) {
+	var all []event
+	for _, r := range fromFranz(m.to.scan(m.transactional)) {
+		all = append(all, r.event)
+	}
+	for name, after := range m.startGroups(m.to) {
+		read := before[name].records()
+		after.awaitLines(len(all) - len(read))
+		after.stop()
+		expectOnce(m.t, append(read, after.records()...), all)
+		m.t.Logf("%s read %d records before the move and %d after", name, len(read), len(after.records()))
+	}
+}
+
+// startWordCount gives the application no local state, so that it must restore its counts from the changelog.
+func (m *move) startWordCount(b *broker) *process {
+	argv := javaCommand(m.t, "WordCount", b.bootstrap(), m.lines, m.counts, m.t.TempDir())
+	return startProcess(m.t, "word count", argv, "ROCKSDB_SHAREDLIB_DIR="+m.t.TempDir())
+}
+
+func (m *move) writeWords(b *broker) {
+	lines := make([]event, 200)
+	for i := range lines {
+		words := []string{fmt.Sprint("w", i%7), fmt.Sprint("w", i%50)}
+		for _, word := range words {
+			m.words[word]++
+		}
+		lines[i] = event{key: strconv.Itoa(i), value: strings.Join(words, " ")}
+	}
+	b.write(m.lines, lines)
+}
+
+// countWords writes more words, and waits for the counts of all that were ever written.
+func (m *move) countWords(b *broker, app *process) {
+	m.t.Helper()
+	m.writeWords(b)
+	app.await(func() error {
+		got := map[string]int{}
+		for _, r := range b.scan(m.counts) {
+			word := string(r.Key)
+			count, err := strconv.Atoi(string(r.Value))
+			must(m.t, errors.Join(err, need(got[word] < count && count <= m.words[word], "%s is counted %d after %d, of %d", word, count, got[word], m.words[word])))
+			got[word] = count
+		}
+		return need(maps.Equal(got, m.words), "the counts are %v, want %v", got, m.words)
+	})
+}
