@@ -36,9 +36,9 @@ type move struct {
 
 // A team moves as docs/moving.md says, while nodes on both sides are killed.
 func TestMovingFromKafka(t *testing.T) {
-	kafkaNodes, _ := strconv.Atoi(os.Getenv("COMPAT_MIRROR"))
+	kafkaNodes, _ := strconv.Atoi(os.Getenv("COMPAT_MOVE"))
 	if kafkaNodes == 0 {
-		t.Skip("run `make compat-mirror`")
+		t.Skip("run by make compat-move")
 	}
 	m := newMove(t, kafkaNodes)
 	stopWriting := m.keepWriting()
@@ -46,7 +46,8 @@ func TestMovingFromKafka(t *testing.T) {
 	m.trim()
 	m.awaitCompaction()
 	m.grant()
-	app := m.startWordCount(m.from)
+	stateDir := t.TempDir()
+	app := m.startWordCount(m.from, stateDir)
 	m.countWords(m.from, app)
 
 	create := []string{"mirror", "create", "kafka", "--from", m.from.bootstrap()}
@@ -63,7 +64,7 @@ func TestMovingFromKafka(t *testing.T) {
 		r.awaitLines(100)
 	}
 	m.countWords(m.from, app)
-	app.kill()
+	app.stop()
 	for i, n := range m.to.nodes {
 		m.crash(n)
 		if i == 0 {
@@ -83,18 +84,29 @@ func TestMovingFromKafka(t *testing.T) {
 	t.Log("\n" + m.to.cli(nil, "mirror", "promote", "kafka"))
 	m.expectSameRecords()
 	m.expectSameSettings()
+	m.expectSameAccess()
+	sourceEnds := m.from.ends(m.transactional)
 	m.from.nodes.Kill()
 
-	m.to.write(m.transactional, makeEvents("after", 100))
-	m.to.write(m.trimmed, makeEvents("after", 100))
+	after := toFranz(m.transactional, makeEvents("after", 100))
+	must(t, m.to.client().ProduceSync(m.to.ctx(), after...).FirstErr())
+	for _, r := range after {
+		must(t, need(r.Offset >= sourceEnds[r.Partition], "offset %d of partition %d is used again; the source ended at %v", r.Offset, r.Partition, sourceEnds))
+	}
 	m.expectGroupsGoOn(readers)
-	m.countWords(m.to, m.startWordCount(m.to))
+
+	// The application goes on with its own files, and then with only the changelog.
+	app = m.startWordCount(m.to, stateDir)
+	m.countWords(m.to, app)
+	app.kill()
+	m.countWords(m.to, m.startWordCount(m.to, t.TempDir()))
 }
 
 func newMove(t *testing.T, kafkaNodes int) *move {
 	nodes, err := testrig.Kafka(testrig.Options{Dir: t.TempDir(), Nodes: kafkaNodes, Env: []string{"JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1"}, Settings: []string{
 		"log.initial.task.delay.ms=0", "log.cleaner.backoff.ms=500", "log.cleaner.dedupe.buffer.size=4000000", "group.min.session.timeout.ms=100",
 		"offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2", "transaction.abort.timed.out.transaction.cleanup.interval.ms=500",
+		"log.retention.hours=100", "message.max.bytes=2000000",
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
 	}})
 	must(t, err)
@@ -190,12 +202,16 @@ func (m *move) awaitCompaction() {
 	})
 }
 
+// grant adds ACLs that between them have each kind of resource, pattern, principal, host and permission.
 func (m *move) grant() {
 	admin, ctx := m.from.admin, m.from.ctx()
 	for _, b := range []*kadm.ACLBuilder{
 		kadm.NewACLs().Topics("orders-").Groups("app-").ResourcePatternType(kadm.ACLPatternPrefixed).Allow("User:alice").AllowHosts("*").Operations(kadm.OpRead),
+		kadm.NewACLs().Topics("*").ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:*").AllowHosts("*").Operations(kadm.OpDescribe),
+		kadm.NewACLs().Topics("payroll").Groups("audit").ResourcePatternType(kadm.ACLPatternLiteral).Deny("User:CN=bob,O=Shop").DenyHosts("*").Operations(kadm.OpAll),
 		kadm.NewACLs().TransactionalIDs("writer").ResourcePatternType(kadm.ACLPatternLiteral).Deny("User:bob").DenyHosts("10.0.0.1").Operations(kadm.OpWrite),
-		kadm.NewACLs().Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:ops").AllowHosts("*").Operations(kadm.OpAlter),
+		kadm.NewACLs().TransactionalIDs("app-").ResourcePatternType(kadm.ACLPatternPrefixed).Allow("User:alice").AllowHosts("10.0.0.2").Operations(kadm.OpWrite),
+		kadm.NewACLs().Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:ops").AllowHosts("*").Operations(kadm.OpAlter, kadm.OpIdempotentWrite),
 	} {
 		results, err := admin.CreateACLs(ctx, b)
 		for _, r := range results {
@@ -210,16 +226,54 @@ func (m *move) grant() {
 	must(m.t, altered[0].Err)
 }
 
-func (m *move) expectSameSettings() {
-	for command, wants := range map[string][]string{
-		"topic describe " + m.trimmed + " --json": {"604800000"}, // The source's topic only inherits that retention.
-		"acl list":   {"alice", "orders-", "app-", "bob", "10.0.0.1", "ops"},
-		"quota list": {"alice"},
-	} {
-		got := m.to.cli(nil, strings.Fields(command)...)
-		for _, want := range wants {
-			must(m.t, need(strings.Contains(got, want), "%s lacks %s:\n%s", command, want, got))
+func (m *move) expectSameAccess() {
+	lines := func(args ...string) (all []string) {
+		for line := range strings.Lines(m.to.cli(nil, args...)) {
+			all = append(all, strings.Join(strings.Fields(line), " "))
 		}
+		return slices.Sorted(slices.Values(all[1:]))
+	}
+	want := []string{
+		"* allow describe topic * *",
+		"CN=bob,O=Shop deny all group audit *",
+		"CN=bob,O=Shop deny all topic payroll *",
+		"alice allow read group app-* *",
+		"alice allow read topic orders-* *",
+		"alice allow write transactional-id app-* 10.0.0.2",
+		"bob deny write transactional-id writer 10.0.0.1",
+		"ops allow alter cluster kafka-cluster *",
+		"ops allow idempotent-write cluster kafka-cluster *",
+	}
+	got := lines("acl", "list")
+	must(m.t, need(slices.Equal(got, want), "the ACLs are\n%s", strings.Join(got, "\n")))
+	got = lines("quota", "list")
+	must(m.t, need(slices.Equal(got, []string{"alice - 1 MiB/s - -"}), "the quotas are %q", got))
+}
+
+// expectSameSettings compares those in effect. The source's topics only inherit the first two.
+func (m *move) expectSameSettings() {
+	names := []string{"retention.ms", "max.message.bytes", "retention.bytes", "cleanup.policy", "segment.ms", "segment.bytes",
+		"min.cleanable.dirty.ratio", "delete.retention.ms", "min.compaction.lag.ms", "message.timestamp.type"}
+	topics, err := m.from.admin.ListTopics(m.from.ctx())
+	must(m.t, err)
+	read := func(b *broker) map[string]string {
+		described, err := b.admin.DescribeTopicConfigs(b.ctx(), topics.Names()...)
+		must(m.t, err)
+		all := map[string]string{}
+		for _, topic := range described {
+			must(m.t, topic.Err)
+			for _, c := range topic.Configs {
+				if slices.Contains(names, c.Key) {
+					all[c.Key+" of "+topic.Name] = c.MaybeValue()
+				}
+			}
+		}
+		return all
+	}
+	theirs, ours := read(m.from), read(m.to)
+	must(m.t, need(theirs["retention.ms of "+m.trimmed] == "360000000", "the source's settings are %v", theirs))
+	for name, want := range theirs {
+		must(m.t, need(ours[name] == want, "%s is %q, want %q", name, ours[name], want))
 	}
 }
 
@@ -258,6 +312,11 @@ func (m *move) expectSameRecords() {
 		must(m.t, need(len(ours) == len(theirs), "%s has %d records, and the source %d", topic, len(ours), len(theirs)))
 		m.t.Logf("%s: %d records agree", topic, len(ours))
 	}
+	used := map[uint8]bool{}
+	for _, r := range m.to.scan(m.transactional) {
+		used[r.Attrs.CompressionType()] = true
+	}
+	must(m.t, need(len(used) == len(codecs), "the copy has only the codecs %v", used))
 	must(m.t, need(slices.Equal(m.to.starts(m.trimmed), m.from.starts(m.trimmed)), "%s starts at %v", m.trimmed, m.to.starts(m.trimmed)))
 }
 
@@ -284,9 +343,8 @@ func (m *move) expectGroupsGoOn(before map[string]*process) {
 	}
 }
 
-// startWordCount gives the application no local state, so that it must restore its counts from the changelog.
-func (m *move) startWordCount(b *broker) *process {
-	argv := javaCommand(m.t, "WordCount", b.bootstrap(), m.lines, m.counts, m.t.TempDir())
+func (m *move) startWordCount(b *broker, stateDir string) *process {
+	argv := javaCommand(m.t, "WordCount", b.bootstrap(), m.lines, m.counts, stateDir)
 	return startProcess(m.t, "word count", argv, "ROCKSDB_SHAREDLIB_DIR="+m.t.TempDir())
 }
 
