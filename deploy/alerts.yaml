@@ -68,6 +68,16 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "The dead records of {{ $labels.queue }} do not reach its dead-letter topic."}
+      - alert: OncelogMirrorFailing
+        expr: oncelog_mirror_failing == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Mirror {{ $labels.mirror }} cannot copy all of its source."}
+      - alert: OncelogMirrorBehind
+        expr: oncelog_mirror_behind_seconds > 300
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The copy of {{ $labels.topic }} in mirror {{ $labels.mirror }} is over five minutes behind."}
       - alert: OncelogLongTransaction
         expr: oncelog_txn_oldest_open_seconds > 300
         labels: {severity: ticket}

@@ -37,6 +37,7 @@ var sources = []func(*Server, *scrape){
 	topicMetrics,
 	kafkaMetrics,
 	queueMetrics,
+	mirrorMetrics,
 	quotaMetrics,
 	refusalMetrics,
 	rulesMetrics,

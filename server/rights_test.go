@@ -21,6 +21,7 @@ import (
 	"github.com/oncelog/oncelog/internal/serve/rest"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 	"github.com/oncelog/oncelog/internal/testkit/apitest"
+	"github.com/oncelog/oncelog/oncelogtest"
 	"github.com/oncelog/oncelog/server"
 )
 
@@ -48,6 +49,7 @@ type rightsRig struct {
 	versions  map[string]kmsg.ApiVersionsResponseApiKey
 	streaming map[string]bool
 	untried   map[string]bool
+	mirrored  *server.Server
 }
 
 func newRightsRig(t *testing.T) *rightsRig {
@@ -55,6 +57,7 @@ func newRightsRig(t *testing.T) *rightsRig {
 		secureRig: newSecureRig(t, server.Config{SyncNever: true}),
 		versions:  map[string]kmsg.ApiVersionsResponseApiKey{}, streaming: map[string]bool{}, untried: map[string]bool{},
 	}
+	r.mirrored = oncelogtest.Start(t)
 	c := r.kafka("root")
 	defer c.Close()
 	for _, api := range c.ask(&kmsg.ApiVersionsRequest{}).(*kmsg.ApiVersionsResponse).ApiKeys {
@@ -100,6 +103,7 @@ func (r *rightsRig) prepare(request string) string {
 	records := batch.Build(nil, []record.Record{{Time: time.Now(), Value: []byte("v")}}, batch.Options{})
 	return strings.NewReplacer(
 		"$TID", string(must(json.Marshal(metadata.(*kmsg.MetadataResponse).Topics[0].TopicID))),
+		"$MIRRORED", r.mirrored.KafkaAddr(),
 		"$BATCH", `"`+base64.StdEncoding.EncodeToString(records)+`"`,
 		"$T", "secret-topic", "$G", "secret-group", "$X", "secret-txn", "$S", "secret-set",
 	).Replace(request)

@@ -21,6 +21,7 @@ var commands = []struct {
 	{newExport, []builder{newExportSlait}},
 	{newIDs, append([]builder{newIDsCreate, newIDsList, newIDsDescribe, newIDsAlter, newIDsDelete, newIDsRotateKey}, idsCalls()...)},
 	{newImport, []builder{newImportSlait}},
+	{newMirror, []builder{newMirrorCreate, newMirrorList, newMirrorStatus, newMirrorVerify, newMirrorPromote, newMirrorPause, newMirrorResume, newMirrorAlter, newMirrorDelete}},
 	{newProduce, nil},
 	{newQueue, []builder{newQueueList, newQueueDescribe, newQueueAlter, newQueueSeek, newQueueDelete, newQueueDead, newQueueRetry}},
 	{newQuota, []builder{newQuotaSet, newQuotaList, newQuotaRemove}},

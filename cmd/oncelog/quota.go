@@ -129,15 +129,19 @@ func newQuotaList(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.print(res, func(t *table) {
-			t.row("USER", "CLIENT ID", "PRODUCE", "FETCH", "REQUEST TIME")
-			for _, q := range res.Quotas {
-				e := q.GetEntity()
-				t.row(quotaName(e.GetUser(), e.GetDefaultUser()), quotaName(e.GetClientId(), e.GetDefaultClientId()),
-					quotaValue(q, quota.Produce), quotaValue(q, quota.Fetch), quotaValue(q, quota.Request))
-			}
-		})
+		return a.print(res, quotaTable(res.Quotas))
 	})
+}
+
+func quotaTable(quotas []*oncelogv1.Quota) func(*table) {
+	return func(t *table) {
+		t.row("USER", "CLIENT ID", "PRODUCE", "FETCH", "REQUEST TIME")
+		for _, q := range quotas {
+			e := q.GetEntity()
+			t.row(quotaName(e.GetUser(), e.GetDefaultUser()), quotaName(e.GetClientId(), e.GetDefaultClientId()),
+				quotaValue(q, quota.Produce), quotaValue(q, quota.Fetch), quotaValue(q, quota.Request))
+		}
+	}
 }
 
 func quotaName(name string, isDefault bool) string {

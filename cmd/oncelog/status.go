@@ -15,7 +15,7 @@ func newStatus(a *app) *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show disk by topic, lag, queues, refused appends, what blocks cleaning, the oldest transaction, and replicas",
+		Short: "Show disk by topic, lag, queues, mirrors, refused appends, what blocks cleaning, the oldest transaction, and replicas",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			service, err := stub(a, oncelogv1connect.NewStatusServiceClient)
@@ -71,6 +71,10 @@ func printStatus(t *table, s *oncelogv1.GetStatusResponse) {
 				t.row(q.Queue, q.Topic, "?", "?", "?", "?", "?")
 			}
 		}
+	}
+	if len(s.Mirrors) > 0 {
+		t.row()
+		printMirrors(t, s.Mirrors)
 	}
 	if len(s.Refusals) > 0 {
 		t.row()

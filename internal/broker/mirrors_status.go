@@ -64,6 +64,8 @@ type MirrorProgress struct {
 	Bytes          int64
 	BytesPerSecond float64
 	gain           float64
+	// CaughtUp is when the copy last had all that the source had committed, or else when it began. It is zero before that.
+	CaughtUp time.Time
 }
 
 // TimeLeft estimates how long catching up will take. It returns false while the lag is not falling.
@@ -77,6 +79,9 @@ func (p *MirrorProgress) TimeLeft() (time.Duration, bool) {
 
 func (p *MirrorProgress) add(more MirrorProgress) {
 	p.Lag, p.Bytes, p.BytesPerSecond, p.gain = p.Lag+more.Lag, p.Bytes+more.Bytes, p.BytesPerSecond+more.BytesPerSecond, p.gain+more.gain
+	if p.CaughtUp.IsZero() || !more.CaughtUp.IsZero() && more.CaughtUp.Before(p.CaughtUp) {
+		p.CaughtUp = more.CaughtUp
+	}
 }
 
 // MirrorTopic is one of a mirror's topics.
@@ -108,12 +113,7 @@ func (b *mirrorOps) Mirrors(ctx context.Context) ([]*MirrorStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	names := mirrorNames(v)
-	all := make([]*MirrorStatus, len(names))
-	return all, fanout.Each(ctx, names, func(ctx context.Context, i int, name string) (err error) {
-		all[i], err = b.mirrorStatus(ctx, v, name)
-		return err
-	})
+	return b.visibleMirrors(ctx, v)
 }
 
 func mirrorNames(v *meta.View) []string {
@@ -133,7 +133,7 @@ func (b *mirrorOps) MirrorStatus(ctx context.Context, name string) (*MirrorStatu
 	if err != nil {
 		return nil, err
 	}
-	return b.mirrorStatus(ctx, v, name)
+	return b.visibleMirror(ctx, v, name)
 }
 
 // LocalMirrors is Mirrors for metrics: it asks no other node, and lists only the partitions that this one leads.
@@ -164,7 +164,7 @@ type copyState struct {
 	err error
 }
 
-func (b *mirrorOps) mirrorStatus(ctx context.Context, v *meta.View, name string) (*MirrorStatus, error) {
+func (b *core) mirrorStatus(ctx context.Context, v *meta.View, name string) (*MirrorStatus, error) {
 	m, err := v.Mirror(name)
 	topics := v.MirroredTopics(name)
 	if err != nil && len(topics) == 0 {
@@ -289,8 +289,10 @@ func describeMirrored(m *meta.Mirror, t *meta.Topic, survey *node.MirrorSurvey, 
 		case state.Begun:
 			p.SourceEnd = state.SourceEnd
 		}
-		if p.Lag = max(p.SourceEnd-p.Next, 0); p.Lag > 0 || !state.Begun || report.Contact.IsZero() {
-			topic.State = MirrorCopying
+		if p.Lag = max(p.SourceEnd-p.Next, 0); p.Lag == 0 && state.Begun && !report.Contact.IsZero() {
+			p.CaughtUp = report.Contact
+		} else if topic.State = MirrorCopying; state.CurrentMs > 0 {
+			p.CaughtUp = time.UnixMilli(state.CurrentMs)
 		}
 		topic.Partitions, topic.Cause = append(topic.Partitions, p), cmp.Or(topic.Cause, p.Cause)
 		topic.add(p.MirrorProgress)

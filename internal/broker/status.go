@@ -21,11 +21,12 @@ const statusWait = 5 * time.Second
 
 // Status is an operator's overview.
 type Status struct {
-	Disk   disk.Stats // of this node
-	Nodes  []NodeSummary
-	Topics []TopicSummary
-	Lags   []LagSummary
-	Queues []QueueInfo
+	Disk    disk.Stats // of this node
+	Nodes   []NodeSummary
+	Topics  []TopicSummary
+	Lags    []LagSummary
+	Queues  []QueueInfo
+	Mirrors []*MirrorStatus
 	// OpenTxns are the transactions under way, the oldest first.
 	OpenTxns []TxnInfo
 	// Refusals are those of the live nodes, since each started.
@@ -65,16 +66,17 @@ func (b *clusterOps) Status(ctx context.Context) (*Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()
 	s := Status{Disk: b.node.DiskStats(), Problems: b.node.Problems()}
-	var lags, queues, txns, refused Status
+	var lags, queues, mirrors, txns, refused Status
 	var parts sync.WaitGroup
 	parts.Go(func() { b.summarizeLags(ctx, &lags) })
 	parts.Go(func() { b.summarizeQueues(ctx, &queues) })
+	parts.Go(func() { b.summarizeMirrors(ctx, &mirrors) })
 	parts.Go(func() { b.summarizeTxns(ctx, &txns) })
 	parts.Go(func() { b.summarizeRefusals(ctx, &refused) })
 	b.summarizePartitions(ctx, &s)
 	parts.Wait()
-	s.Refusals, s.Queues = refused.Refusals, queues.Queues
-	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, queues.Problems, txns.Problems, refused.Problems)
+	s.Refusals, s.Queues, s.Mirrors = refused.Refusals, queues.Queues, mirrors.Mirrors
+	s.Lags, s.OpenTxns, s.Problems = lags.Lags, txns.OpenTxns, slices.Concat(s.Problems, lags.Problems, queues.Problems, mirrors.Problems, txns.Problems, refused.Problems)
 	return &s, nil
 }
 

@@ -265,7 +265,9 @@ type MirrorProgress struct {
 	Bytes          int64 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	BytesPerSecond int64 `protobuf:"varint,3,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
 	// An estimate. Absent while the lag is not falling.
-	TimeLeft      *durationpb.Duration `protobuf:"bytes,4,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	TimeLeft *durationpb.Duration `protobuf:"bytes,4,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	// When the copy last had all that the source had committed, or else when it began. Absent before that.
+	CaughtUp      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +326,13 @@ func (x *MirrorProgress) GetBytesPerSecond() int64 {
 func (x *MirrorProgress) GetTimeLeft() *durationpb.Duration {
 	if x != nil {
 		return x.TimeLeft
+	}
+	return nil
+}
+
+func (x *MirrorProgress) GetCaughtUp() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CaughtUp
 	}
 	return nil
 }
@@ -1723,12 +1732,13 @@ const file_oncelog_v1_mirrors_proto_rawDesc = "" +
 	"not_copied\x18\r \x03(\v2\x15.oncelog.v1.NotCopiedR\tnotCopied\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x01\n" +
 	"\x0eMirrorProgress\x12\x10\n" +
 	"\x03lag\x18\x01 \x01(\x03R\x03lag\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12(\n" +
 	"\x10bytes_per_second\x18\x03 \x01(\x03R\x0ebytesPerSecond\x126\n" +
-	"\ttime_left\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\"\xc6\x01\n" +
+	"\ttime_left\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x127\n" +
+	"\tcaught_up\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bcaughtUp\"\xc6\x01\n" +
 	"\rMirroredTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1902,43 +1912,44 @@ var file_oncelog_v1_mirrors_proto_depIdxs = []int32{
 	3,  // 6: oncelog.v1.Mirror.topics:type_name -> oncelog.v1.MirroredTopic
 	5,  // 7: oncelog.v1.Mirror.not_copied:type_name -> oncelog.v1.NotCopied
 	31, // 8: oncelog.v1.MirrorProgress.time_left:type_name -> google.protobuf.Duration
-	2,  // 9: oncelog.v1.MirroredTopic.progress:type_name -> oncelog.v1.MirrorProgress
-	4,  // 10: oncelog.v1.MirroredTopic.partitions:type_name -> oncelog.v1.MirroredPartition
-	30, // 11: oncelog.v1.MirroredPartition.contact:type_name -> google.protobuf.Timestamp
-	0,  // 12: oncelog.v1.CreateMirrorRequest.spec:type_name -> oncelog.v1.MirrorSpec
-	1,  // 13: oncelog.v1.CreateMirrorResponse.mirror:type_name -> oncelog.v1.Mirror
-	0,  // 14: oncelog.v1.PreviewMirrorRequest.spec:type_name -> oncelog.v1.MirrorSpec
-	10, // 15: oncelog.v1.PreviewMirrorResponse.topics:type_name -> oncelog.v1.PlannedTopic
-	11, // 16: oncelog.v1.PreviewMirrorResponse.groups:type_name -> oncelog.v1.PlannedGroup
-	32, // 17: oncelog.v1.PreviewMirrorResponse.acls:type_name -> oncelog.v1.ACL
-	33, // 18: oncelog.v1.PreviewMirrorResponse.quotas:type_name -> oncelog.v1.Quota
-	5,  // 19: oncelog.v1.PreviewMirrorResponse.not_copied:type_name -> oncelog.v1.NotCopied
-	28, // 20: oncelog.v1.PlannedTopic.settings:type_name -> oncelog.v1.PlannedTopic.SettingsEntry
-	1,  // 21: oncelog.v1.ListMirrorsResponse.mirrors:type_name -> oncelog.v1.Mirror
-	1,  // 22: oncelog.v1.DescribeMirrorResponse.mirror:type_name -> oncelog.v1.Mirror
-	29, // 23: oncelog.v1.AlterMirrorRequest.client:type_name -> oncelog.v1.AlterMirrorRequest.ClientEntry
-	22, // 24: oncelog.v1.VerifyMirrorResponse.differences:type_name -> oncelog.v1.MirrorDifference
-	6,  // 25: oncelog.v1.MirrorService.CreateMirror:input_type -> oncelog.v1.CreateMirrorRequest
-	8,  // 26: oncelog.v1.MirrorService.PreviewMirror:input_type -> oncelog.v1.PreviewMirrorRequest
-	12, // 27: oncelog.v1.MirrorService.ListMirrors:input_type -> oncelog.v1.ListMirrorsRequest
-	14, // 28: oncelog.v1.MirrorService.DescribeMirror:input_type -> oncelog.v1.DescribeMirrorRequest
-	16, // 29: oncelog.v1.MirrorService.AlterMirror:input_type -> oncelog.v1.AlterMirrorRequest
-	18, // 30: oncelog.v1.MirrorService.DeleteMirror:input_type -> oncelog.v1.DeleteMirrorRequest
-	20, // 31: oncelog.v1.MirrorService.VerifyMirror:input_type -> oncelog.v1.VerifyMirrorRequest
-	23, // 32: oncelog.v1.MirrorService.PromoteMirror:input_type -> oncelog.v1.PromoteMirrorRequest
-	7,  // 33: oncelog.v1.MirrorService.CreateMirror:output_type -> oncelog.v1.CreateMirrorResponse
-	9,  // 34: oncelog.v1.MirrorService.PreviewMirror:output_type -> oncelog.v1.PreviewMirrorResponse
-	13, // 35: oncelog.v1.MirrorService.ListMirrors:output_type -> oncelog.v1.ListMirrorsResponse
-	15, // 36: oncelog.v1.MirrorService.DescribeMirror:output_type -> oncelog.v1.DescribeMirrorResponse
-	17, // 37: oncelog.v1.MirrorService.AlterMirror:output_type -> oncelog.v1.AlterMirrorResponse
-	19, // 38: oncelog.v1.MirrorService.DeleteMirror:output_type -> oncelog.v1.DeleteMirrorResponse
-	21, // 39: oncelog.v1.MirrorService.VerifyMirror:output_type -> oncelog.v1.VerifyMirrorResponse
-	24, // 40: oncelog.v1.MirrorService.PromoteMirror:output_type -> oncelog.v1.PromoteMirrorResponse
-	33, // [33:41] is the sub-list for method output_type
-	25, // [25:33] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	30, // 9: oncelog.v1.MirrorProgress.caught_up:type_name -> google.protobuf.Timestamp
+	2,  // 10: oncelog.v1.MirroredTopic.progress:type_name -> oncelog.v1.MirrorProgress
+	4,  // 11: oncelog.v1.MirroredTopic.partitions:type_name -> oncelog.v1.MirroredPartition
+	30, // 12: oncelog.v1.MirroredPartition.contact:type_name -> google.protobuf.Timestamp
+	0,  // 13: oncelog.v1.CreateMirrorRequest.spec:type_name -> oncelog.v1.MirrorSpec
+	1,  // 14: oncelog.v1.CreateMirrorResponse.mirror:type_name -> oncelog.v1.Mirror
+	0,  // 15: oncelog.v1.PreviewMirrorRequest.spec:type_name -> oncelog.v1.MirrorSpec
+	10, // 16: oncelog.v1.PreviewMirrorResponse.topics:type_name -> oncelog.v1.PlannedTopic
+	11, // 17: oncelog.v1.PreviewMirrorResponse.groups:type_name -> oncelog.v1.PlannedGroup
+	32, // 18: oncelog.v1.PreviewMirrorResponse.acls:type_name -> oncelog.v1.ACL
+	33, // 19: oncelog.v1.PreviewMirrorResponse.quotas:type_name -> oncelog.v1.Quota
+	5,  // 20: oncelog.v1.PreviewMirrorResponse.not_copied:type_name -> oncelog.v1.NotCopied
+	28, // 21: oncelog.v1.PlannedTopic.settings:type_name -> oncelog.v1.PlannedTopic.SettingsEntry
+	1,  // 22: oncelog.v1.ListMirrorsResponse.mirrors:type_name -> oncelog.v1.Mirror
+	1,  // 23: oncelog.v1.DescribeMirrorResponse.mirror:type_name -> oncelog.v1.Mirror
+	29, // 24: oncelog.v1.AlterMirrorRequest.client:type_name -> oncelog.v1.AlterMirrorRequest.ClientEntry
+	22, // 25: oncelog.v1.VerifyMirrorResponse.differences:type_name -> oncelog.v1.MirrorDifference
+	6,  // 26: oncelog.v1.MirrorService.CreateMirror:input_type -> oncelog.v1.CreateMirrorRequest
+	8,  // 27: oncelog.v1.MirrorService.PreviewMirror:input_type -> oncelog.v1.PreviewMirrorRequest
+	12, // 28: oncelog.v1.MirrorService.ListMirrors:input_type -> oncelog.v1.ListMirrorsRequest
+	14, // 29: oncelog.v1.MirrorService.DescribeMirror:input_type -> oncelog.v1.DescribeMirrorRequest
+	16, // 30: oncelog.v1.MirrorService.AlterMirror:input_type -> oncelog.v1.AlterMirrorRequest
+	18, // 31: oncelog.v1.MirrorService.DeleteMirror:input_type -> oncelog.v1.DeleteMirrorRequest
+	20, // 32: oncelog.v1.MirrorService.VerifyMirror:input_type -> oncelog.v1.VerifyMirrorRequest
+	23, // 33: oncelog.v1.MirrorService.PromoteMirror:input_type -> oncelog.v1.PromoteMirrorRequest
+	7,  // 34: oncelog.v1.MirrorService.CreateMirror:output_type -> oncelog.v1.CreateMirrorResponse
+	9,  // 35: oncelog.v1.MirrorService.PreviewMirror:output_type -> oncelog.v1.PreviewMirrorResponse
+	13, // 36: oncelog.v1.MirrorService.ListMirrors:output_type -> oncelog.v1.ListMirrorsResponse
+	15, // 37: oncelog.v1.MirrorService.DescribeMirror:output_type -> oncelog.v1.DescribeMirrorResponse
+	17, // 38: oncelog.v1.MirrorService.AlterMirror:output_type -> oncelog.v1.AlterMirrorResponse
+	19, // 39: oncelog.v1.MirrorService.DeleteMirror:output_type -> oncelog.v1.DeleteMirrorResponse
+	21, // 40: oncelog.v1.MirrorService.VerifyMirror:output_type -> oncelog.v1.VerifyMirrorResponse
+	24, // 41: oncelog.v1.MirrorService.PromoteMirror:output_type -> oncelog.v1.PromoteMirrorResponse
+	34, // [34:42] is the sub-list for method output_type
+	26, // [26:34] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_mirrors_proto_init() }

@@ -77,7 +77,9 @@ type GetStatusResponse struct {
 	// In order of topic and cause.
 	Refusals []*RefusalSummary `protobuf:"bytes,11,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	// In order of queue and topic.
-	Queues        []*QueueSummary `protobuf:"bytes,12,rep,name=queues,proto3" json:"queues,omitempty"`
+	Queues []*QueueSummary `protobuf:"bytes,12,rep,name=queues,proto3" json:"queues,omitempty"`
+	// As in ListMirrors.
+	Mirrors       []*Mirror `protobuf:"bytes,13,rep,name=mirrors,proto3" json:"mirrors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +194,13 @@ func (x *GetStatusResponse) GetRefusals() []*RefusalSummary {
 func (x *GetStatusResponse) GetQueues() []*QueueSummary {
 	if x != nil {
 		return x.Queues
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetMirrors() []*Mirror {
+	if x != nil {
+		return x.Mirrors
 	}
 	return nil
 }
@@ -727,8 +736,8 @@ var File_oncelog_v1_status_proto protoreflect.FileDescriptor
 const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17oncelog/v1/status.proto\x12\n" +
-	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17oncelog/v1/queues.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\x9e\x04\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18oncelog/v1/mirrors.proto\x1a\x17oncelog/v1/queues.proto\"\x12\n" +
+	"\x10GetStatusRequest\"\xcc\x04\n" +
 	"\x11GetStatusResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x12\n" +
@@ -743,7 +752,8 @@ const file_oncelog_v1_status_proto_rawDesc = "" +
 	"\x04disk\x18\n" +
 	" \x01(\v2\x17.oncelog.v1.DiskSummaryR\x04disk\x126\n" +
 	"\brefusals\x18\v \x03(\v2\x1a.oncelog.v1.RefusalSummaryR\brefusals\x120\n" +
-	"\x06queues\x18\f \x03(\v2\x18.oncelog.v1.QueueSummaryR\x06queues\"\x8d\x01\n" +
+	"\x06queues\x18\f \x03(\v2\x18.oncelog.v1.QueueSummaryR\x06queues\x12,\n" +
+	"\amirrors\x18\r \x03(\v2\x12.oncelog.v1.MirrorR\amirrors\"\x8d\x01\n" +
 	"\vDiskSummary\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x03R\n" +
 	"totalBytes\x12\x1d\n" +
@@ -816,8 +826,9 @@ var file_oncelog_v1_status_proto_goTypes = []any{
 	(*LagSummary)(nil),            // 6: oncelog.v1.LagSummary
 	(*QueueSummary)(nil),          // 7: oncelog.v1.QueueSummary
 	(*TransactionSummary)(nil),    // 8: oncelog.v1.TransactionSummary
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*QueueCounts)(nil),           // 10: oncelog.v1.QueueCounts
+	(*Mirror)(nil),                // 9: oncelog.v1.Mirror
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*QueueCounts)(nil),           // 11: oncelog.v1.QueueCounts
 }
 var file_oncelog_v1_status_proto_depIdxs = []int32{
 	3,  // 0: oncelog.v1.GetStatusResponse.nodes:type_name -> oncelog.v1.NodeSummary
@@ -827,16 +838,17 @@ var file_oncelog_v1_status_proto_depIdxs = []int32{
 	2,  // 4: oncelog.v1.GetStatusResponse.disk:type_name -> oncelog.v1.DiskSummary
 	5,  // 5: oncelog.v1.GetStatusResponse.refusals:type_name -> oncelog.v1.RefusalSummary
 	7,  // 6: oncelog.v1.GetStatusResponse.queues:type_name -> oncelog.v1.QueueSummary
-	9,  // 7: oncelog.v1.RefusalSummary.last:type_name -> google.protobuf.Timestamp
-	10, // 8: oncelog.v1.QueueSummary.counts:type_name -> oncelog.v1.QueueCounts
-	9,  // 9: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
-	0,  // 10: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
-	1,  // 11: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
-	11, // [11:12] is the sub-list for method output_type
-	10, // [10:11] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 7: oncelog.v1.GetStatusResponse.mirrors:type_name -> oncelog.v1.Mirror
+	10, // 8: oncelog.v1.RefusalSummary.last:type_name -> google.protobuf.Timestamp
+	11, // 9: oncelog.v1.QueueSummary.counts:type_name -> oncelog.v1.QueueCounts
+	10, // 10: oncelog.v1.TransactionSummary.began:type_name -> google.protobuf.Timestamp
+	0,  // 11: oncelog.v1.StatusService.GetStatus:input_type -> oncelog.v1.GetStatusRequest
+	1,  // 12: oncelog.v1.StatusService.GetStatus:output_type -> oncelog.v1.GetStatusResponse
+	12, // [12:13] is the sub-list for method output_type
+	11, // [11:12] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_status_proto_init() }
@@ -844,6 +856,7 @@ func file_oncelog_v1_status_proto_init() {
 	if File_oncelog_v1_status_proto != nil {
 		return
 	}
+	file_oncelog_v1_mirrors_proto_init()
 	file_oncelog_v1_queues_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -31,15 +31,23 @@ func Load(path string) (brokers []string, kept map[string]string, err error) {
 	}
 	all, err := parse(text)
 	if err == nil {
-		kept, err = inline(all)
-	}
-	if err == nil {
-		_, err = New(kept)
+		kept, err = Inline(all)
 	}
 	if err != nil {
 		return nil, nil, invalid("%s: %v", path, err)
 	}
-	return settings.SplitList(cmp.Or(all["bootstrap.servers"], all["metadata.broker.list"])), kept, nil
+	return Brokers(cmp.Or(all["bootstrap.servers"], all["metadata.broker.list"])), kept, nil
+}
+
+var listenerPrefix = regexp.MustCompile(`^(?i:(SASL_)?(PLAINTEXT|SSL))://`)
+
+// Brokers splits a list of addresses. As in Kafka's clients, a protocol before one, such as SASL_SSL://, means nothing.
+func Brokers(list string) []string {
+	addresses := settings.SplitList(list)
+	for i, address := range addresses {
+		addresses[i] = listenerPrefix.ReplaceAllString(address, "")
+	}
+	return addresses
 }
 
 func readFile(path string) ([]byte, error) {
@@ -82,8 +90,8 @@ func parse(data []byte) (map[string]string, error) {
 	return values, nil
 }
 
-// inline returns the properties that bear on connecting, with stores as PEM in place of their paths and passwords.
-func inline(all map[string]string) (map[string]string, error) {
+// Inline checks properties, and returns those that bear on connecting, with stores as PEM in place of their paths and passwords.
+func Inline(all map[string]string) (map[string]string, error) {
 	p, err := normalize(all)
 	if err != nil {
 		return nil, err
@@ -97,6 +105,9 @@ func inline(all map[string]string) (map[string]string, error) {
 		}
 	}
 	maps.DeleteFunc(p, func(name, _ string) bool { return slices.Contains(fileProperties, name) })
+	if _, err := New(p); err != nil {
+		return nil, err
+	}
 	return p, nil
 }
 

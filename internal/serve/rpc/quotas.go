@@ -15,7 +15,10 @@ type quotaService struct{ b *broker.Broker }
 
 func (s quotaService) ListQuotas(ctx context.Context, _ *oncelogv1.ListQuotasRequest) (*oncelogv1.ListQuotasResponse, error) {
 	table, err := s.b.Quotas(ctx)
-	res := new(oncelogv1.ListQuotasResponse)
+	return &oncelogv1.ListQuotasResponse{Quotas: quotaMessages(table)}, err
+}
+
+func quotaMessages(table quota.Table) (messages []*oncelogv1.Quota) {
 	for _, q := range table {
 		user, client, values := q.Entity.User, q.Entity.Client, map[string]float64{}
 		for kind := range quota.Kinds {
@@ -23,12 +26,12 @@ func (s quotaService) ListQuotas(ctx context.Context, _ *oncelogv1.ListQuotasReq
 				values[kind.String()] = q.Rates[kind]
 			}
 		}
-		res.Quotas = append(res.Quotas, &oncelogv1.Quota{
+		messages = append(messages, &oncelogv1.Quota{
 			Entity: &oncelogv1.QuotaEntity{User: user.Text, DefaultUser: user.Default, ClientId: client.Text, DefaultClientId: client.Default},
 			Values: values,
 		})
 	}
-	return res, err
+	return messages
 }
 
 func (s quotaService) AlterQuota(ctx context.Context, req *oncelogv1.AlterQuotaRequest) (*oncelogv1.AlterQuotaResponse, error) {

@@ -21,6 +21,7 @@ func services(b *broker.Broker, options connect.HandlerOption) []service {
 		at(oncelogv1connect.NewConsoleServiceHandler(consoleService{b}, options)),
 		at(oncelogv1connect.NewCursorServiceHandler(cursorService{b}, options)),
 		at(oncelogv1connect.NewIDServiceHandler(idService{b}, options)),
+		at(oncelogv1connect.NewMirrorServiceHandler(mirrorService{b}, options, connect.WithReadMaxBytes(mirrorBytesMax))),
 		at(oncelogv1connect.NewQueueServiceHandler(queueService{b}, options)),
 		at(oncelogv1connect.NewQuotaServiceHandler(quotaService{b}, options, connect.WithReadMaxBytes(quotaBytesMax))),
 		at(oncelogv1connect.NewRecordServiceHandler(recordService{b}, options)),

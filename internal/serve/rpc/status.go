@@ -37,6 +37,9 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 			})
 		}
 	}
+	for _, m := range status.Mirrors {
+		res.Mirrors = append(res.Mirrors, mirrorMessage(m, false))
+	}
 	for _, r := range status.Refusals {
 		res.Refusals = append(res.Refusals, &oncelogv1.RefusalSummary{
 			Topic: r.Topic, Cause: r.Cause, Count: r.Count, Last: protoconv.FromTime(r.Last), Message: protoconv.Text(r.Message),
