@@ -17,10 +17,15 @@ func storageMetrics(s *Server, sc *scrape) {
 	sc.counter("compaction_removed_records_total", "Records removed by compaction.", float64(cleaner.RecordsRemoved))
 	sc.counter("compaction_busy_seconds_total", "Time spent compacting, waits for the throttle included.", cleaner.Busy.Seconds())
 
+	segments := s.node.SegmentStats()
+	sc.counter("segment_staged_bytes_total", "Bytes written straight to segments, with only a reference in the journal.", float64(segments.StagedBytes))
+	sc.counter("segment_adopted_bytes_total", "Staged bytes that were stored where they lay, and so were written once.", float64(segments.AdoptedBytes))
+	sc.counter("segment_copied_bytes_total", "Staged bytes that were refused or had to be written again, as after a retry or a duplicate.", float64(segments.CopiedBytes))
+
 	verified := s.node.VerifierStats()
 	sc.gauge("damaged_ranges", "Damaged ranges of files that reads or the background check have found.", float64(verified.Damaged))
 	sc.counter("verified_bytes_total", "Bytes read by the background check.", float64(verified.Bytes))
-	sc.counter("indexes_rebuilt_total", "Lost or damaged indexes rebuilt from their segments.", float64(s.node.SegmentStats().IndexesRebuilt))
+	sc.counter("indexes_rebuilt_total", "Lost or damaged indexes rebuilt from their segments.", float64(segments.IndexesRebuilt))
 	if !verified.Finished.IsZero() {
 		sc.gauge("verified_timestamp_seconds", "When the background check last finished a round.", float64(verified.Finished.Unix()))
 	}

@@ -31,6 +31,7 @@ type Checkpointer struct {
 	cfg     Config
 	journal *journal.Journal
 	host    Host
+	staging *staging
 
 	saveMu vfs.Mutex // orders a shard's removal with its other checkpoints
 
@@ -57,11 +58,13 @@ func OpenCheckpointer(cfg Config, host Host) (*Checkpointer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Checkpointer{
+	k := &Checkpointer{
 		cfg: cfg, journal: j, host: host,
 		extents: map[shard.ID]*Extent{}, dirs: map[string]shard.ID{}, unpurged: map[shard.ID]shard.Spec{},
 		wake: make(chan struct{}, 1), stop: make(chan struct{}),
-	}, nil
+	}
+	k.staging = newStaging(k)
+	return k, nil
 }
 
 // Journal returns the journal, for the driver to write to.
@@ -69,10 +72,13 @@ func (k *Checkpointer) Journal() *journal.Journal { return k.journal }
 
 // Recovery receives what a restart finds.
 type Recovery struct {
+	// Restore makes a shard's replica, and calls Extent.Attach.
 	Restore func(*Extent, Saved) error
 	// Replay is given a shard's records in order. Their data is valid until the next Flush.
 	Replay func(journal.Record) error
 	Flush  func()
+	// Stop stops a shard, because the staged bytes of its next record cannot be read.
+	Stop func(shard.ID, error)
 }
 
 // Recover finishes interrupted removals, restores every shard, and replays the journal.
@@ -98,25 +104,31 @@ func (k *Checkpointer) Recover(r Recovery) error {
 	if err := k.Purge(); err != nil {
 		k.cfg.Log.Warn("the files of a removed shard remain", "error", err)
 	}
+	references := byShard(k.journal.TakeReferences())
+	p := &replayer{Recovery: r}
 	for i, c := range checkpoints {
 		e := k.track(saved[i].Spec, c.From, len(c.Tail) > 0)
+		var err error
+		if e.references, err = referencesOf(c, references[c.Shard]); err != nil {
+			return err
+		}
 		if err := r.Restore(e, saved[i]); err != nil {
 			return err
 		}
-		if err := journal.EachRecord(0, c.Tail, func(_ journal.Pos, rec journal.Record) error { return r.Replay(rec) }); err != nil {
+		if err := journal.EachRecord(0, c.Tail, func(_ journal.Pos, rec journal.Record) error { return p.replay(e, rec) }); err != nil {
 			return err
 		}
-		r.Flush()
+		p.flush()
 	}
 	return k.journal.Replay(0, k.journal.End(), func(start journal.Pos, records []byte) error {
-		defer r.Flush()
+		defer p.flush()
 		return journal.EachRecord(start, records, func(pos journal.Pos, rec journal.Record) error {
 			e := k.extents[shard.ID(rec.Shard)]
 			if e == nil || pos < e.from {
 				return nil
 			}
-			e.Touch(pos, pos+journal.Pos(journal.RecordHeaderBytes+len(rec.Data)))
-			return r.Replay(rec)
+			e.Touch(pos, pos+rec.Span())
+			return p.replay(e, rec)
 		})
 	})
 }

@@ -40,6 +40,9 @@ func (c *Capture) Files() []shard.File {
 }
 
 func (c *Capture) finish(durable bool) {
+	if stager, _ := c.Extent.stager(); stager != nil && durable && c.Checkpoint != nil {
+		stager.Release(uint64(c.From))
+	}
 	if c.Checkpoint != nil && c.Checkpoint.Done != nil {
 		c.Checkpoint.Done(durable)
 	}

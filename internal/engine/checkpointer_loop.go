@@ -117,6 +117,9 @@ func (k *Checkpointer) serve() {
 	requests := k.waiting
 	k.waiting = nil
 	k.mu.Unlock()
+	if len(requests) > 0 {
+		k.staging.await()
+	}
 	var extents []*Extent
 	seen := map[*Extent]bool{}
 	for _, r := range requests {
@@ -181,6 +184,7 @@ func (k *Checkpointer) scrub() error {
 }
 
 // moveAside copies the records of shards that cannot checkpoint into their checkpoints' tails.
+// A staged record stays a reference, and its shard holds the bytes until it has a new checkpoint.
 func (k *Checkpointer) moveAside(stuck []*Extent, to journal.Pos) error {
 	const chunkBytes = 8 << 20
 	moving := map[uint64]*Extent{}
@@ -212,11 +216,10 @@ func (k *Checkpointer) moveAside(stuck []*Extent, to journal.Pos) error {
 				return nil
 			}
 			tails[e] = journal.AppendRecord(tails[e], r)
-			size := journal.RecordHeaderBytes + len(r.Data)
-			if pending += size; pending < chunkBytes {
+			if pending += journal.RecordHeaderBytes + len(r.Data) + len(r.Reference); pending < chunkBytes {
 				return nil
 			}
-			return save(pos + journal.Pos(size))
+			return save(pos + r.Span())
 		})
 	})
 	if err != nil {

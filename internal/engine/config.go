@@ -40,6 +40,9 @@ type Config struct {
 	// The default is 1.5 MiB, or an eighth of the journal if that is less. With the proposal
 	// that takes it past this size, a batch then usually fits a buffer of 2 MiB.
 	BatchBytesMax int
+	// StageBytesMin is how much a shard must have in a batch to stage it, so that the journal takes
+	// only references. The default is 192 KiB, below which one sync for all shards is faster. Negative is never.
+	StageBytesMin int
 	// Appliers is how many shards may be applied at once. The default is one for each processor
 	// but two, or for every second one if that is more, up to 64.
 	Appliers int
@@ -83,6 +86,7 @@ func (c Config) WithDefaults() (Config, error) {
 	c.JournalBytesMax = max(cmp.Or(c.JournalBytesMax, 512<<20), 64<<10)
 	c.BatchBytesMax = cmp.Or(c.BatchBytesMax, int(min(1536<<10, c.JournalBytesMax/8)))
 	c.Appliers = cmp.Or(c.Appliers, min(max(runtime.GOMAXPROCS(0)-2, runtime.GOMAXPROCS(0)/2, 1), appliersMax))
+	c.StageBytesMin = cmp.Or(c.StageBytesMin, 192<<10)
 	c.CheckpointEvery = cmp.Or(c.CheckpointEvery, time.Minute)
 	c.ScrubEvery = cmp.Or(c.ScrubEvery, time.Hour)
 	c.MarkAfter = cmp.Or(c.MarkAfter, 200*time.Millisecond)

@@ -2,6 +2,7 @@
 // interface and the parts that its two implementations, single and cluster, are built from:
 //
 //   - The [Writer] writes and syncs one batch of journal records while the next one fills.
+//     First the shards that have much in the batch stage it in their own files, side by side.
 //   - The [Appliers] give committed entries to the machines, different shards side by side.
 //   - The [Checkpointer] records which shards exist, recovers them, and checkpoints them so that
 //     the journal can be reused. It knows each shard by its [Extent].
@@ -13,6 +14,8 @@
 //   - A reply is released only after its entry is durable (or, with SyncNever, written) and flushed.
 //   - A shard's checkpoint, its tail, and its records in the journal from the checkpoint's
 //     position on are together all of its history.
+//   - A reference is journaled only after its staged bytes are durable, and its shard holds them
+//     until a checkpoint covers it. Drivers and machines are only ever given whole records.
 //   - A shard's files are deleted only after its removal is durable.
 //
 // The Writer and the Appliers are guarded by locks that the driver lends them, and release those

@@ -25,6 +25,9 @@ type Extent struct {
 	last    journal.Pos // the end of its last record
 	tail    bool        // its checkpoint has a tail
 	removed bool
+
+	replica    shard.Replica
+	references []journal.Reference // that a restart has found, until Attach
 }
 
 // Touch says that the shard has records in [from, to).

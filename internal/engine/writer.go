@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"log/slog"
 	"runtime"
 	"sync"
 	"time"
@@ -19,16 +18,20 @@ type Batch[T any] struct {
 	Items []T         // whatever the driver keeps with the records
 	Start journal.Pos // of the first record
 	Err   error       // why it was not written; the journal has then failed for good
+
+	staged chan struct{} // if not nil, closed once its large entries are durable in their shards' files
 }
 
 // End returns the position after the last record.
 func (b *Batch[T]) End() journal.Pos { return b.Start + journal.Pos(b.Len()) }
 
-// WriterConfig ties a Writer to its driver. Any of the functions may be nil. All but Finish
+// WriterConfig ties a Writer to its driver. Any function but Rules may be nil. All but Finish
 // are called with Lock held, and must not wait.
 type WriterConfig[T any] struct {
-	Journal *journal.Journal
-	Log     *slog.Logger
+	// Checkpointer has the journal, and the shards that may stage their entries.
+	Checkpointer *Checkpointer
+	// Rules returns the version of the rules that the data directory records.
+	Rules func() uint16
 	// Lock is the driver's lock, which guards the Writer too.
 	Lock sync.Locker
 	// RetryEvery is how often a write that finds no room is tried again.
@@ -54,12 +57,14 @@ type WriterConfig[T any] struct {
 // Commit. A goroutine with nothing more to write finishes its batch itself, which saves a hand-off.
 type Writer[T any] struct {
 	cfg           WriterConfig[T]
+	k             *Checkpointer
 	soleProcessor bool
 	work          chan role
 	workers       sync.WaitGroup
 	progress      sync.Cond // a batch has been finished
 
 	filling  *Batch[T]
+	ahead    *Batch[T] // taken, and being staged while the one before it is
 	retrying *Batch[T] // taken, and to be written again
 	written  []*Batch[T]
 	spare    []*Batch[T]
@@ -82,9 +87,9 @@ const (
 
 // NewWriter starts a writer at the journal's end.
 func NewWriter[T any](cfg WriterConfig[T]) *Writer[T] {
-	end := cfg.Journal.End()
+	end := cfg.Checkpointer.journal.End()
 	w := &Writer[T]{
-		cfg: cfg, filling: &Batch[T]{Start: end}, durable: end, soleProcessor: runtime.GOMAXPROCS(0) == 1,
+		cfg: cfg, k: cfg.Checkpointer, filling: &Batch[T]{Start: end}, durable: end, soleProcessor: runtime.GOMAXPROCS(0) == 1,
 		work: make(chan role, 2), // one of each role, so a send never blocks
 	}
 	w.progress.L = cfg.Lock
@@ -120,9 +125,22 @@ func (w *Writer[T]) Blocked() error { return w.blocked }
 
 // Dispatch starts to write the filling batch, and does not wait for it.
 func (w *Writer[T]) Dispatch() {
-	if w.filling.Len() > 0 && !w.writing && !w.closed {
+	if w.writing {
+		w.stageAhead()
+	} else if w.waiting() && !w.closed {
 		w.writing = true
 		w.work <- roleWrite
+	}
+}
+
+// waiting reports whether there is a batch to write.
+func (w *Writer[T]) waiting() bool { return w.filling.Len() > 0 || w.ahead != nil }
+
+// stageAhead takes a large batch before the writer is free for it, so that the disk has its
+// staged bytes to write while the batch before it is synced.
+func (w *Writer[T]) stageAhead() {
+	if w.ahead == nil && w.filling.Len() >= w.k.cfg.BatchBytesMax && w.blocked == nil && w.k.staging.following.Load() {
+		w.ahead = w.takeFilling()
 	}
 }
 
@@ -223,7 +241,7 @@ func (w *Writer[T]) writeBatches(once bool) (finish bool) {
 			w.written = append(w.written, b)
 			finish, w.finishing = !w.finishing, true
 		}
-		if once || w.filling.Len() == 0 {
+		if once || !w.waiting() {
 			w.writing, w.ticks = false, 0
 			w.Dispatch()
 			return finish
@@ -243,13 +261,26 @@ func (w *Writer[T]) take() *Batch[T] {
 	for len(w.written) >= writtenMax {
 		w.progress.Wait()
 	}
+	b := w.ahead
+	if w.ahead, w.ticks = nil, 0; b == nil {
+		b = w.takeFilling()
+	}
+	w.stageAhead()
+	return b
+}
+
+// takeFilling ends the filling batch, and starts to stage it.
+func (w *Writer[T]) takeFilling() *Batch[T] {
 	b := w.filling
 	if n := len(w.spare); n > 0 {
 		w.filling, w.spare = w.spare[n-1], w.spare[:n-1]
 	} else {
 		w.filling = new(Batch[T])
 	}
-	w.filling.Start, w.ticks = b.End(), 0
+	w.filling.Start = b.End()
+	if w.k.cfg.Stages(w.cfg.Rules()) && w.k.journal.Err() == nil {
+		b.staged = w.k.staging.begin(&b.Batch, b.Start)
+	}
 	if w.taken++; w.cfg.Taken != nil {
 		w.cfg.Taken()
 	}
@@ -260,16 +291,17 @@ func (w *Writer[T]) take() *Batch[T] {
 func (w *Writer[T]) write(b *Batch[T]) bool {
 	w.cfg.Lock.Unlock()
 	err := w.store(b)
+	w.k.staging.blocked.Store(err != nil)
 	w.cfg.Lock.Lock()
 	switch {
 	case err == nil:
 		w.durable, w.blocked = b.End(), nil
 		return true
-	case w.closing || w.cfg.Journal.Err() != nil:
-		b.Err, w.blocked = w.cfg.Journal.Abandon(err), nil
+	case w.closing || w.k.journal.Err() != nil:
+		b.Err, w.blocked = w.k.journal.Abandon(err), nil
 		return true
 	case w.blocked == nil:
-		w.cfg.Log.Error("the journal cannot write, and keeps trying", "error", err)
+		w.k.cfg.Log.Error("the journal cannot write, and keeps trying", "error", err)
 	}
 	if w.blocked = err; !IsDiskFull(err) {
 		w.blocked = fault.New(fault.Storage, "the journal cannot open its next file: %v", err)
@@ -282,7 +314,12 @@ func (w *Writer[T]) write(b *Batch[T]) bool {
 
 // store does all the I/O that makes a batch durable, with no lock held. After an error
 // that has not failed the journal, it is called again with the same batch.
-func (w *Writer[T]) store(b *Batch[T]) error { return w.cfg.Journal.Write(&b.Batch) }
+func (w *Writer[T]) store(b *Batch[T]) error {
+	if b.staged != nil {
+		<-b.staged
+	}
+	return w.k.journal.Write(&b.Batch)
+}
 
 // finishBatches has the finishing role until nothing is left to finish, or for one batch if once is set.
 func (w *Writer[T]) finishBatches(once bool) {
@@ -308,7 +345,7 @@ func (w *Writer[T]) finishBatches(once bool) {
 
 func (w *Writer[T]) recycle(b *Batch[T]) {
 	clear(b.Items)
-	b.Items, b.Err = b.Items[:0], nil
+	b.Items, b.Err, b.staged = b.Items[:0], nil, nil
 	b.Reset(w.cfg.KeepBytes)
 	w.spare = append(w.spare, b)
 	w.finished++

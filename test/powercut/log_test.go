@@ -1,6 +1,7 @@
 package powercut
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/machine/partition"
@@ -33,6 +35,24 @@ func TestLog(t *testing.T) {
 	}
 }
 
+// TestStagedLog is TestLog for a node that writes its batches to their segments first, and
+// journals references to them. Some of the batches are refused, or lose duplicates.
+func TestStagedLog(t *testing.T) {
+	for seed := range seeds(1) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			run := newLogRun(seed, machine{staging: true, clock: shardtest.NewClock()}, "")
+			if err := run.check(); err != nil {
+				t.Fatalf("%v\nreplay: ONCELOG_POWERCUT_SEEDS=%d go test ./test/powercut -run '^TestStagedLog$/^%d$'", err, seed+1, seed)
+			}
+			t.Logf("%d operations, %d cuts, %d bytes of values, %+v", len(run.history), len(run.cuts), run.valueBytes, run.staged)
+			if run.staged.adopted < run.valueBytes/2 || run.staged.copied == 0 {
+				t.Error("too little was staged")
+			}
+		})
+	}
+}
+
 // TestEverySyncIsNeeded turns off each line that syncs, in turn, and expects TestLog's
 // check to fail. So no sync is there for nothing, and the check is strong enough to matter.
 func TestEverySyncIsNeeded(t *testing.T) {
@@ -47,7 +67,18 @@ func TestEverySyncIsNeeded(t *testing.T) {
 			t.Errorf("the workload reaches no sync in %s, only %q", part, run.sites)
 		}
 	}
-	for _, site := range run.sites {
+	staging := newLogRun(0, machine{staging: true}, "")
+	staging.paused.Store(true)
+	if err := attempt(staging.play); err != nil {
+		t.Fatal(err)
+	}
+	stagingSites := slices.DeleteFunc(staging.sites, func(site string) bool {
+		return slices.Contains(run.sites, site) || !strings.HasPrefix(site, "segment/")
+	})
+	if len(stagingSites) < 2 {
+		t.Errorf("staging syncs a file and a directory, and the workload reaches only %q", stagingSites)
+	}
+	for _, site := range slices.Concat(run.sites, stagingSites) {
 		if strings.HasPrefix(site, "journal/witness.go") {
 			continue // They protect no data. The journal's own tests show what needs them.
 		}
@@ -57,7 +88,7 @@ func TestEverySyncIsNeeded(t *testing.T) {
 		t.Run(site, func(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(seedsMax) {
-				if err := newLogRun(seed, machine{}, site).check(); err != nil {
+				if err := newLogRun(seed, machine{staging: slices.Contains(stagingSites, site)}, site).check(); err != nil {
 					t.Logf("seed %d: %.200s", seed, err)
 					return
 				}
@@ -80,6 +111,9 @@ type logRun struct {
 	model   logModel
 	history []logModel // after each operation, the first being none
 	serial  int
+
+	staged     staged
+	valueBytes int64
 }
 
 func newLogRun(seed uint64, m machine, skipped string) *logRun {
@@ -117,6 +151,7 @@ func (r *logRun) start(fs *memfs.FS) {
 
 func (r *logRun) stop() *memfs.FS {
 	r.sites = slices.Compact(slices.Sorted(slices.Values(append(r.sites, r.node.fs.SyncSites()...))))
+	r.staged.add(r.node)
 	return r.node.kill()
 }
 
@@ -131,6 +166,9 @@ func (r *logRun) play() {
 	// Each kind of operation comes at least once, in an order that the seed picks.
 	ops := slices.Repeat([]func(){r.append, r.append, r.pipeline, r.checkpoint}, 3)
 	ops = append(ops, r.trim, r.truncate, r.recreate, r.restart, r.crash, func() { r.start(r.stop()) })
+	if r.staging {
+		ops = append(ops, r.refuse, r.refuse, r.repeat, r.repeat)
+	}
 	r.random.Shuffle(len(ops), func(i, j int) { ops[i], ops[j] = ops[j], ops[i] })
 	for _, op := range append(ops, r.trim, r.checkpoint, func() { r.delete("a") }, r.scrub, r.append) {
 		op()
@@ -192,6 +230,7 @@ func (r *logRun) newValues(name string) (values []string) {
 		r.serial++
 		values = append(values, fmt.Sprint(r.model.logs[name].prefix, r.serial))
 	}
+	r.valueBytes += int64(len(strings.Join(values, "")))
 	return values
 }
 
@@ -203,6 +242,32 @@ func (r *logRun) append() {
 			failf("an append to %s after %d records went to %+v", name, len(log.values), results)
 		}
 		r.model.appended(name, values...)
+	})
+}
+
+// refuse sends an append that is refused, and that must be in no file after the next scrub.
+func (r *logRun) refuse() {
+	name, p := r.pick()
+	r.serial++
+	value := fmt.Sprintf("refused%d/", r.serial)
+	req := r.model.logs[name].request(value)
+	req.HasExpect, req.Expect = true, 1<<40
+	r.do(false, func() {
+		if _, err := r.node.Append(ctx, p, req); !errors.Is(err, fault.OffsetConflict) {
+			failf("an append that expected another offset gave %v", err)
+		}
+		r.model.deleted = append(slices.Clip(r.model.deleted), value)
+	})
+}
+
+// repeat sends a new record together with those that the deduplicating topic has.
+func (r *logRun) repeat() {
+	log := r.model.logs["b"]
+	r.serial++
+	value := fmt.Sprint(log.prefix, r.serial)
+	r.do(false, func() {
+		must(r.node.Append(ctx, must(r.node.Partition(ctx, "b", 0)), log.request(append(slices.Clip(log.values), value)...)))
+		r.model.appended("b", value)
 	})
 }
 

@@ -73,6 +73,7 @@ type node struct {
 // machine is how nodes are opened.
 type machine struct {
 	syncNever bool
+	staging   bool // stage every append that can be foreseen, however small
 	values    settings.Values
 	clock     shard.Clock // the default is the system's
 }
@@ -86,7 +87,11 @@ func (m machine) open(fs *memfs.FS) *node {
 	maps.Copy(values, m.values)
 	b, err := brokertest.Open(brokertest.Config{
 		Dir: dataDir, FS: fs, Clock: m.clock, SyncNever: m.syncNever, Settings: new(must(settings.ParseBroker(values))),
-		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 },
+		Tune: func(c *engine.Config) {
+			if c.JournalBytesMax = 64 << 10; m.staging {
+				c.StageBytesMin = 1
+			}
+		},
 	})
 	check(err)
 	return &node{b, fs}
@@ -97,6 +102,14 @@ func (n *node) kill() *memfs.FS {
 	left := n.fs.PowerCut(memfs.KeepUnsynced, 0)
 	_ = n.Close() // It fails, since the power is off.
 	return left
+}
+
+// staged counts the bytes that nodes have staged, by what became of them.
+type staged struct{ adopted, copied int64 }
+
+func (s *staged) add(n *node) {
+	stats := n.SegmentStats()
+	s.adopted, s.copied = s.adopted+stats.AdoptedBytes, s.copied+stats.CopiedBytes
 }
 
 // read returns a partition's committed records.

@@ -38,20 +38,31 @@ var compacting = machine{values: settings.Values{
 // map. It cuts the power at each step of the cleaner's segment swaps and of ending a
 // transaction. No aborted record may be read as committed, no latest value be lost, no
 // deleted key return, and the last stable offset may not stick.
-func TestTransactionsAndCompaction(t *testing.T) {
+func TestTransactionsAndCompaction(t *testing.T) { testTransactions(t, compacting) }
+
+// TestStagedTransactionsAndCompaction does the same with staged batches, and retries some of them.
+func TestStagedTransactionsAndCompaction(t *testing.T) {
+	testTransactions(t, machine{staging: true, values: compacting.values})
+}
+
+func testTransactions(t *testing.T, m machine) {
+	test := t.Name()
 	for seed := range seeds(1) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				r := &txnRun{random: rand.New(rand.NewPCG(seed, 6)), seen: map[string]int{}}
+				r := &txnRun{machine: m, random: rand.New(rand.NewPCG(seed, 6)), seen: map[string]int{}}
 				err := attempt(r.play)
 				if err == nil {
 					err = r.each(seed, r.verify)
 				}
 				if err != nil {
-					t.Fatalf("%v\nreplay: ONCELOG_POWERCUT_SEEDS=%d go test ./test/powercut -run 'Compaction/^%d$'", err, seed+1, seed)
+					t.Fatalf("%v\nreplay: ONCELOG_POWERCUT_SEEDS=%d go test ./test/powercut -run '^%s$/^%d$'", err, seed+1, test, seed)
 				}
-				t.Logf("%d operations, %d cuts, %v", r.begun.Load(), len(r.cuts), r.seen)
+				t.Logf("%d operations, %d cuts, %v, %+v", r.begun.Load(), len(r.cuts), r.seen, r.staged)
+				if m.staging && (r.staged.adopted < r.storedBytes/2 || r.staged.copied == 0) {
+					t.Errorf("too little was staged of %d bytes", r.storedBytes)
+				}
 				for _, event := range []string{"commit", "abort", "timeout", "late write", "duplicate", "locked ID", "cut in a swap", "dropped tombstone"} {
 					if r.seen[event] == 0 && seed < 2 {
 						t.Errorf("the workload had no %s", event)
@@ -75,6 +86,7 @@ func (c *client) inTxn() bool { return c.txn != nil && c.txn.open }
 
 type txnRun struct {
 	recorder
+	machine
 	random  *rand.Rand
 	node    *node
 	parts   []broker.Partition
@@ -82,6 +94,9 @@ type txnRun struct {
 	clients []*client
 	serial  int
 	seen    map[string]int
+
+	staged      staged
+	storedBytes int64 // of the batches that were accepted
 }
 
 // do runs an operation, with cuts at its steps if cutting is set, then checks every partition.
@@ -107,7 +122,7 @@ func (r *txnRun) checkAll(n *node, op int, ended bool) {
 
 func (r *txnRun) play() {
 	r.paused.Store(true)
-	r.node = compacting.open(r.watch(memfs.New()))
+	r.node = r.open(r.watch(memfs.New()))
 	defer func() { r.node.kill() }()
 	topic, _, err := r.node.CreateTopic(ctx, broker.NewTopic{Name: "t", Partitions: partitions, Replicas: 1, Settings: settings.Values{
 		"cleanup.policy": "compact", "segment.bytes": "400", "min.cleanable.dirty.ratio": "0", "max.compaction.lag.ms": "100",
@@ -132,6 +147,7 @@ func (r *txnRun) play() {
 		op()
 	}
 	r.checkCompacted(r.node)
+	r.staged.add(r.node)
 	for _, c := range r.taken() {
 		if strings.Count(c.step.Path, ".") > 1 {
 			r.seen["cut in a swap"]++
@@ -222,6 +238,13 @@ func (r *txnRun) write(c *client) {
 		if check(err); locked || !slices.Equal(reply.Duplicates, duplicates) {
 			failf("got %+v, where the duplicates are %v and locked is %v", reply, duplicates, locked)
 		}
+		r.storedBytes += int64(len(batch.Build(nil, records, batch.Options{ID: batch.IDSource{Header: "id"}})))
+		if r.staging && c.name != "" && r.random.IntN(4) == 0 {
+			if again := must(r.produce(c, index, records)); again.Base != reply.Base {
+				failf("a batch at offset %d was retried, and went to %d", reply.Base, again.Base)
+			}
+			r.seen["retry"]++
+		}
 		c.sequences[index] += reply.Count
 		r.seen["duplicate"] += len(duplicates)
 		for i, rec := range records {
@@ -298,7 +321,8 @@ func (r *txnRun) timeOut() {
 
 func (r *txnRun) crash() {
 	r.do(false, func(int) {
-		r.node = compacting.open(r.watch(r.node.kill().Image(memfs.TearUnsynced, r.random.Uint64())))
+		r.staged.add(r.node)
+		r.node = r.open(r.watch(r.node.kill().Image(memfs.TearUnsynced, r.random.Uint64())))
 	})
 }
 
@@ -308,7 +332,7 @@ func (r *txnRun) verify(c cut, disk *memfs.FS, loss memfs.Loss) {
 	if loss == memfs.KeepUnsynced {
 		return
 	}
-	n := compacting.open(disk)
+	n := r.open(disk)
 	defer n.kill()
 	candidates := slices.Compact([]int{c.acked, c.begun})
 	for _, ended := range []bool{false, true} {

@@ -108,7 +108,7 @@ func (r *replica) store(entries []*pb.Entry) {
 	}
 	from := d.writer.End()
 	for _, e := range entries {
-		d.writer.Filling().Add(entryRecord(r.spec.ID, e))
+		d.writer.Filling().Lend(entryRecord(r.spec.ID, e))
 	}
 	var vote [8]byte
 	binary.LittleEndian.PutUint64(vote[:], r.hard.vote)

@@ -42,6 +42,7 @@ func (d *Driver) replay() error {
 			}
 			return nil
 		},
+		Stop: func(id shard.ID, err error) { replicas[id].fail(err) },
 		Flush: func() {
 			for r := range touched {
 				r.applyCommitted()

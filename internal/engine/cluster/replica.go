@@ -144,6 +144,9 @@ func (d *Driver) restore(h *engine.Extent, saved engine.Saved, s savedRaft) (r *
 		err = d.unstage(h, saved, s)
 	}
 	if err == nil {
+		err = h.Attach(r)
+	}
+	if err == nil {
 		err = r.machine.Restore(saved.State)
 	}
 	if err != nil {

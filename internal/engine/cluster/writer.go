@@ -20,7 +20,7 @@ type deferredResponses struct {
 
 func (d *Driver) startWriter() {
 	d.writer = engine.NewWriter(engine.WriterConfig[struct{}]{
-		Journal: d.journal, Log: d.cfg.Log, Lock: (*driverLock)(d), RetryEvery: d.cfg.Tick, KeepBytes: int(d.cfg.LogBytesMax),
+		Checkpointer: d.checkpointer, Rules: d.Rules, Lock: (*driverLock)(d), RetryEvery: d.cfg.Tick, KeepBytes: int(d.cfg.LogBytesMax),
 		Written: d.written,
 		Blocked: func() {
 			d.checkpointer.Grew()

@@ -32,6 +32,7 @@ type Driver struct {
 
 	mu     engine.NodeLock
 	writer *engine.Writer[proposal]
+	large  int // bytes of the filling batch that are sure to be worth staging
 	closed bool
 	room   chan struct{} // closed to wake proposers; nil if none waits
 
@@ -110,6 +111,7 @@ func recoverAll(cfg engine.Config) (*Driver, error) {
 			r.apply(rec)
 			return nil
 		},
+		Stop: func(id shard.ID, err error) { d.replica(id).stop(err) },
 		Flush: func() {
 			for _, r := range unflushed {
 				r.flush()

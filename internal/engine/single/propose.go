@@ -10,15 +10,23 @@ import (
 	"github.com/oncelog/oncelog/internal/storage/journal"
 )
 
-// rewriteEvery is how often a write that finds no room is tried again.
-const rewriteEvery = 50 * time.Millisecond
+const (
+	// rewriteEvery is how often a write that finds no room is tried again.
+	rewriteEvery = 50 * time.Millisecond
+	// lockedCopyBytesMax is the largest body that is copied under the driver's lock.
+	lockedCopyBytesMax = 2 << 10
+)
 
 // startWorkers starts the journal's writer and the appliers.
 func (d *Driver) startWorkers() {
 	d.appliers = engine.NewAppliers(d.cfg.Appliers, &d.appliersMu, (*task).run, nil)
 	d.writer = engine.NewWriter(engine.WriterConfig[proposal]{
-		Journal: d.journal, Log: d.cfg.Log, Lock: &d.mu, RetryEvery: rewriteEvery, KeepBytes: 2 * d.cfg.BatchBytesMax,
-		Taken: d.wakeProposers, Blocked: d.wakeProposers, Finish: d.finish,
+		Checkpointer: d.checkpointer, Rules: d.Rules, Lock: &d.mu, RetryEvery: rewriteEvery, KeepBytes: 3 * d.cfg.BatchBytesMax,
+		Blocked: d.wakeProposers, Finish: d.finish,
+		Taken: func() {
+			d.large = 0
+			d.wakeProposers()
+		},
 		Written: func(b *engine.Batch[proposal]) {
 			if b.Err != nil {
 				d.wakeProposers()
@@ -56,8 +64,8 @@ func (d *Driver) enqueue(ctx context.Context, r *replica, op shard.Code, head, b
 		return err
 	}
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	if err := d.awaitRoom(ctx, r); err != nil {
+		d.mu.Unlock()
 		return err
 	}
 	wall, elapsed := d.cfg.Timekeeper.Read()
@@ -65,8 +73,22 @@ func (d *Driver) enqueue(ctx context.Context, r *replica, op shard.Code, head, b
 	engine.PutStamp(&stamp, &shard.Entry{Clock: r.origin.Add(elapsed), Wall: wall, Rules: d.cfg.Rules, Op: op})
 	r.proposed++
 	b := d.writer.Filling()
-	b.Add(journal.Record{Kind: journal.KindCommand, Shard: uint64(r.spec.ID), Term: r.term, Index: r.proposed}, stamp[:], head, body)
 	b.Items = append(b.Items, proposal{replica: r, done: done})
+	record, size := journal.Record{Kind: journal.KindCommand, Shard: uint64(r.spec.ID), Term: r.term, Index: r.proposed}, len(head)+len(body)
+	if size <= lockedCopyBytesMax {
+		b.Add(record, stamp[:], head, body)
+		d.mu.Unlock()
+		return nil
+	}
+	if size >= d.cfg.StageBytesMin && d.cfg.Stages(d.cfg.Rules) {
+		d.large += size
+	}
+	room := b.Reserve(record, len(stamp)+size)
+	d.mu.Unlock()
+	n := copy(room, stamp[:])
+	n += copy(room[n:], head)
+	copy(room[n:], body)
+	b.Filled()
 	return nil
 }
 
@@ -77,7 +99,8 @@ func (d *Driver) awaitRoom(ctx context.Context, r *replica) error {
 			return err
 		}
 		full := d.checkpointer.Full()
-		if !full && d.writer.Filling().Len() < d.cfg.BatchBytesMax {
+		// Staged bytes count half, since each shard's sync is cheaper the more it has to write.
+		if !full && d.writer.Filling().Len()-d.large/2 < d.cfg.BatchBytesMax {
 			return nil
 		}
 		if full && !stalled {

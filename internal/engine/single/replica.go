@@ -40,7 +40,10 @@ func (d *Driver) newReplica(extent *engine.Extent, saved engine.Saved) (r *repli
 	if r.machine, err = d.cfg.Factory(d.cfg.NewEnv(extent.Spec, r, d)); err != nil {
 		return nil, fmt.Errorf("start %s: %w", extent.Spec, err)
 	}
-	if err := r.machine.Restore(saved.State); err != nil {
+	if err = extent.Attach(r); err == nil {
+		err = r.machine.Restore(saved.State)
+	}
+	if err != nil {
 		r.stop(err)
 	}
 	return r, nil

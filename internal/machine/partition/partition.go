@@ -163,6 +163,8 @@ func (p *Partition) show() view {
 func (p *Partition) Apply(e *shard.Entry) (any, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.log.Applying(e.Index, e.Term)
+	defer p.log.Applied()
 	p.state.Epoch = int32(e.Term)
 	p.expireProducers(e)
 	if mark, ok := idMark(p.state.Config, e.Clock); ok {

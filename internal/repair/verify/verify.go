@@ -91,6 +91,9 @@ func anyExists(fsys vfs.FS, dir string, names ...string) (bool, error) {
 type check struct {
 	inspect.Inspector
 	shards int
+	// staged holds the references that a restart would replay, and givenUp the first that a repair drops.
+	staged  map[shard.ID][][]byte
+	givenUp map[shard.ID]int
 }
 
 // fatal records damage that no repair mends, and returns any other error.
@@ -142,6 +145,9 @@ func (c *check) store(repair bool) error {
 	} else if err := c.fatal(journalDir, damage, memberRemedy); err != nil { // A member must not forget a vote.
 		return err
 	}
+	if c.staged, err = engine.StagedReferences(c.FS, c.Root); err != nil {
+		return err
+	}
 	checkShards := c.checkShards
 	if id.Member {
 		checkShards = c.checkMemberShards
@@ -152,6 +158,9 @@ func (c *check) store(repair bool) error {
 	}
 	if err == nil && len(repaired) > 0 {
 		err = journal.Amend(c.FS, c.Root, repaired)
+	}
+	if err == nil {
+		err = c.giveUpStaged()
 	}
 	if err != nil || stream == nil || !c.Repair {
 		return err
@@ -202,6 +211,9 @@ func (c *check) checkShards(shards []engine.Saved) (map[uint64][]byte, error) {
 			continue
 		}
 		state, err := checker(&c.Inspector, s.Spec.Path(c.Root), s.State)
+		if err == nil {
+			state, err = c.checkStaged(s, state)
+		}
 		if err == nil && state != nil {
 			s.State = state
 			repaired[uint64(s.Spec.ID)], err = shard.Marshal(&s)

@@ -13,6 +13,8 @@
 //     file is reused only once the checkpoint log durably says that it is free.
 //   - The witness, a file beside the journal's directory, never records more than is durable.
 //     A journal that holds less than the witness records has lost synced data.
+//   - A staged record takes as much of the stream, and of the journal's cap, as it would whole.
+//     So a record's position is known before it is decided whether to stage it.
 //   - After a failed sync nothing more is written.
 //
 // Lock order: Journal.writeMu, pool.prepareMu, pool.mu. The checkpoint log's lock stands apart

@@ -11,11 +11,13 @@ import (
 	"github.com/oncelog/oncelog/internal/base/vfs"
 )
 
-// Pos is a place in the stream: the number of bytes of records before it.
+// Pos is a place in the stream: the number of bytes of records before it, with staged ones counted whole.
 type Pos uint64
 
 const (
+	// A frame has the second version only if it has a staged record.
 	formatVersion    = 1
+	stagedVersion    = 2
 	frameHeaderBytes = 36
 	tagOffset        = 8
 	// PayloadBytesMax is the most that one frame holds.
@@ -36,6 +38,7 @@ type frame struct {
 	pos     Pos
 	synced  Pos
 	pad     int
+	staged  bool
 	payload []byte
 }
 
@@ -43,7 +46,9 @@ func (f frame) span() int64 { return int64(frameHeaderBytes + len(f.payload) + f
 
 // putHeader fills in the start of buf, whose rest is the payload.
 func (f frame) putHeader(buf []byte) {
-	le.PutUint16(buf[4:], formatVersion)
+	if le.PutUint16(buf[4:], formatVersion); f.staged {
+		le.PutUint16(buf[4:], stagedVersion)
+	}
 	le.PutUint16(buf[6:], uint16(f.pad))
 	le.PutUint64(buf[tagOffset:], f.tag)
 	le.PutUint64(buf[16:], uint64(f.pos))
@@ -121,11 +126,12 @@ func (r *reader) frameAt(off int64) (frame, error) {
 	if le.Uint32(b) != crc32.Checksum(b[4:], castagnoli) {
 		return frame{}, errNoFrame
 	}
-	if v := le.Uint16(b[4:]); v != formatVersion {
-		return frame{}, fault.New(fault.NewerFormat, "%s has format version %d, and this build reads version %d: upgrade oncelog", r.path, v, formatVersion)
+	v := le.Uint16(b[4:])
+	if v != formatVersion && v != stagedVersion {
+		return frame{}, fault.New(fault.NewerFormat, "%s has format version %d, and this build reads up to version %d: upgrade oncelog", r.path, v, stagedVersion)
 	}
 	return frame{
-		tag: r.tag, pad: int(le.Uint16(b[6:])),
+		tag: r.tag, pad: int(le.Uint16(b[6:])), staged: v == stagedVersion,
 		pos: Pos(le.Uint64(b[16:])), synced: Pos(le.Uint64(b[24:])),
 		payload: b[frameHeaderBytes:],
 	}, nil

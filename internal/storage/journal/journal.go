@@ -18,6 +18,9 @@ const DirName = shard.JournalDir
 // writebackBytes is how much an unsynced journal writes before it asks the system to catch up.
 const writebackBytes = 1 << 20
 
+// scratchBytesMax is the largest buffer for encoding that is kept for a later write.
+const scratchBytesMax = 16 << 20
+
 // Options tune a journal.
 type Options struct {
 	// FileBytesMax is the size that files grow to. They start smaller.
@@ -33,6 +36,7 @@ type Journal struct {
 	pool        *pool
 	checkpoints *checkpointLog
 	witness     *witness
+	references  []Reference
 
 	end, synced atomic.Uint64
 	failure     atomic.Pointer[fault.Error]
@@ -43,7 +47,9 @@ type Journal struct {
 	marked    Pos   // the most that any frame says is synced
 	frames    int64 // in current
 	writeback int64 // how much of current the system has been asked to write out
+	lastBytes int   // of the records in the last frame
 	empty     Batch
+	scratch   Batch // for encoding a batch that has lent or staged records
 }
 
 // Open recovers the journal of a data directory, or starts one. It drops a torn tail
@@ -64,7 +70,7 @@ func Open(fsys vfs.FS, dataDir string, opts Options) (*Journal, error) {
 	if err := found.checkpoints.open(); err != nil {
 		return nil, err
 	}
-	j := &Journal{fs: fsys, syncNever: opts.SyncNever, checkpoints: found.checkpoints, marked: found.marked}
+	j := &Journal{fs: fsys, syncNever: opts.SyncNever, checkpoints: found.checkpoints, marked: found.marked, references: found.references}
 	j.pool = newPool(fsys, dir, opts, found)
 	j.witness = &witness{fs: fsys, dataDir: dataDir, known: progress{end: found.end, fileTag: j.pool.tagAt(found.end)}}
 	j.checkpoints.witness = j.witness
@@ -80,7 +86,7 @@ func (j *Journal) End() Pos { return Pos(j.end.Load()) }
 // Synced returns the position before which every record is durable.
 func (j *Journal) Synced() Pos { return Pos(j.synced.Load()) }
 
-// LiveBytes returns how much of the files a restart would read.
+// LiveBytes returns how much a restart would read, staged bytes included.
 func (j *Journal) LiveBytes() int64 { return j.pool.liveBytes.Load() }
 
 // Err returns the failure that has stopped the journal, if one has.
@@ -116,7 +122,7 @@ func (j *Journal) Write(b *Batch) error {
 		j.current.handle.StartWriteback(j.writeback, n)
 		j.writeback = j.current.used
 	}
-	j.counters.commit(b.Len(), time.Since(began))
+	j.counters.commit(j.lastBytes, time.Since(began))
 	return nil
 }
 
@@ -124,17 +130,18 @@ func (j *Journal) write(b *Batch) error {
 	if err := j.Err(); err != nil {
 		return err
 	}
-	b.reserve(0)
-	buf := b.buf
+	defer j.scratch.Reset(scratchBytesMax)
+	encoded := b.encoded(&j.scratch).buf
+	buf, omitted := encoded, int64(max(frameHeaderBytes+b.Len()-len(encoded), 0))
 	if !j.syncNever { // Whole blocks suit direct I/O, and never rewrite a synced sector.
 		buf = buf[:roundUp(len(buf))]
-		clear(buf[len(b.buf):])
+		clear(buf[len(encoded):])
 	}
-	if err := j.makeRoom(int64(len(buf))); err != nil {
+	if err := j.makeRoom(int64(len(buf)) + omitted); err != nil {
 		return err
 	}
 	file := j.current
-	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(b.buf)}.putHeader(b.buf)
+	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(encoded), staged: len(b.staged) > 0}.putHeader(encoded)
 	if _, err := file.handle.WriteAt(buf, file.used); err != nil {
 		if vfs.IsNoSpace(err) {
 			return j.takeBack(file, err)
@@ -144,7 +151,8 @@ func (j *Journal) write(b *Batch) error {
 	j.marked = j.Synced()
 	j.end.Add(uint64(b.Len()))
 	j.frames++
-	j.pool.wrote(file, int64(len(buf)), j.frames)
+	j.pool.wrote(file, int64(len(buf)), omitted, j.frames)
+	j.lastBytes = len(encoded) - frameHeaderBytes
 	return nil
 }
 
@@ -164,7 +172,7 @@ func (j *Journal) takeBack(file *file, cause error) error {
 }
 
 func (j *Journal) makeRoom(n int64) (err error) {
-	if j.current != nil && j.current.used > 0 && j.current.used+n > j.current.limit {
+	if j.current != nil && j.current.used > 0 && j.current.weight()+n > j.current.limit {
 		if err := j.seal(); err != nil {
 			return err
 		}
@@ -256,7 +264,7 @@ func (file file) replay(fsys vfs.FS, from, to Pos, visit func(Pos, []byte) error
 	return withReader(fsys, file.path, file.tag, func(r *reader) error {
 		pos := file.first
 		off, err := r.each(0, func(_ int64, f frame) error {
-			if pos = f.pos + Pos(len(f.payload)); pos <= from || f.pos >= to || len(f.payload) == 0 {
+			if pos = f.end(); pos <= from || f.pos >= to || len(f.payload) == 0 {
 				return nil
 			}
 			return visit(f.pos, f.payload)

@@ -157,7 +157,7 @@ func TestANewerFormatIsRefusedByName(t *testing.T) {
 	fsys := memfs.New()
 	must(t, fsys.MkdirAll(DirName))
 	b := appendFrame(nil, 1, 0, 0, nil)
-	le.PutUint16(b[4:], formatVersion+1)
+	le.PutUint16(b[4:], stagedVersion+1)
 	le.PutUint32(b, crc32.Checksum(b[4:], castagnoli))
 	must(t, vfs.WriteFile(fsys, filepath.Join(DirName, checkpointsName), b))
 	if _, err := Open(fsys, ".", Options{}); !errors.Is(err, fault.NewerFormat) {

@@ -13,6 +13,7 @@ type Report struct {
 	Bytes       int64
 	Start, End  Pos
 	Checkpoints []Checkpoint
+	References  []Reference // in the stream
 }
 
 // Inspect checks every checksum that a restart depends on, and then visits each record
@@ -24,7 +25,7 @@ func Inspect(fsys vfs.FS, dataDir string, visit func(Pos, Record) error) (*Repor
 		return nil, damage
 	}
 	l := s.checkpoints
-	report := &Report{Files: len(s.live), Start: l.start.From, End: s.end}
+	report := &Report{Files: len(s.live), Start: l.start.From, End: s.end, References: s.references}
 	var err error
 	if l.file, err = vfs.Open(fsys, l.path); err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ type file struct {
 	first, end Pos    // end is set once it is sealed
 	sealed     bool
 	used       int64 // bytes of frames
+	omitted    int64 // bytes that staging has kept out of them
 	limit      int64
 	size       int64
 	stale      int64 // bytes at the start that may hold records, of any use
@@ -44,6 +45,9 @@ type file struct {
 }
 
 func (f file) seq() uint64 { return f.tag >> 32 }
+
+// weight is how much a restart reads for the file's records. It counts towards the file's limit and the journal's.
+func (f file) weight() int64 { return f.used + f.omitted }
 
 func newTag(seq uint64) uint64 {
 	var salt [4]byte
@@ -91,7 +95,7 @@ func newPool(fsys vfs.FS, dir string, opts Options, found *findings) *pool {
 		p.flag |= vfs.Direct
 	}
 	for _, f := range p.live {
-		p.liveBytes.Add(f.used)
+		p.liveBytes.Add(f.weight())
 	}
 	return p
 }
@@ -176,13 +180,13 @@ func (p *pool) pushFree(f *file) {
 }
 
 // wrote counts a frame, and once the file is a quarter full has the next one prepared.
-func (p *pool) wrote(f *file, n, frames int64) {
+func (p *pool) wrote(f *file, n, omitted, frames int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.liveBytes.Add(n)
-	f.used += n
+	p.liveBytes.Add(n + omitted)
+	f.used, f.omitted = f.used+n, f.omitted+omitted
 	f.size, f.stale = max(f.size, f.used), max(f.stale, f.used)
-	if p.asked || f.used < f.limit/4 {
+	if p.asked || f.weight() < f.limit/4 {
 		return
 	}
 	p.asked, p.fileBytes = true, min(4*p.fileBytes, p.fileBytesMax)
@@ -190,7 +194,7 @@ func (p *pool) wrote(f *file, n, frames int64) {
 		return // Files this small are for tests, which want their steps in one order.
 	}
 	fill := int64(0)
-	if p.flag&vfs.Direct != 0 && f.used/frames < smallFrameBytes {
+	if p.flag&vfs.Direct != 0 && f.weight()/frames < smallFrameBytes {
 		fill = p.fileBytes
 	}
 	p.background.Go(func() { p.prepareAhead(fill) })
@@ -255,7 +259,7 @@ func (p *pool) boundary(keepBytes int64) (pos Pos, ok bool) {
 		if left <= keepBytes {
 			break
 		}
-		pos, left = f.end, left-f.used
+		pos, left = f.end, left-f.weight()
 	}
 	return pos, left <= keepBytes
 }
@@ -273,7 +277,7 @@ func (p *pool) lastEndingBy(pos Pos) (last file, ok bool) {
 func (p *pool) release(seq uint64) {
 	p.mu.Lock()
 	for len(p.live) > 0 && p.live[0].seq() <= seq {
-		p.liveBytes.Add(-p.live[0].used)
+		p.liveBytes.Add(-p.live[0].weight())
 		p.live, p.free = p.live[1:], append(p.free, p.live[0])
 	}
 	p.mu.Unlock()

@@ -1,11 +1,6 @@
 package journal
 
-import (
-	"errors"
-	"math/bits"
-
-	"github.com/oncelog/oncelog/internal/base/vfs"
-)
+import "errors"
 
 // Kind says what a record is. The numbers are stored.
 type Kind uint8
@@ -24,7 +19,17 @@ const (
 // RecordHeaderBytes is what a record takes besides its data.
 const RecordHeaderBytes = 29
 
-var errShortRecord = errors.New("a record runs past the end of its frame")
+const (
+	// kindStaged is added to the stored kind of a record that has a Reference.
+	kindStaged = 0x80
+	// stagedHeaderBytes holds Omitted and the length of the Reference.
+	stagedHeaderBytes = 8
+)
+
+var (
+	errShortRecord  = errors.New("a record runs past the end of its frame")
+	errBadReference = errors.New("a staged record is malformed")
+)
 
 // Record is one item of the stream.
 type Record struct {
@@ -33,20 +38,49 @@ type Record struct {
 	Term  uint64
 	Index uint64
 	Data  []byte
+	// A staged record's data goes on for Omitted bytes, which are in one of its shard's files.
+	// Reference says where, in a form that the shard knows.
+	Omitted   int
+	Reference []byte
+}
+
+// Span returns how far the record moves the stream, which is the same whether it is staged or not.
+func (r *Record) Span() Pos { return Pos(RecordHeaderBytes + len(r.Data) + r.Omitted) }
+
+// storedBytes returns the size of the record's encoding.
+func (r *Record) storedBytes() int {
+	if r.Omitted == 0 {
+		return RecordHeaderBytes + len(r.Data)
+	}
+	return RecordHeaderBytes + stagedHeaderBytes + len(r.Reference) + len(r.Data)
 }
 
 // AppendRecord encodes r, with more added to the end of its Data.
 func AppendRecord(dst []byte, r Record, more ...[]byte) []byte {
-	dst = append(dst, byte(r.Kind))
-	dst = le.AppendUint64(dst, r.Shard)
-	dst = le.AppendUint64(dst, r.Term)
-	dst = le.AppendUint64(dst, r.Index)
-	dst = le.AppendUint32(dst, uint32(len(r.Data)+totalLen(more)))
-	dst = append(dst, r.Data...)
+	dst = append(appendHeader(dst, &r, totalLen(more)), r.Data...)
 	for _, part := range more {
 		dst = append(dst, part...)
 	}
 	return dst
+}
+
+// appendHeader encodes all that precedes r's Data, which moreBytes will follow.
+func appendHeader(dst []byte, r *Record, moreBytes int) []byte {
+	kind := byte(r.Kind)
+	if r.Omitted > 0 {
+		kind |= kindStaged
+	}
+	dst = append(dst, kind)
+	dst = le.AppendUint64(dst, r.Shard)
+	dst = le.AppendUint64(dst, r.Term)
+	dst = le.AppendUint64(dst, r.Index)
+	dst = le.AppendUint32(dst, uint32(r.storedBytes()-RecordHeaderBytes+moreBytes))
+	if r.Omitted == 0 {
+		return dst
+	}
+	dst = le.AppendUint32(dst, uint32(r.Omitted))
+	dst = le.AppendUint32(dst, uint32(len(r.Reference)))
+	return append(dst, r.Reference...)
 }
 
 func totalLen(parts [][]byte) (n int) {
@@ -65,11 +99,23 @@ func NextRecord(records []byte) (r Record, rest []byte, err error) {
 	if uint64(n) > uint64(len(body)) {
 		return r, nil, errShortRecord
 	}
-	return Record{
-		Kind: Kind(records[0]), Shard: le.Uint64(records[1:]),
+	r = Record{
+		Kind: Kind(records[0] &^ kindStaged), Shard: le.Uint64(records[1:]),
 		Term: le.Uint64(records[9:]), Index: le.Uint64(records[17:]),
 		Data: body[:n:n],
-	}, body[n:], nil
+	}
+	if records[0]&kindStaged == 0 {
+		return r, body[n:], nil
+	}
+	if n < stagedHeaderBytes {
+		return Record{}, nil, errBadReference
+	}
+	omitted, length, data := le.Uint32(r.Data), le.Uint32(r.Data[4:]), r.Data[stagedHeaderBytes:]
+	if omitted == 0 || omitted > PayloadBytesMax || uint64(length) > uint64(len(data)) {
+		return Record{}, nil, errBadReference
+	}
+	r.Omitted, r.Reference, r.Data = int(omitted), data[:length:length], data[length:]
+	return r, body[n:], nil
 }
 
 // EachRecord visits records, which start at pos in the stream.
@@ -82,45 +128,7 @@ func EachRecord(pos Pos, records []byte, visit func(Pos, Record) error) error {
 		if err != nil {
 			return err
 		}
-		pos, records = pos+Pos(len(records)-len(rest)), rest
+		pos, records = pos+r.Span(), rest
 	}
 	return nil
-}
-
-// Batch gathers the records of one write, in memory that direct I/O can use.
-// The zero value is empty.
-type Batch struct {
-	buf []byte // room for the frame's header, then the records
-}
-
-// Add copies in a record, with more added to the end of its Data.
-func (b *Batch) Add(r Record, more ...[]byte) {
-	b.reserve(RecordHeaderBytes + len(r.Data) + totalLen(more))
-	b.buf = AppendRecord(b.buf, r, more...)
-}
-
-// reserve keeps the capacity a power of two and at least a block, so padding always fits.
-func (b *Batch) reserve(n int) {
-	used := max(len(b.buf), frameHeaderBytes)
-	if used+n > cap(b.buf) {
-		grown := vfs.AlignedBuffer(max(1<<bits.Len(uint(used+n-1)), vfs.BlockBytes))
-		copy(grown, b.buf)
-		b.buf = grown
-	}
-	b.buf = b.buf[:used]
-}
-
-func roundUp(n int) int { return (n + vfs.BlockBytes - 1) &^ (vfs.BlockBytes - 1) }
-
-// Records returns what has been added.
-func (b *Batch) Records() []byte { return b.buf[min(len(b.buf), frameHeaderBytes):] }
-
-// Len returns how far the batch will move the end of the stream.
-func (b *Batch) Len() int { return len(b.Records()) }
-
-// Reset empties the batch, and keeps its memory if that is at most keepBytes.
-func (b *Batch) Reset(keepBytes int) {
-	if b.buf = b.buf[:0]; cap(b.buf) > keepBytes {
-		b.buf = nil
-	}
 }

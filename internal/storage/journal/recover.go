@@ -25,6 +25,7 @@ type findings struct {
 	end         Pos
 	marked      Pos
 	unmarked    []place // the frames of the last live file that no frame vouches for
+	references  []Reference
 }
 
 type place struct {
@@ -107,10 +108,12 @@ func (s *findings) read(file *file, r *reader, barren []*file) (err error) {
 		case off == 0:
 			s.unmarked = nil
 		}
-		if err := EachRecord(0, f.payload, func(Pos, Record) error { return nil }); err != nil {
+		end, err := s.scan(f)
+		if err != nil {
 			return damaged(file.path, off, err)
 		}
-		s.end += Pos(len(f.payload))
+		file.omitted += max(int64(end-f.pos)-int64(len(f.payload)), 0)
+		s.end = end
 		s.marked = max(s.marked, f.synced)
 		for len(s.unmarked) > 0 && s.unmarked[0].pos < s.marked {
 			s.unmarked = s.unmarked[1:]

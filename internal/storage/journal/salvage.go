@@ -35,6 +35,60 @@ func Amend(fsys vfs.FS, dataDir string, data map[uint64][]byte) error {
 	return errors.Join(err, l.close())
 }
 
+// Edit replaces each record that a restart would replay for a shard with what edit returns, or
+// drops it, in a journal that is not open. They all move to the shard's checkpoint in one step.
+// In a damaged stream, it does so up to the damage.
+func Edit(fsys vfs.FS, dataDir string, shard uint64, edit func(Record) (_ Record, keep bool)) error {
+	s, damage := survey(fsys, filepath.Join(dataDir, DirName))
+	if s == nil {
+		return damage
+	}
+	if damage == nil { // No checkpoint may cover what a power cut could still take.
+		if err := s.settle(); err != nil {
+			return err
+		}
+	}
+	l := s.checkpoints
+	if err := l.open(); err != nil {
+		return err
+	}
+	defer l.close()
+	old, err := l.load(shard)
+	if err != nil {
+		return err
+	}
+	c := Checkpoint{Shard: shard, From: max(old.From, s.end), Data: old.Data}
+	add := func(_ Pos, r Record) error {
+		if r, keep := edit(r); keep {
+			c.Tail = AppendRecord(c.Tail, r)
+		}
+		return nil
+	}
+	if err := EachRecord(0, old.Tail, add); err != nil {
+		return err
+	}
+	err = s.eachRecord(func(pos Pos, r Record) error {
+		if r.Shard != shard || pos < old.From {
+			return nil
+		}
+		return add(pos, r)
+	})
+	if err == nil {
+		_, err = l.save([]Change{{Put, c}})
+	}
+	return err
+}
+
+// eachRecord visits the readable records.
+func (s *findings) eachRecord(visit func(Pos, Record) error) error {
+	for _, f := range s.live {
+		if err := f.replay(s.fs, 0, s.end, func(pos Pos, records []byte) error { return EachRecord(pos, records, visit) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Salvage ends a damaged stream at its damage, in a journal that is not open. The records
 // before it move to their shards' checkpoints, keep is given each file that has the damage or
 // may have later records, and the stream starts afresh. Until that last step the journal
@@ -106,16 +160,14 @@ func (s *findings) moveToCheckpoints() error {
 		if c == nil || pos < c.From {
 			return nil
 		}
-		c.Tail, c.From = AppendRecord(c.Tail, r), pos+Pos(RecordHeaderBytes+len(r.Data))
-		if size += RecordHeaderBytes + len(r.Data); size < salvageBytes {
+		c.Tail, c.From = AppendRecord(c.Tail, r), pos+r.Span()
+		if size += r.storedBytes(); size < salvageBytes {
 			return nil
 		}
 		return save()
 	}
-	for _, f := range s.live {
-		if err := f.replay(s.fs, 0, s.end, func(pos Pos, records []byte) error { return EachRecord(pos, records, move) }); err != nil {
-			return err
-		}
+	if err := s.eachRecord(move); err != nil {
+		return err
 	}
 	return save()
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
+	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -114,27 +115,35 @@ func (l *Log) sync(segments []*segment) error {
 	if !created {
 		return nil
 	}
+	return l.syncDirs(vfs.FS.SyncDir)
+}
+
+// syncDirs makes durable the names in the log's directory, and those on the way to it.
+func (l *Log) syncDirs(syncDir func(vfs.FS, string) error) error {
 	dirs := []string{l.dir}
 	parent := filepath.Dir(l.dir)
-	if !l.dirDurable {
+	if !l.dirDurable.Load() {
 		dirs = append(dirs, parent)
 		if _, durable := l.pool.syncedDirs.Load(parent); !durable {
 			dirs = append(dirs, filepath.Dir(parent))
 		}
 	}
 	for _, dir := range dirs {
-		if err := l.fs.SyncDir(dir); err != nil {
+		if err := syncDir(l.fs, dir); err != nil {
 			return &ioError{fault.Storage, fmt.Errorf("sync %s: %w", dir, err)}
 		}
 	}
-	l.dirDurable = true
+	l.dirDurable.Store(true)
 	l.pool.syncedDirs.Store(parent, true)
 	return nil
 }
 
-// collect deletes the files of segments that no checkpoint lists any more. A failure leaves
-// them for the next checkpoint, and if a crash brings them back, Restore removes them.
+// collect deletes the files of segments that no checkpoint lists any more. A hold or a failure
+// leaves them for the next checkpoint, and if a crash brings them back, Restore removes them.
 func (l *Log) collect(garbage []*segment) {
+	l.mu.Lock()
+	garbage = slices.DeleteFunc(garbage, func(s *segment) bool { return len(s.holds) > 0 })
+	l.mu.Unlock()
 	gone := make(map[*segment]bool, len(garbage))
 	for _, s := range garbage {
 		err := s.remove()
@@ -145,22 +154,32 @@ func (l *Log) collect(garbage []*segment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.garbage = slices.DeleteFunc(l.garbage, func(s *segment) bool { return gone[s] })
+	l.staged = slices.DeleteFunc(l.staged, func(s *segment) bool { return gone[s] })
 }
 
 // Restore loads what a checkpoint's Sync returned, or nothing if that is empty. It cuts the
-// files back, removes segment files that are not listed, and rebuilds lost indexes.
+// files back, removes segment files that are not listed, and rebuilds lost indexes. It spares
+// the bytes that Hold has been told of.
 // A listed segment that is missing or short gives a *fault.CorruptionError.
 func (l *Log) Restore(data []byte) error {
 	st, err := decodeState(data)
 	if err != nil {
 		return fmt.Errorf("restore %s: %w", l.dir, err)
 	}
-	for _, v := range l.load(st) {
+	views := l.load(st)
+	listed := st.files()
+	for _, name := range l.restoreHolds() {
+		listed = append(listed, shard.File{Name: name})
+	}
+	for _, v := range views {
 		if err := v.restore(); err != nil {
 			return l.fail(err)
 		}
 	}
-	return l.removeUnlisted(st.files())
+	l.mu.Lock()
+	l.tidy()
+	l.mu.Unlock()
+	return l.removeUnlisted(listed)
 }
 
 // load adopts a state without looking at the files, and returns a view of each segment.
@@ -176,13 +195,13 @@ func (l *Log) load(st state) []view {
 		l.size += m.End.Pos
 	}
 	l.end, l.generation, l.note = st.End, st.Generation, st.Note
-	l.dirDurable = len(views) > 0
+	l.dirDurable.Store(len(views) > 0)
 	return views
 }
 
 func (v *view) restore() error {
 	s := v.segment
-	if err := s.log.cutBack(v.End.Pos); err != nil {
+	if err := s.log.cutBackTo(v.End.Pos, max(v.End.Pos, s.heldEnd())); err != nil {
 		return err
 	}
 	if v.Indexed > 0 {

@@ -140,21 +140,27 @@ func (f *file) remove() error {
 
 // write puts bufs at pos. Writing at position zero creates the file.
 func (f *file) write(pos int64, bufs ...[]byte) error {
+	h, err := f.pinToWrite(pos == 0)
+	if err != nil {
+		return err
+	}
+	defer f.unpin()
+	defer f.unsynced.Store(true)
+	return f.failure("write", h.WriteVecAt(bufs, pos))
+}
+
+// pinToWrite is pin for a file that may have to be created.
+func (f *file) pinToWrite(create bool) (vfs.File, error) {
 	flag := os.O_RDWR
-	if pos == 0 {
+	if create {
 		if err := f.fs.MkdirAll(filepath.Dir(f.path)); err != nil {
-			return f.failure("create the directory of", err)
+			return nil, f.failure("create the directory of", err)
 		}
 		flag |= os.O_CREATE
 		defer f.unnamed.Store(true)
 	}
 	h, err := f.pinWith(flag)
-	if err != nil {
-		return f.failure("open", err)
-	}
-	defer f.unpin()
-	defer f.unsynced.Store(true)
-	return f.failure("write", h.WriteVecAt(bufs, pos))
+	return h, f.failure("open", err)
 }
 
 // failure describes an error after which the same call may be made again.
@@ -214,7 +220,10 @@ func (f *file) ReadAt(p []byte, pos int64) (int, error) {
 
 // cutBack truncates the file to size. A shorter file is damaged. The cut needs no sync:
 // if a crash undoes it, the next Restore cuts again.
-func (f *file) cutBack(size int64) error {
+func (f *file) cutBack(size int64) error { return f.cutBackTo(size, size) }
+
+// cutBackTo is cutBack that spares the bytes up to keep, as far as the file has them.
+func (f *file) cutBackTo(size, keep int64) error {
 	info, err := f.fs.Stat(f.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -223,7 +232,7 @@ func (f *file) cutBack(size int64) error {
 		return f.failure("examine", err)
 	case info.Size() < size:
 		return f.damaged(info.Size(), fmt.Errorf("%w: %d bytes were synced", errCutShort, size))
-	case info.Size() == size:
+	case info.Size() <= keep:
 		return nil
 	}
 	h, err := f.pin()
@@ -231,7 +240,7 @@ func (f *file) cutBack(size int64) error {
 		return f.failure("open", err)
 	}
 	defer f.unpin()
-	return f.failure("truncate", h.Truncate(size))
+	return f.failure("truncate", h.Truncate(keep))
 }
 
 func (f *file) damaged(pos int64, cause error) error {

@@ -22,8 +22,8 @@ const segmentBytesMax = math.MaxInt32
 // readers that keep up start.
 const recentMarks = 8
 
-// Log is one partition's segments. Restore, Append, AppendAbort and Checkpoint are
-// called one at a time. All other methods may run concurrently with anything.
+// Log is one partition's segments. Restore, Append, AppendAbort and Checkpoint are called one at
+// a time, and so are Plan, Applying and Applied. All other methods may run concurrently with anything.
 type Log struct {
 	fs   vfs.FS
 	dir  string
@@ -36,8 +36,9 @@ type Log struct {
 	resets    uint64
 	// indexMu is held while a transaction index is written or checked, or a seek index rebuilt.
 	indexMu sync.Mutex
-	// dirDurable is whether dir's own name is. Only Restore and a checkpoint's Sync use it.
-	dirDurable bool
+	// dirDurable is whether dir's own name is.
+	dirDurable atomic.Bool
+	staging    sync.WaitGroup // counts the plans that have not been written
 
 	mu          sync.Mutex
 	segments    []*segment
@@ -56,6 +57,10 @@ type Log struct {
 	header      [batch.HeaderSize]byte
 	vector      [3][]byte
 	err         error
+
+	forecast  forecast
+	staged    []*segment // whose files have held bytes, or may have some past their end; some are not in the log
+	recovered []recoveredHold
 }
 
 // New returns an empty log in dir. It does no I/O, and makes dir when it first writes.
@@ -83,33 +88,39 @@ func (l *Log) Append(b batch.Batch, base int64, epoch int32, wallNanos int64) er
 	if err := checkNext(b, base, l.end); err != nil {
 		return fmt.Errorf("append to %s: %w", l.dir, err)
 	}
-	s := l.active()
-	if s != nil && (s.End.Pos+int64(len(b)) > l.rollBytes || l.agedOut(s.FirstAppend, wallNanos)) {
+	header, records := stamp(&l.header, b, base, epoch), b[batch.HeaderSize:]
+	expected := l.forecast.nextPlacement(len(b))
+	at, staged := l.place(l.tip(), base, int64(len(b)), wallNanos, func(s *segment, pos int64) bool {
+		return expected.isAt(s, pos, base) && expected.header == l.header || s.hasRecovered(pos, header, records)
+	})
+	s, fresh := at.segment, at.pos == 0
+	if fresh {
 		if err := l.roll(); err != nil {
 			return err
 		}
-		s = nil
 	}
-	fresh := s == nil
-	if fresh {
-		s = l.newSegment(newMeta(base, 0, l.pool.opts.MarkInterval))
-		s.Active, s.FirstAppend = true, wallNanos
+	if s == nil {
+		s = l.startSegment(base)
 	}
 
-	header, records := batch.Batch(l.header[:]), b[batch.HeaderSize:]
-	copy(header, b)
-	header.SetBaseOffset(base)
-	header.SetLeaderEpoch(epoch)
-	if l.reserve(len(b)) {
+	var err error
+	switch {
+	case staged:
+		err = l.adopt(s, header, expected)
+	case l.reserve(len(b)):
 		l.buffer.data = append(append(l.buffer.data, header...), records...)
-	} else if err := l.write(s, s.End.after(header), header, records); err != nil {
-		if fresh {
+	default:
+		err = l.write(s, s.End.after(header), header, records)
+	}
+	if err != nil {
+		if at.segment == nil {
 			s.log.retire()
 		}
 		return err
 	}
 
 	if fresh {
+		s.Active, s.FirstAppend = true, wallNanos
 		l.segments = append(l.segments, s)
 	}
 	l.recent[l.appends%recentMarks] = s.End
@@ -319,20 +330,24 @@ func (l *Log) fail(err error) error {
 func (l *Log) Close() error {
 	l.disownRewrites()
 	l.mu.Lock()
+	l.err = fault.New(fault.Closed, "the log in %s is closed", l.dir)
+	l.mu.Unlock()
+	l.staging.Wait() // The directory may be about to go.
+	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reset()
-	l.err = fault.New(fault.Closed, "the log in %s is closed", l.dir)
 	return nil
 }
 
 func (l *Log) reset() {
-	for _, s := range slices.Concat(l.segments, l.garbage) {
+	for _, s := range slices.Concat(l.segments, l.garbage, l.staged) {
 		for _, f := range s.files() {
 			f.retire()
 		}
 	}
 	l.pool.freeBuffer(l.buffer)
 	l.segments, l.garbage, l.buffer, l.size = nil, nil, nil, 0
+	l.staged, l.forecast = nil, forecast{}
 	clear(l.recent[:])
 	l.layout.Add(1)
 }

@@ -38,13 +38,14 @@ const (
 type Pool struct {
 	opts PoolOptions
 
-	bufferBytes  atomic.Int64
-	busyLogs     atomic.Int64 // logs that are waiting in flushes
-	writes       atomic.Int64
-	rebuilds     atomic.Int64
-	checkedBytes atomic.Int64
-	damaged      chan struct{}
-	syncedDirs   sync.Map // directories above those of logs, whose names are durable
+	bufferBytes                            atomic.Int64
+	busyLogs                               atomic.Int64 // logs that are waiting in flushes
+	writes                                 atomic.Int64
+	rebuilds                               atomic.Int64
+	checkedBytes                           atomic.Int64
+	stagedBytes, adoptedBytes, copiedBytes atomic.Int64
+	damaged                                chan struct{}
+	syncedDirs                             sync.Map // directories above those of logs, whose names are durable
 
 	flushes    later[*Log]
 	writebacks later[*file]
@@ -65,6 +66,9 @@ type PoolStats struct {
 	Writes         int64 // calls that wrote batches
 	IndexesRebuilt int64
 	CheckedBytes   int64 // read only to be checked before they were sent
+	// StagedBytes were written ahead of their entries. Appends found AdoptedBytes in place,
+	// and CopiedBytes were staged in vain, so that whatever was stored of them was written again.
+	StagedBytes, AdoptedBytes, CopiedBytes int64
 }
 
 // NewPool returns a pool, which owns no goroutine while its logs are idle.
@@ -92,6 +96,9 @@ func (p *Pool) Stats() PoolStats {
 		Writes:         p.writes.Load(),
 		IndexesRebuilt: p.rebuilds.Load(),
 		CheckedBytes:   p.checkedBytes.Load(),
+		StagedBytes:    p.stagedBytes.Load(),
+		AdoptedBytes:   p.adoptedBytes.Load(),
+		CopiedBytes:    p.copiedBytes.Load(),
 	}
 }
 

@@ -51,7 +51,7 @@ func (m Mark) after(header batch.Batch) Mark {
 // meta is what a checkpoint records of a segment.
 type meta struct {
 	Base        int64  `cbor:"1,keyasint"`
-	Generation  uint64 `cbor:"2,keyasint,omitempty"` // not zero once rewritten
+	Generation  uint64 `cbor:"2,keyasint,omitempty"` // not zero once rewritten, or if a staged file had the name
 	End         Mark   `cbor:"3,keyasint"`
 	DataEnd     int64  `cbor:"4,keyasint,omitempty"`
 	Records     int64  `cbor:"5,keyasint,omitempty"`
@@ -141,8 +141,10 @@ func (m *meta) info() Info {
 
 // segment is a .log file and its indexes.
 type segment struct {
-	meta         // guarded by Log.mu
-	written Mark // guarded by Log.mu; the batches from here to End are in the log's buffer
+	meta            // guarded by Log.mu
+	written Mark    // guarded by Log.mu; the batches from here to End are in the log's buffer
+	holds   []*hold // guarded by Log.mu; in the file's order
+	named   bool    // a Plan has made the file's name durable
 
 	log, seek, txn file
 	checked        checked

@@ -104,5 +104,25 @@ func (f *file) syncBacklog() error {
 	}
 	defer f.unpin()
 	b.from.Store(b.to.Load())
-	return h.Sync()
+	b.err = h.Sync()
+	return b.err
+}
+
+// syncStaged makes the file durable up to end, without waiting for a turn. It leaves the
+// file marked as unsynced, so that a checkpoint waits for this sync and hears of its failure.
+func (f *file) syncStaged(end int64) error {
+	b := &f.backlog
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err != nil {
+		return b.err
+	}
+	h, err := f.pin()
+	if err != nil {
+		return err
+	}
+	defer f.unpin()
+	b.from.Store(end)
+	b.err = h.Sync()
+	return b.err
 }
