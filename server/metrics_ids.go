@@ -47,7 +47,7 @@ func topicIDMetrics(s *Server, sc *scrape) {
 	}
 	for topic, sum := range byTopic {
 		storeMetrics(sc, "topic", topic, sum.store, sum.oldest)
-		sc.gauge("ids_locked", idsLockedHelp, float64(sum.locked), "kind", "topic", "name", topic)
+		sc.lockedIDs("topic", topic, float64(sum.locked))
 		sc.counter("duplicates_dropped_total", "Records acknowledged and not stored, because their ID was.", float64(sum.duplicates), "topic", topic)
 		sc.counter("records_without_id_total", "Records stored unchecked on a deduplicating topic.", float64(sum.withoutID), "topic", topic)
 	}
@@ -59,7 +59,9 @@ func refusalMetrics(s *Server, sc *scrape) {
 	}
 }
 
-const idsLockedHelp = "IDs locked by an owner or an open transaction."
+func (sc *scrape) lockedIDs(kind, name string, locked float64) {
+	sc.gauge("ids_locked", "IDs locked by an owner or an open transaction.", locked, "kind", kind, "name", name)
+}
 
 func idSetMetrics(s *Server, sc *scrape) {
 	bySet := map[string]*idset.Stats{}
@@ -72,7 +74,7 @@ func idSetMetrics(s *Server, sc *scrape) {
 	}
 	for set, st := range bySet {
 		storeMetrics(sc, "set", set, st.Store, st.OldestAge)
-		sc.gauge("ids_locked", idsLockedHelp, float64(st.Locks), "kind", "set", "name", set)
+		sc.lockedIDs("set", set, float64(st.Locks))
 		sc.counter("ids_committed_total", "IDs committed.", float64(st.Counts.Committed), "set", set)
 		sc.counter("ids_duplicates_total", "IDs that a lock call found committed.", float64(st.Counts.Duplicates), "set", set)
 		sc.counter("ids_retaken_total", "Locks taken after an earlier one had timed out.", float64(st.Counts.Retaken), "set", set)
