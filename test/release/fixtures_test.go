@@ -171,6 +171,15 @@ func (r *reader) checkAll() {
 
 func (r *reader) topic(name string) *oncelog.Topic { return must(r.store.Topic(r.ctx, r.era+name)) }
 
+// expectNextOffset checks the offset of the first record that a partition takes after its end.
+func (r *reader) expectNextOffset(got, end int64) {
+	if r.restored {
+		expect(r.t, r.era+"the next offset is past the lost history", got >= end+shard.Leap, true)
+	} else {
+		expect(r.t, r.era+"next offset", got, end)
+	}
+}
+
 func (r *reader) segments() {
 	topic, next := r.topic("segments"), segmentStart
 	for got, err := range topic.Read(r.ctx) {
@@ -182,7 +191,7 @@ func (r *reader) segments() {
 	expect(r.t, r.era+"end", next, segmentRecords)
 	want := segmentRecord(100)
 	expect(r.t, r.era+"read by time", valuesOf(topic.Read(r.ctx, oncelog.FromTime(want.Time), oncelog.ToOffset(101))), []string{string(want.Value)})
-	expect(r.t, r.era+"next offset", must(topic.Append(r.ctx, segmentRecord(0)))[0].Offset, segmentRecords)
+	r.expectNextOffset(must(topic.Append(r.ctx, segmentRecord(0)))[0].Offset, segmentRecords)
 
 	values := must(topic.Settings(r.ctx))
 	expect(r.t, r.era+"the topic's setting", values["segment.bytes"], "1048576")
@@ -251,9 +260,10 @@ func (r *reader) idSet() {
 
 func (r *reader) idempotent() {
 	topic := r.topic("idempotent")
-	for _, sequence := range []int32{1, 2, 3} {
+	for _, sequence := range []int32{1, 2} {
 		expect(r.t, r.era+"offset", produceBatch(r.ctx, r.kafka, topic.Name(), r.facts.Idempotent[r.era], sequence), int64(sequence))
 	}
+	r.expectNextOffset(produceBatch(r.ctx, r.kafka, topic.Name(), r.facts.Idempotent[r.era], 3), 3)
 	expect(r.t, topic.Name(), valuesOf(topic.Read(r.ctx)), numbered("sequence-", 0, 4))
 	id, _, err := r.kafka.ProducerID(r.ctx)
 	check(err)

@@ -29,7 +29,7 @@ func check(t testing.TB, err error) {
 	}
 }
 
-var saved = engine.Saved{Spec: shard.Spec{ID: 7, Kind: shard.KindPartition, Dir: "topics/t-0"}, Index: 3, Term: 1, State: []byte("state")}
+var saved = engine.Saved{Spec: shard.Spec{ID: 7, Kind: shard.KindPartition, Dir: "topics/t-0"}, Index: 3, Term: 1}
 
 // fakeStore is a store of one shard.
 type fakeStore struct {
@@ -91,7 +91,9 @@ const version1 = "4f4c4241434b555001a50174323030312d30392d30395430313a34363a3430
 
 func TestVersion1StaysReadable(t *testing.T) {
 	fs := memfs.New()
-	want, err := Store(t.Context(), fs, "b", source(false))
+	s := storeOf(map[string]string{"a": "listed"})
+	s.saved.State = []byte("state")
+	want, err := Store(t.Context(), fs, "b", s.backUp)
 	check(t, err)
 	data, _ := hex.DecodeString(version1)
 	if got, err := decodeManifest("fixture", data); err != nil || !reflect.DeepEqual(got, want.Manifest) {

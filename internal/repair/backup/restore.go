@@ -3,11 +3,13 @@ package backup
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/base/vfs"
 	"github.com/oncelog/oncelog/internal/engine"
 	"github.com/oncelog/oncelog/internal/machine/meta"
+	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/machine/txn"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/datadir"
@@ -57,9 +59,9 @@ func (t *tree) restore(m *Manifest, files vfs.FS, dir string, pace func(int64) e
 			return err
 		}
 	}
-	cut := new(engine.Cut)
+	cut, unused := new(engine.Cut), lostOffsetsMax(time.Since(m.Taken))
 	for _, s := range m.Shards {
-		if err := passLostHistory(&s); err != nil {
+		if err := passLostHistory(&s, unused); err != nil {
 			return err
 		}
 		cut.Shards = append(cut.Shards, engine.CutShard{Saved: s})
@@ -77,13 +79,26 @@ func (t *tree) restore(m *Manifest, files vfs.FS, dir string, pace func(int64) e
 	return datadir.Write(t.fs, t.root, id)
 }
 
-// passLostHistory keeps a restored shard from giving out again the IDs, epochs and numbers that
+// lostOffsetsMax is more offsets than a partition can have given out since a backup of some age.
+// It grows with the age, so that a second restore of one backup also passes what the first gave out.
+func lostOffsetsMax(age time.Duration) int64 {
+	const (
+		perOffset = 250 * time.Nanosecond
+		// ageMax keeps offsets exact as JSON numbers, whatever the clock says.
+		ageMax = 20 * 365 * 24 * time.Hour
+	)
+	return shard.Leap + int64(min(max(age, 0), ageMax)/perOffset)
+}
+
+// passLostHistory keeps a restored shard from giving out again the IDs, epochs and offsets that
 // its store gave out after the backup. Clients may still hold those.
-func passLostHistory(s *engine.Saved) (err error) {
+func passLostHistory(s *engine.Saved, unusedOffsets int64) (err error) {
 	s.Index += shard.Leap
 	switch s.Spec.Kind {
 	case shard.KindMeta:
 		s.State, err = meta.Restored(s.State)
+	case shard.KindPartition:
+		s.State, err = partition.Restored(s.State, unusedOffsets)
 	case shard.KindTxn:
 		s.State, err = txn.Restored(s.State)
 	}
