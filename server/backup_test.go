@@ -49,8 +49,8 @@ func TestABackupUnderTransactionalLoadRestoresToAConsistentState(t *testing.T) {
 	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
-		members := foundCluster(t, 3)
-		backUpUnderLoad(t, members[0].Store(), members[2].Store())
+		members := foundCluster(t, 5)
+		backUpUnderLoad(t, members[0].Store(), members[4].Store())
 	})
 }
 

@@ -87,6 +87,7 @@ func TestTheBackgroundCheckHasADamagedReplicaCopiedAgain(t *testing.T) {
 	must(members[0].Store().CreateTopic(t.Context(), "orders", oncelog.TopicOptions{DedupWindow: time.Hour}))
 	members[0].sendOrders(0, 100)
 	m := members[2]
+	m.until(settledOn(1, 2, 3))
 	check(m.Store().Backup(t.Context(), t.TempDir())) // It catches up and checkpoints.
 	m.stop()
 	path := filepath.Join(m.dir, "topics", "orders-0", "00000000000000000000.log")

@@ -24,6 +24,8 @@ type parts struct {
 	audits    *partition.Audits
 	cleaner   *cleaner.Cleaner
 	backingUp atomic.Bool
+	gathering atomic.Uint64 // the token of the cluster's backup that goes through this node, or zero
+	holds     holds
 	txnPause  txnPause
 	verifier  verifier
 }

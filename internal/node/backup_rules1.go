@@ -17,6 +17,8 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
+// Until every member has version 2 of the rules, a backup is of one that holds every shard.
+//
 // A member's replicas lag their leaders by different amounts, so no moment of its own is a
 // moment of the cluster. Three conditions make its cut consistent all the same:
 //
@@ -177,7 +179,7 @@ func (n *Node) appliedOfLed(ctx context.Context, ids *[]shard.ID) (*[]uint64, er
 
 func (n *Node) errNotHosted(spec shard.Spec) error {
 	return fault.New(fault.PolicyViolation, "node %d has no copy of %s, so its backup would lack it; "+
-		"back up a node that holds every shard, or try again if it is new", n.NodeID(), spec)
+		"until every node is upgraded, back up one that holds every shard; if the shard is new, try again", n.NodeID(), spec)
 }
 
 // makeAlone turns a member's cut into a single node's, which can be restored without the others.
