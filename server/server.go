@@ -15,6 +15,7 @@ import (
 	"github.com/oncelog/oncelog/internal/backend/embedded"
 	"github.com/oncelog/oncelog/internal/base/settings"
 	"github.com/oncelog/oncelog/internal/broker"
+	"github.com/oncelog/oncelog/internal/mirror"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/node/membership"
 	"github.com/oncelog/oncelog/internal/security/certs"
@@ -125,6 +126,7 @@ func (s *Server) openNode(ctx context.Context, dir string, parsed *settings.Brok
 		return err
 	}
 	s.broker = broker.New(s.node)
+	mirror.Start(s.node, s.broker)
 	return nil
 }
 

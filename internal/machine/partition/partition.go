@@ -202,6 +202,9 @@ func (p *Partition) applyConfigure(e *shard.Entry, c *Config) (any, error) {
 	if c.dedups() {
 		p.ids.Require(c.Keys[0].Generation)
 	}
+	if old.mirrored() && !c.mirrored() {
+		p.promote()
+	}
 	p.state.Config = c
 	p.state.Compacted = p.state.Compacted || c.Settings.Compact
 	p.state.Quota = quotaState{}
