@@ -172,3 +172,18 @@ func TestWritersShareCommitsOnOneProcessor(t *testing.T) {
 		t.Fatalf("%d entries took %d commits", stats.Entries, stats.Journal.Commits)
 	}
 }
+
+// The writer takes a large batch early, which makes room at the very moment that a proposer asks for it.
+func TestAProposerThatNeverCommitsIsWokenForRoom(t *testing.T) {
+	s, r := openSink(t, t.TempDir())
+	limited, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	data, done := make([]byte, 1<<20), make(signal, 32)
+	for range cap(done) {
+		r.Propose(limited, 1, nil, data, done)
+	}
+	s.Commit()
+	for range cap(done) {
+		must(t, <-done)
+	}
+}

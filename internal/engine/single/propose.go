@@ -107,10 +107,11 @@ func (d *Driver) awaitRoom(ctx context.Context, r *replica) error {
 			stalled = true
 			d.stalls.Add(1)
 		}
-		if d.writer.Dispatch(); d.room == nil {
+		if d.room == nil {
 			d.room = make(chan struct{})
 		}
 		room := d.room
+		d.writer.Dispatch() // This can make room at once, so it follows the channel.
 		d.mu.Unlock()
 		select {
 		case <-room:
