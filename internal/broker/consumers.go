@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -13,15 +14,7 @@ import (
 // ConsumerHeartbeat serves a member of Kafka's consumer protocol, on its group's coordinator. The member must
 // be allowed to describe each topic that it names, and its pattern matches only topics that it may describe.
 func (b *groupOps) ConsumerHeartbeat(ctx context.Context, req *group.ConsumerRequest) (*group.ConsumerReply, error) {
-	if err := b.Authorize(ctx, acl.Read, acl.Group(req.Group)); err != nil {
-		return nil, err
-	}
-	for _, topic := range req.Topics {
-		if err := b.Authorize(ctx, acl.Describe, acl.Topic(topic)); err != nil {
-			return nil, err
-		}
-	}
-	if err := req.Check(); err != nil {
+	if err := cmp.Or(b.maySubscribe(ctx, req), req.Check()); err != nil {
 		return nil, err
 	}
 	for pattern := req.Pattern; ; {
@@ -42,6 +35,14 @@ func (b *groupOps) ConsumerHeartbeat(ctx context.Context, req *group.ConsumerReq
 	}
 }
 
+func (b *groupOps) maySubscribe(ctx context.Context, req *group.ConsumerRequest) error {
+	err := b.Authorize(ctx, acl.Read, acl.Group(req.Group))
+	for i := 0; err == nil && i < len(req.Topics); i++ {
+		err = b.Authorize(ctx, acl.Describe, acl.Topic(req.Topics[i]))
+	}
+	return err
+}
+
 // DescribeConsumers describes a group that uses the consumer protocol. As in Kafka, the caller must be
 // allowed to describe every topic that is assigned. Other topics that it may not describe are left out.
 func (b *groupOps) DescribeConsumers(ctx context.Context, name string) (*group.ConsumersDescription, error) {
@@ -49,6 +50,10 @@ func (b *groupOps) DescribeConsumers(ctx context.Context, name string) (*group.C
 	if err != nil {
 		return nil, err
 	}
+	return b.screenMembers(ctx, name, d)
+}
+
+func (b *groupOps) screenMembers(ctx context.Context, name string, d *group.ConsumersDescription) (*group.ConsumersDescription, error) {
 	v, assigned := b.View(), map[group.TopicID]bool{}
 	for i := range d.Members {
 		m := &d.Members[i]

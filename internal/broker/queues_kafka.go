@@ -18,16 +18,6 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-// StartShare starts a share group on a topic where share.auto.offset.reset says, unless it has started there.
-// A member's heartbeat calls it for each topic before the member is given partitions of it.
-func (b *queueOps) StartShare(ctx context.Context, name string, t *meta.Topic) error {
-	if err := cmp.Or(b.Authorize(ctx, acl.Read, acl.Group(name)), b.Authorize(ctx, acl.Describe, acl.Topic(t.Name))); err != nil {
-		return err
-	}
-	_, err := b.startQueue(ctx, name, t, record.Position{}, byNobody)
-	return err
-}
-
 // ShareSettings returns the settings that Kafka's protocol tells or enforces, which do not depend on who made the queue.
 func (b *queueOps) ShareSettings(name string) settings.Share {
 	return b.queueSettings(b.View(), name, false)
@@ -85,7 +75,7 @@ func (b *queueOps) AcknowledgeShare(ctx context.Context, name string, p Partitio
 		return fault.New(fault.InvalidRequest, "an acknowledgement needs a member ID")
 	}
 	if slices.ContainsFunc(acks, func(a queue.Ack) bool { return a.Action == queue.Extend }) && !settings.Renews(b.View().GroupSettings[name]) {
-		return fault.New(fault.InvalidRequest, "share group %.200q has share.renew.acknowledge.enable=false", name)
+		return fault.New(fault.LeaseLost, "share group %.200q has share.renew.acknowledge.enable=false", name)
 	}
 	_, err := askShare(ctx, b, name, p, queue.Settle, func(q *liveQueue) *queue.SettleRequest {
 		return &queue.SettleRequest{Queue: q.ref, Acks: acks, Owner: member, Rest: rest}

@@ -4,6 +4,8 @@ package kafka
 // a new member that is not static is first given an ID, and joins again with it.
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
@@ -26,6 +28,8 @@ func joinGroup(c *call, req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse
 	}
 	reply, err := c.broker.JoinGroup(c.ctx, join)
 	switch {
+	case errors.Is(err, fault.WrongGroupKind):
+		resp.ErrorCode = fault.InconsistentProtocol.Kafka()
 	case err != nil:
 		resp.ErrorCode = coordinatorCode(err)
 	case reply.IDRequired:

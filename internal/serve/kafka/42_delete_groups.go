@@ -1,10 +1,13 @@
 package kafka
 
-// DeleteGroups, versions 0 to 3. It deletes cursors too, but no group that has members.
+// DeleteGroups, versions 0 to 3. It deletes cursors and queues too, but no group that has members.
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/security/acl"
 )
 
@@ -13,6 +16,9 @@ func deleteGroups(c *call, req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroup
 		err := c.broker.Coordinates(c.ctx, acl.Delete, name)
 		if err == nil {
 			err = c.broker.DeleteGroup(c.ctx, name)
+		}
+		if errors.Is(err, fault.WrongGroupKind) {
+			err = c.broker.DeleteQueueState(c.ctx, name, "")
 		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: coordinatorCode(err), ErrorMessage: errorMessage(err)})
 	}

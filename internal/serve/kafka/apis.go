@@ -67,6 +67,13 @@ var apis = byKey(
 	decoded(consumerGroupDescribe, api{min: 0, max: 1, frameBytesMax: frameMedium, repeatable: true, since: shard.Rules2}),
 	decoded(listConfigResources, api{min: 0, max: 1, frameBytesMax: frameSmall, repeatable: true}),
 	decoded(describeTopicPartitions, api{min: 0, max: 0, frameBytesMax: frameMedium, repeatable: true}),
+	decoded(shareGroupHeartbeat, api{min: 1, max: 1, frameBytesMax: frameMedium, since: shard.Rules2}),
+	decoded(shareGroupDescribe, api{min: 1, max: 1, frameBytesMax: frameMedium, repeatable: true, since: shard.Rules2}),
+	raw(kmsg.ShareFetch, serveShareFetch, api{min: 1, max: 2, frameBytesMax: frameMedium, waits: true, since: shard.Rules2}),
+	decoded(shareAcknowledge, api{min: 1, max: 2, frameBytesMax: frameMedium, since: shard.Rules2}),
+	decoded(describeShareGroupOffsets, api{min: 0, max: 1, frameBytesMax: frameMedium, repeatable: true, since: shard.Rules2}),
+	decoded(alterShareGroupOffsets, api{min: 0, max: 0, frameBytesMax: frameMedium, since: shard.Rules2}),
+	decoded(deleteShareGroupOffsets, api{min: 0, max: 0, frameBytesMax: frameMedium, since: shard.Rules2}),
 )
 
 // Caps on a request's size. kmsg allocates up to 90 times what it decodes, so each API

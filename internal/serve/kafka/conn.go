@@ -39,6 +39,7 @@ type conn struct {
 	unstored unstored // has its own lock
 
 	sessions fetchSessions
+	shares   []*shareSession // those that it opened
 	throttle throttle
 
 	pacer     pacer
@@ -72,6 +73,9 @@ func (c *conn) run() {
 	c.settle()
 	c.cancel()
 	c.close()
+	for _, s := range c.shares {
+		s.end(c.ctx)
+	}
 	c.report(err)
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-func TestTheConsumerProtocolWaitsForItsRules(t *testing.T) {
-	for _, key := range []kmsg.Key{kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe} {
+func TestTheNewGroupProtocolsWaitForTheirRules(t *testing.T) {
+	for _, key := range []kmsg.Key{kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe, kmsg.ShareGroupHeartbeat, kmsg.ShareFetch, kmsg.AlterShareGroupOffsets} {
 		offered := func(rules uint16) bool {
 			return slices.ContainsFunc(apis.offered(rules), func(k kmsg.ApiVersionsResponseApiKey) bool { return k.ApiKey == key.Int16() })
 		}

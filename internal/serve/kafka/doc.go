@@ -5,6 +5,7 @@
 // A connection has one goroutine, which reads requests and runs their handlers in order.
 // Produce alone is pipelined: its handler proposes and returns, and the reply is written
 // by whoever completes the request. Every other request first waits for those replies.
+// A share session also has a goroutine for each of its idle partitions, and waits for them when it ends.
 //
 // Invariants:
 //   - Replies leave in the order that their requests came.
@@ -15,5 +16,6 @@
 //   - A connection that waits for a request holds no buffer. A request is in one of a fixed
 //     number of shared buffers, in a small one, or charged to the server's budget.
 //
-// Lock order: Server.mu, then conn.mu. replyQueue.mu is taken alone. None is held across I/O.
+// Lock order: Server.mu, then conn.mu. replyQueue.mu, shareSessions.mu and shareSession.mu
+// are each taken alone. None is held across I/O.
 package kafka

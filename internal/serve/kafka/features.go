@@ -16,6 +16,7 @@ type feature struct {
 
 var features = []feature{
 	{name: "group.version", level: 1, since: shard.Rules2},
+	{name: "share.version", level: 2, since: shard.Rules2},
 	{name: "transaction.version", level: 2, since: shard.Rules2},
 }
 

@@ -39,8 +39,8 @@ type Config struct {
 	InFlightBytesMax int64
 	// FetchBytesMax is fetch.max.bytes, the most that one Fetch returns. Default 55 MiB.
 	FetchBytesMax int
-	// SessionBytesMax is the memory for all fetch sessions, of which one connection may have
-	// a quarter. At the limit a Fetch is answered without a session. Default 256 MiB.
+	// SessionBytesMax is the memory for all fetch and share sessions, of which one connection may have
+	// a quarter. At the limit a Fetch is answered without a session, and a ShareFetch is refused. Default 256 MiB.
 	SessionBytesMax int64
 	// RequireLogin refuses a connection everything but ApiVersions and SASL until it logs in.
 	RequireLogin bool
@@ -86,8 +86,9 @@ type Server struct {
 	unread        *budget.Budget // for replies other than Fetch's and Produce's; taken last
 	sharedBuffers atomic.Int32   // how many are in use
 	fetchCopies   atomic.Int64   // bytes of records that Fetch replies hold in memory
-	sessionBytes  atomic.Int64   // the memory of all fetch sessions
-	decoding      chan struct{}  // held while kmsg decodes a large request
+	sessionBytes  atomic.Int64   // the memory of all fetch and share sessions
+	shares        shareSessions
+	decoding      chan struct{} // held while kmsg decodes a large request
 	counters      counters
 	warnings      *rate.Limiter // clients must not be able to flood the log
 
@@ -109,6 +110,7 @@ func NewServer(b *broker.Broker, cfg Config) *Server {
 		budget:    budget.New(cfg.InFlightBytesMax),
 		decoded:   budget.New(decodedBytesMax),
 		unread:    budget.New(max(cfg.InFlightBytesMax/4, 1)),
+		shares:    shareSessions{byKey: map[shareKey]*shareSession{}},
 		decoding:  make(chan struct{}, 1),
 		warnings:  rate.NewLimiter(1, 10),
 		listeners: map[net.Listener]string{},

@@ -50,7 +50,7 @@ func (c *conn) awaitQuota(a *api, size int) error {
 		}
 		t.produced = size
 		return nil
-	case kmsg.Fetch:
+	case kmsg.Fetch, kmsg.ShareFetch:
 		owed = max(owed, t.inherited(quota.Fetch))
 	}
 	c.settle() // The wait for earlier replies is not this request's time.
@@ -133,6 +133,13 @@ func (t *throttle) fetched(reply []*fetchPartition) int32 {
 		if p.err == nil && p.span != nil {
 			size += p.span.Len
 		}
+	}
+	return t.fetchedBytes(size)
+}
+
+func (t *throttle) fetchedBytes(size int) int32 {
+	if !t.active {
+		return 0
 	}
 	t.extend(t.client.ChargeBytes(quota.Fetch, size))
 	return t.millis()
