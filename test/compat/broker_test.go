@@ -36,6 +36,8 @@ func describeBroker(kind, dir string, settings ...string) (testrig.Cluster, erro
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
 		"group.consumer.min.session.timeout.ms=100", "group.consumer.min.heartbeat.interval.ms=50",
 		"group.consumer.assignment.interval.ms=0", "group.consumer.assignor.offload.enable=false",
+		"group.share.min.session.timeout.ms=100", "group.share.min.heartbeat.interval.ms=50", "group.share.min.record.lock.duration.ms=1000",
+		"group.share.assignment.interval.ms=0", "group.share.assignor.offload.enable=false",
 	}, settings...)}
 	switch kind {
 	case "oncelog":
@@ -46,7 +48,7 @@ func describeBroker(kind, dir string, settings ...string) (testrig.Cluster, erro
 	case "kafka":
 		o.Env = []string{"JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1"}
 		o.Settings = append(o.Settings, "log.initial.task.delay.ms=0", "log.retention.ms=-1",
-			"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1")
+			"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1", "share.coordinator.state.topic.num.partitions=1")
 		return testrig.Kafka(o)
 	}
 	return nil, fmt.Errorf("COMPAT_BROKERS names %q; the choices are oncelog, cluster and kafka", kind)

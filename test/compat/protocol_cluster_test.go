@@ -106,7 +106,9 @@ func caseFeatures(s *session) {
 	const transactions = "transaction.version"
 	levels := func() (found []string) {
 		resp := call(s, &kmsg.ApiVersionsRequest{ClientSoftwareName: "raw", ClientSoftwareVersion: "1"})
-		shared := func(name string) bool { return name == transactions || name == "group.version" }
+		shared := func(name string) bool {
+			return name == transactions || name == "group.version" || name == "share.version"
+		}
 		for _, f := range resp.SupportedFeatures {
 			if shared(f.Name) {
 				found = append(found, words(f.Name, "supported", f.MinVersion, f.MaxVersion))

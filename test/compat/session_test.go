@@ -32,6 +32,9 @@ var versions = map[kmsg.Key]versionRange{
 	kmsg.LeaveGroup: {0, 5}, kmsg.SyncGroup: {0, 5}, kmsg.DescribeGroups: {0, 6}, kmsg.ListGroups: {0, 5},
 	kmsg.DeleteGroups: {0, 3}, kmsg.OffsetDelete: {0, 0}, kmsg.ConsumerGroupHeartbeat: {0, 1}, kmsg.ConsumerGroupDescribe: {0, 1},
 
+	kmsg.ShareGroupHeartbeat: {1, 1}, kmsg.ShareGroupDescribe: {1, 1}, kmsg.ShareFetch: {1, 2}, kmsg.ShareAcknowledge: {1, 2},
+	kmsg.DescribeShareGroupOffsets: {0, 1}, kmsg.AlterShareGroupOffsets: {0, 0}, kmsg.DeleteShareGroupOffsets: {0, 0},
+
 	kmsg.AddPartitionsToTxn: {0, 3}, kmsg.AddOffsetsToTxn: {0, 4}, kmsg.EndTxn: {0, 4}, kmsg.TxnOffsetCommit: {0, 4},
 	kmsg.DescribeProducers: {0, 0}, kmsg.DescribeTransactions: {0, 0}, kmsg.ListTransactions: {0, 2},
 }

@@ -17,6 +17,7 @@ var toolClasses = map[string]string{
 	"dump-log": "DumpLogSegments", "get-offsets": "GetOffsetShell", "leader-election": "LeaderElectionCommand",
 	"features": "FeatureCommand", "metadata-quorum": "MetadataQuorumCommand",
 	"groups": "GroupsCommand", "log-dirs": "LogDirsCommand", "reassign-partitions": "reassign.ReassignPartitionsCommand",
+	"console-share-consumer": "consumer.ConsoleShareConsumer", "share-groups": "consumer.group.ShareGroupCommand",
 	"topics": "TopicCommand", "transactions": "TransactionsCommand",
 }
 

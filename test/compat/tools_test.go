@@ -23,6 +23,7 @@ func TestTools(t *testing.T) {
 	k.run("features", featuresTool)
 	k.run("console", consoleTools)
 	k.run("consumer-groups", consumerGroupsTool)
+	k.run("share-groups", shareGroupsTool)
 	k.run("cursor", cursorInGroupsTool)
 	k.run("transactions", transactionsTool)
 	k.run("dump-log", dumpLogTool)
