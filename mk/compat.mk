@@ -1,8 +1,9 @@
-.PHONY: compat compat-connect compat-once compat-franz compat-franz-cluster chaos soak
+.PHONY: compat compat-connect compat-move compat-once compat-franz compat-franz-cluster chaos soak
 
 # Most cases wait on timers, so more of them run at once than there are cores.
 COMPAT_TEST = cd test/compat && go test -count=1 -parallel 6
 FRANZ ?= .
+KAFKA_NODES ?= 1
 CHAOS ?= 10m
 SOAK ?= 30m
 
@@ -16,6 +17,9 @@ compat-once: ## Have every client send the same 100,000 events to three nodes th
 
 compat-connect: ## Run distributed Kafka Connect with an exactly-once source, and MirrorMaker 2
 	export COMPAT_CONNECT=1 && $(COMPAT_TEST) -timeout 20m -run 'TestConnectExactlyOnceSource|TestMirrorMaker' . $(COMPAT)
+
+compat-move: ## Move from a real Kafka of KAFKA_NODES=1 brokers, while nodes on both sides are killed
+	export COMPAT_MOVE=$(KAFKA_NODES) && $(COMPAT_TEST) -v -timeout 20m -run TestMovingFromKafka .
 
 compat-franz: ## Run franz-go's own tests against the binary; FRANZ=REGEXP picks some
 	export COMPAT_FRANZ='$(FRANZ)' && $(COMPAT_TEST) -timeout 30m -run TestFranzSuite . $(COMPAT)

@@ -34,6 +34,10 @@ public final class WordCount {
             Runtime.getRuntime().halt(1);
             return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
         });
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            streams.close();
+            Runtime.getRuntime().halt(0);
+        }));
         streams.start();
     }
 }
