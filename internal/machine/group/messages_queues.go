@@ -42,7 +42,7 @@ type QueueTopic struct {
 	Partitions int32 `cbor:"4,keyasint"`
 	// Start says where the queue starts in those, as ListOffsets does: a time in Unix milliseconds, -1 for the end or -2 for the beginning.
 	Start int64 `cbor:"5,keyasint"`
-	// Incarnation is the index of the entry that added it, and is ignored in a request. It is higher each time
+	// Incarnation is ignored in a request. It is higher each time
 	// that a queue of this name starts on the topic, so a partition can tell the new state from the deleted.
 	Incarnation uint64 `cbor:"6,keyasint,omitempty"`
 }

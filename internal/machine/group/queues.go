@@ -59,6 +59,9 @@ func (q *queue) picture(name string) *Queue {
 type openQueueCommand struct {
 	Request OpenQueueRequest `cbor:"1,keyasint"`
 	Term    uint64           `cbor:"2,keyasint"`
+	// Shard is this coordinator. One that a recovery makes in its place begins its log again, but its ID
+	// has leapt past this ID and index together. So their sum is higher than any that a partition has seen.
+	Shard shard.ID `cbor:"3,keyasint,omitempty"`
 }
 
 func (s *state) openQueue(e *shard.Entry, c *openQueueCommand) (*Queue, error) {
@@ -83,7 +86,7 @@ func (s *state) openQueue(e *shard.Entry, c *openQueueCommand) (*Queue, error) {
 			name, queueTopicsMax, shardQueueTopicsMax)
 	}
 	for i := range added {
-		added[i].Incarnation = e.Index
+		added[i].Incarnation = uint64(c.Shard) + e.Index
 	}
 	s.addQueueTopics(name, q, added)
 	return q.picture(name), nil

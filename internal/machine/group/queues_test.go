@@ -154,3 +154,17 @@ func TestMembersOfAQueueShareItsPartitions(t *testing.T) {
 		refused(r, fault.UnknownGroup, ShareHeartbeat, sharing("0", epochs["0"]))
 	})
 }
+
+func TestACoordinatorThatARecoveryMadeGivesHigherIncarnations(t *testing.T) {
+	incarnation := func(id shard.ID, index uint64) uint64 {
+		s := newState()
+		q, err := s.openQueue(&shard.Entry{Index: index}, &openQueueCommand{Request: opening("q", orders), Shard: id})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return q.Topics[0].Incarnation
+	}
+	if lost, made := incarnation(2, 1_000_000), incarnation(20+shard.Leap, 1); made <= lost {
+		t.Errorf("partitions that knew incarnation %d would refuse %d", lost, made)
+	}
+}

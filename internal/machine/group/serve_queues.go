@@ -48,7 +48,7 @@ func (m *Machine) openQueue(ctx context.Context, req *OpenQueueRequest) (*Queue,
 		count(l.opening, name, -1)
 	}()
 	// Not the caller's context: the name must stay reserved as long as the entry may yet be applied.
-	return propose(l.ctx, m, openQueueOp, &openQueueCommand{Request: *req, Term: l.term})
+	return propose(l.ctx, m, openQueueOp, &openQueueCommand{Request: *req, Term: l.term, Shard: m.env.Spec.ID})
 }
 
 // sharersOf returns a queue's membership: the live one, or else an empty one that is not yet installed.
