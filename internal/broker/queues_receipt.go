@@ -33,18 +33,23 @@ func sealOf(name string, topic meta.UUID) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(topic[:]), crc32.IEEETable, []byte(name))
 }
 
-func (r receipt) text(seal uint32) string {
-	data := append(make([]byte, 0, 24), receiptVersion)
-	data = codec.AppendUints(data, uint64(r.partition), r.incarnation, r.lease.Epoch, r.lease.Number, uint64(r.offset))
-	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.Update(seal, crc32.IEEETable, data)))
+// receiptCoder is the space in which one call writes and reads its receipts, so that each needs none of its own.
+type receiptCoder struct {
+	data, text [receiptBytesMax]byte
 }
 
-// parseReceipt reads a receipt's numbers. They are sound only if they give the same text again.
-func parseReceipt(text string) (r receipt, ok bool) {
+// write returns a receipt's text, which is valid until the next call.
+func (c *receiptCoder) write(r receipt, seal uint32) []byte {
+	data := codec.AppendUints(append(c.data[:0], receiptVersion), uint64(r.partition), r.incarnation, r.lease.Epoch, r.lease.Number, uint64(r.offset))
+	return base64.RawURLEncoding.AppendEncode(c.text[:0], binary.BigEndian.AppendUint32(data, crc32.Update(seal, crc32.IEEETable, data)))
+}
+
+// read returns a receipt's numbers. They are sound only if they give the same text again.
+func (c *receiptCoder) read(text string) (r receipt, ok bool) {
 	if len(text) > receiptBytesMax {
 		return r, false
 	}
-	data, err := base64.RawURLEncoding.DecodeString(text)
+	data, err := base64.RawURLEncoding.AppendDecode(c.data[:0], append(c.text[:0], text...))
 	if err != nil || len(data) == 0 || data[0] != receiptVersion {
 		return r, false
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -308,6 +309,10 @@ func (r *receiver) note(w *partitionWatch, err error) {
 func (r *receiver) result() *Jobs {
 	all := &Jobs{Jobs: make([]Job, 0, r.jobs), Lease: cmp.Or(r.req.Lease, r.b.policyNow(r.q).Lease)}
 	seal := sealOf(r.q.ref.Name, meta.UUID(r.q.topic.ID))
+	var (
+		coder receiptCoder
+		texts strings.Builder // The receipts share its memory.
+	)
 	for i, g := range r.grants {
 		if i == 0 || g.Duration < all.Lease {
 			all.Lease = g.Duration
@@ -317,8 +322,12 @@ func (r *receiver) result() *Jobs {
 			for ranges[0].To <= rec.Offset {
 				ranges = ranges[1:]
 			}
-			text := receipt{g.from.Shard, r.q.ref.Incarnation, g.Lease, rec.Offset}.text(seal)
-			all.Jobs = append(all.Jobs, Job{Record: rec, Attempt: int(ranges[0].Attempt), Receipt: text})
+			text := coder.write(receipt{g.from.Shard, r.q.ref.Incarnation, g.Lease, rec.Offset}, seal)
+			if texts.Len() == 0 {
+				texts.Grow(r.jobs * len(text))
+			}
+			texts.Write(text)
+			all.Jobs = append(all.Jobs, Job{Record: rec, Attempt: int(ranges[0].Attempt), Receipt: texts.String()[texts.Len()-len(text):]})
 		}
 	}
 	return all

@@ -78,11 +78,11 @@ func (b *queueOps) planSettling(ctx context.Context, name string, settlements []
 		incarnation uint64
 	}
 	byPlace := map[place]*settling{}
-	v, fresh := b.View(), false
+	v, fresh, coder := b.View(), false, new(receiptCoder)
 	verdicts = make([]error, len(settlements))
 	for i := range settlements {
 		one := &settlements[i]
-		r, ok := parseReceipt(one.Receipt)
+		r, ok := coder.read(one.Receipt)
 		if !ok {
 			verdicts[i] = errUnknownReceipt(name, one.Receipt)
 			continue
@@ -99,7 +99,7 @@ func (b *queueOps) planSettling(ctx context.Context, name string, settlements []
 			s = b.newSettling(ctx, v, name, r)
 			byPlace[at] = s
 		}
-		if s == nil || r.text(s.seal) != one.Receipt {
+		if s == nil || string(coder.write(r, s.seal)) != one.Receipt {
 			verdicts[i] = errUnknownReceipt(name, one.Receipt)
 			continue
 		}

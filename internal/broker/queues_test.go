@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -80,10 +81,12 @@ func TestABadReceiptTouchesNoLease(t *testing.T) {
 }
 
 func FuzzReceipt(f *testing.F) {
-	f.Add(receipt{partition: 20, incarnation: 3, offset: 1 << 40}.text(7))
+	var c receiptCoder
+	f.Add(string(c.write(receipt{partition: 20, incarnation: 3, offset: 1 << 40}, 7)))
+	f.Add(string(c.write(receipt{math.MaxUint64, math.MaxUint64, queue.Lease{Epoch: math.MaxUint64, Number: math.MaxUint64}, 1 << 62}, 7)))
 	f.Fuzz(func(t *testing.T, text string) {
-		if r, ok := parseReceipt(text); ok {
-			if again, ok := parseReceipt(r.text(7)); !ok || again != r || r.offset+1 <= 0 {
+		if r, ok := c.read(text); ok {
+			if again, ok := c.read(string(c.write(r, 7))); !ok || again != r || r.offset+1 <= 0 {
 				t.Errorf("%q gave %+v, and then %+v", text, r, again)
 			}
 		}

@@ -1,37 +1,48 @@
 package queue
 
-import "container/heap"
-
 // turn is a record's place in a line: by time, and then by offset.
 type turn struct{ at, offset int64 }
 
-// turns is a heap. push and pop avoid the allocation that those of package heap make.
-type turns []turn
-
-func (h *turns) Len() int      { return len(*h) }
-func (h *turns) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *turns) Push(any)      { panic("queue: use push") }
-func (h *turns) Pop() any      { panic("queue: use pop") }
-
-func (h *turns) Less(i, j int) bool {
-	a, b := (*h)[i], (*h)[j]
-	return a.at < b.at || a.at == b.at && a.offset < b.offset
+func (t turn) before(other turn) bool {
+	return t.at < other.at || t.at == other.at && t.offset < other.offset
 }
+
+// turns is a heap. Every job passes through one, so it avoids the allocations and indirect calls of package heap.
+type turns []turn
 
 func (h *turns) push(t turn) {
 	*h = append(*h, t)
-	heap.Fix(h, len(*h)-1)
+	h.raise(len(*h)-1, t)
+}
+
+// raise puts t at index i, or as far above it as it belongs.
+func (h *turns) raise(i int, t turn) {
+	all := *h
+	for ; i > 0 && t.before(all[(i-1)/2]); i = (i - 1) / 2 {
+		all[i] = all[(i-1)/2]
+	}
+	all[i] = t
 }
 
 func (h *turns) pop() (offset int64) {
 	const idleTurnsMax = 4096
-	last := len(*h) - 1
-	offset, (*h)[0] = (*h)[0].offset, (*h)[last]
-	if *h = (*h)[:last]; last > 0 {
-		heap.Fix(h, 0)
-	} else if cap(*h) > idleTurnsMax {
-		*h = nil
+	all, n := *h, len(*h)-1
+	offset, *h = all[0].offset, all[:n]
+	if n == 0 {
+		if cap(all) > idleTurnsMax {
+			*h = nil
+		}
+		return offset
 	}
+	// The hole sinks to the bottom, near which the last turn belongs.
+	hole := 0
+	for child := 1; child < n; hole, child = child, 2*child+1 {
+		if child+1 < n && all[child+1].before(all[child]) {
+			child++
+		}
+		all[hole] = all[child]
+	}
+	h.raise(hole, all[n])
 	return offset
 }
 

@@ -20,6 +20,7 @@ type line struct {
 	// offsets may have settled records too, but never as its first.
 	offsets  turns
 	inFlight int
+	room     [1]turn // for offsets, since most keys have one record at a time
 }
 
 func (q *queue) ordered(s slot) bool { return q.Policy.ByKey && s.key > noKey }
@@ -44,7 +45,7 @@ func (q *queue) moveInLine(s slot, from, to stage) {
 		if l = new(line); q.lines == nil {
 			q.lines = map[uint64]*line{}
 		}
-		q.lines[s.key] = l
+		l.offsets, q.lines[s.key] = l.room[:0], l
 	}
 	if !unsettled.has(from) {
 		l.offsets.push(turn{offset: s.offset})
