@@ -9,6 +9,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/machine/group"
 	"github.com/oncelog/oncelog/internal/machine/queue"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // queueSweepInterval is how often a node forgets the queues that are unused or deleted.
@@ -26,6 +27,9 @@ func (b *queueOps) sweepQueues() {
 
 // dropOrphans drops from the partitions that this node leads the queues whose deletion they missed.
 func (b *queueOps) dropOrphans(ctx context.Context) error {
+	if b.Rules() < shard.Rules2 { // This node's metadata is behind, and would say that no queue exists.
+		return nil
+	}
 	// The partitions are read first. A queue that they have was recorded before that, so a record that lacks it is later.
 	found := map[string][]queuePart{}
 	v := b.View()

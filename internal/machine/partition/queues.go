@@ -55,7 +55,7 @@ func (p *Partition) leadingQueues() (*queue.Leader, error) {
 	return nil, fault.New(fault.NotLeader, "this node does not lead %s", p)
 }
 
-// countForQueue counts the data records in [from, to).
+// countForQueue counts the data records in [from, to). The count of a long backlog may be an estimate.
 func (p *Partition) countForQueue(ctx context.Context, from, to int64, uncommitted bool) (int64, error) {
 	const readBytesMax = 64 << 20
 	if from >= to {
@@ -68,7 +68,11 @@ func (p *Partition) countForQueue(ctx context.Context, from, to int64, uncommitt
 		if err != nil {
 			return 0, err
 		}
-		if len(aborted) > 0 { // A tally leaves those out.
+		bytes, err := p.log.BytesFrom(from)
+		if err != nil {
+			return 0, err
+		}
+		if len(aborted) > 0 && bytes <= readBytesMax { // A tally leaves those out, but its cost is bounded.
 			stable = from
 		}
 	}
@@ -83,9 +87,9 @@ func (p *Partition) countForQueue(ctx context.Context, from, to int64, uncommitt
 }
 
 // trimQueues follows a move of the log start.
-func (p *Partition) trimQueues() {
+func (p *Partition) trimQueues(wall int64) {
 	ends := p.state.Ends
-	for _, name := range p.queues.Trim(ends.Start, ends.Deleted) {
+	for _, name := range p.queues.Trim(ends.Start, ends.Deleted, wall) {
 		if p.queueLeader.Load() != nil {
 			p.env.Log.Warn("records were deleted before a queue had settled them", "partition", p.String(), "queue", name, "start", ends.Start)
 		}

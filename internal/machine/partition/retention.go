@@ -34,7 +34,7 @@ func (p *Partition) voidPlans() {
 	p.quotaRoom.Store(0)
 }
 
-func (p *Partition) applyTrim(_ *shard.Entry, cmd *trimCommand) (any, error) {
+func (p *Partition) applyTrim(e *shard.Entry, cmd *trimCommand) (any, error) {
 	ends := &p.state.Ends
 	switch {
 	case cmd.Basis != 0 && cmd.Basis != p.state.Basis:
@@ -45,7 +45,7 @@ func (p *Partition) applyTrim(_ *shard.Entry, cmd *trimCommand) (any, error) {
 		ends.Start, ends.Deleted = cmd.Start, max(ends.Deleted, cmd.Deleted)
 		p.counted.EvictedBytes += cmd.EvictedBytes
 		p.settle()
-		p.trimQueues()
+		p.trimQueues(e.Wall)
 	}
 	return new(*ends), nil
 }

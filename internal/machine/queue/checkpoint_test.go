@@ -156,7 +156,7 @@ func TestAReplicaThatRestartsDecidesAsOneThatNeverDoes(t *testing.T) {
 			case 2:
 				send(Seek, &SeekRequest{Queue: testRef, Start: max(at, steady.find(testRef).Frontier-9000)})
 			case 3:
-				both(func(r *replica) any { return r.Trim(max(at/4, r.find(testRef).Floor), 0) })
+				both(func(r *replica) any { return r.Trim(max(at/4, r.find(testRef).Floor), 0, 0) })
 			case 4, 5, 6:
 				both(func(r *replica) any { r.EndTxn(1, yes); return nil })
 			case 7:

@@ -48,7 +48,10 @@ func (l *Leader) describe(ctx context.Context, ref Ref) (s Stats, err error) {
 		count := func(set stages) int64 { return int64(q.count(set)) }
 		s = Stats{Queue: ref, Start: max(q.first(unsettled), q.Floor), Waiting: count(1<<ready | 1<<behind), Behind: count(1 << behind),
 			InFlight: count(inFlight), Retrying: count(1 << waiting), Dead: count(anyDead), Uncopied: count(uncopied),
-			Paused: q.paused(), Missed: q.Missed, CopyFailure: d.copyFailure}
+			Paused: q.paused(), Full: q.room() == 0, Missed: q.Missed, CopyFailure: d.copyFailure}
+		if q.Overtaken != 0 {
+			s.Overtaken = time.Unix(0, q.Overtaken)
+		}
 		r.uncommitted, frontier = q.Policy.Uncommitted, q.Frontier
 	})
 	if err != nil {

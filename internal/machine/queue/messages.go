@@ -251,8 +251,12 @@ type Stats struct {
 	Oldest time.Time `cbor:"10,keyasint,omitzero"`
 	// Paused says which limit keeps the queue from taking up new records, or is empty.
 	Paused string `cbor:"11,keyasint,omitempty"`
-	// Missed is at least how many unsettled records retention or truncation has deleted. It is zero if none was.
-	Missed int64 `cbor:"12,keyasint,omitempty"`
+	// Full says that it is the limit on unsettled or dead records. Busy workers reach that on leases too.
+	Full bool `cbor:"14,keyasint,omitempty"`
+	// Missed counts the unsettled and uncopied dead records that retention or truncation has deleted, and any
+	// gaps between those that the queue had not looked at. Overtaken is when it last lost an unsettled one.
+	Missed    int64     `cbor:"12,keyasint,omitempty"`
+	Overtaken time.Time `cbor:"15,keyasint,omitzero"`
 	// CopyFailure is what the leader was last told by NoteCopyFailure.
 	CopyFailure string `cbor:"13,keyasint,omitempty"`
 }

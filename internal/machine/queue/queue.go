@@ -24,6 +24,8 @@ type head struct {
 	LastLease uint64 `cbor:"8,keyasint,omitempty"`
 	SeekToken uint64 `cbor:"9,keyasint,omitempty"`
 	Missed    int64  `cbor:"10,keyasint,omitempty"`
+	// Overtaken is when the log start last passed an unsettled record, in Unix nanoseconds.
+	Overtaken int64 `cbor:"11,keyasint,omitempty"`
 }
 
 // queue is one queue's replicated state.
@@ -204,7 +206,10 @@ func (p *Policy) backoff(attempts int32) time.Duration {
 }
 
 // trim forgets what the log no longer has. A record in flight or in a transaction goes once that has ended.
-func (q *queue) trim(start, deleted int64) {
+func (q *queue) trim(start, deleted, wall int64) {
+	if q.first(unsettled) < min(start, deleted) {
+		q.Overtaken = wall
+	}
 	q.Missed += max(0, deleted-q.Frontier)
 	q.Frontier, q.Floor = max(q.Frontier, start), start
 	before := q.count(unsettled)
@@ -227,7 +232,7 @@ func (q *queue) lose(s slot) {
 // seek returns the queue as it is after a seek.
 func (q *queue) seek(epoch uint64, to int64) *queue {
 	next := newQueue(q.head)
-	next.Epoch, next.Frontier, next.Missed, next.ticket = epoch, to, 0, q.ticket
+	next.Epoch, next.Frontier, next.Missed, next.Overtaken, next.ticket = epoch, to, 0, 0, q.ticket
 	next.items.dropped = q.items.dropped
 	for s := range q.items.each(0, never, anyStage) {
 		if s.offset < to && anyDead.has(s.stage) {

@@ -236,14 +236,14 @@ func (s *State) EndTxn(producerID int64, commit bool) {
 	}
 }
 
-// Trim follows a move of the log start. deleted is one past the last data record that has
+// Trim follows a move of the log start by an entry of the time wall. deleted is one past the last data record that has
 // gone. It returns the names of the queues that lost unsettled or dead records.
-func (s *State) Trim(start, deleted int64) (losers []string) {
+func (s *State) Trim(start, deleted, wall int64) (losers []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.sorted() {
 		before := q.Missed
-		q.trim(start, deleted)
+		q.trim(start, deleted, wall)
 		if q.tidy(); q.Missed > before {
 			losers = append(losers, q.Ref.Name)
 		}
