@@ -5,34 +5,60 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 )
 
-// shortcuts are ways to get the claims wrong. Each replaces some text of package claim, and names the harm that must follow.
+// shortcuts are ways to get claims and queues wrong. Each replaces some text of a machine, and names the harm that must follow.
 var shortcuts = []struct{ name, file, text, replacement, harm string }{
 	{
-		name: "a claim times out by itself", file: "leader.go", harm: "has an ID twice",
+		name: "a claim times out by itself", file: "claim/leader.go", harm: "has an ID twice",
 		text: "_ = t.c.Resolve(ctx, l.spec.ID, old)",
 		replacement: `for _, ref := range old {
 			_, _ = Claim.Call(ctx, t.c.opts.Router, l.spec.ID, &Request{Verdicts: []Verdict{{Ref: ref, Fate: Void}}})
 		}`,
 	},
 	{
-		name: "asking does not fence", file: "leader.go", harm: "has an ID twice",
+		name: "asking does not fence", file: "claim/leader.go", harm: "has an ID twice",
 		text: "a.giveWay(q.By)", replacement: "",
 	},
 	{
-		name: "an outcome is forgotten before every home has confirmed it", file: "leader.go", harm: "has an ID twice",
+		name: "an outcome is forgotten before every home has confirmed it", file: "claim/leader.go", harm: "has an ID twice",
 		text: "l.unconfirmed[o.Number] = l, len(o.Tickets)", replacement: "l.unconfirmed[o.Number] = l, 1",
 	},
 	{
-		name: "a record is dropped because another attempt holds its ID", file: "home.go", harm: "has no record of an acknowledged ID",
+		name: "a record is dropped because another attempt holds its ID", file: "claim/home.go", harm: "has no record of an acknowledged ID",
 		text: "case h.Txn == w.Txn && w.Txn != Txn{}:", replacement: "case true:",
 	},
+	{
+		name: "a lease ends early", file: "queue/leases.go", harm: "two leases overlap within a term",
+		text: "s, now+int64(l.Length))", replacement: "s, now+int64(l.Length)/4)",
+	},
+	{
+		name: "a key's order is kept only while a job is in flight", file: "queue/order.go", harm: "a key's order was broken",
+		text: "if first.item == nil || !unsettled.has(first.stage) {",
+		replacement: `if first.item != nil && to == waiting && first.offset == s.offset {
+			s.key = noKey
+			l.offsets.pop()
+			continue
+		}
+		if first.item == nil || !unsettled.has(first.stage) {`,
+	},
+	{
+		name: "an aborted transaction accepts its jobs", file: "queue/settle.go", harm: "did not happen together",
+		text: "case commit:", replacement: "case true:",
+	},
+	{
+		name: "retention does not wait for a dead record", file: "queue/state.go", harm: "neither accepted nor dead",
+		text: "q.first(unsettled | uncopied)", replacement: "q.first(unsettled)",
+	},
 }
+
+// storyOf names the test that must catch a shortcut in a machine.
+var storyOf = map[string]string{"claim": "TestOnceAcrossATopic", "queue": "TestQueues"}
 
 // TestEachShortcutIsCaught shows that the simulation finds what it looks for. Unless it is asked
 // to build and run each shortcut, it checks only that they still fit the code.
@@ -45,7 +71,7 @@ func TestEachShortcutIsCaught(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			original, err := filepath.Abs(filepath.Join("../../internal/machine/claim", s.file))
+			original, err := filepath.Abs(filepath.Join("../../internal/machine", s.file))
 			check(err)
 			source, err := os.ReadFile(original)
 			check(err)
@@ -56,16 +82,16 @@ func TestEachShortcutIsCaught(t *testing.T) {
 				return
 			}
 
-			dir := t.TempDir()
-			changed, overlay := filepath.Join(dir, s.file), filepath.Join(dir, "overlay.json")
+			dir, story := t.TempDir(), storyOf[path.Dir(s.file)]
+			changed, overlay := filepath.Join(dir, path.Base(s.file)), filepath.Join(dir, "overlay.json")
 			check(os.WriteFile(changed, []byte(strings.Replace(string(source), s.text, s.replacement, 1)), 0o600))
 			table, err := json.Marshal(map[string]any{"Replace": map[string]string{original: changed}})
 			check(err)
 			check(os.WriteFile(overlay, table, 0o600))
-			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-failfast", "-timeout", "0", "-run", "TestOnceAcrossATopic", ".")
+			cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-failfast", "-timeout", "0", "-run", story, ".")
 			cmd.Env = append(os.Environ(), "ONCELOG_SIM_SEEDS="+cmp.Or(os.Getenv("ONCELOG_SIM_SEEDS"), "1000"))
 			out, err := cmd.CombinedOutput()
-			found := regexp.MustCompile(`(?s)FAIL: TestOnceAcrossATopic/(\d+).*?([^\n]*` + s.harm + `[^\n]*)`).FindSubmatch(out)
+			found := regexp.MustCompile(`(?s)FAIL: ` + story + `/(\d+).*?([^\n]*` + s.harm + `[^\n]*)`).FindSubmatch(out)
 			if found == nil {
 				t.Fatalf("no seed says %q; the run ended with %v:\n%s", s.harm, err, out)
 			}
