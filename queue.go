@@ -31,7 +31,7 @@ var (
 	// settled, its partition has had a restart or a new leader, or its queue was moved.
 	ErrLeaseLost error = fault.LeaseLost
 	// ErrQueueNotFound means that there is no queue of that name.
-	ErrQueueNotFound error = fault.UnknownGroup
+	ErrQueueNotFound error = fault.UnknownQueue
 )
 
 // QueueOption adjusts [Topic.Queue].

@@ -23,13 +23,15 @@ type QueueInfo struct {
 
 // QueueCounts says where a queue's records are. Accepted ones are not counted.
 type QueueCounts struct {
-	// Waiting records have yet to be given out, or may be given out again.
+	// Waiting records need only a worker, or their key's turn.
 	Waiting int64
 	// InFlight ones are leased.
 	InFlight int64
-	// Retrying ones wait for their backoff to end.
+	// Retrying ones have failed an attempt, and have not been given out again.
 	Retrying int64
 	Dead     int64
+	// Missed is up to how many were deleted from the topic before they were settled. A seek resets it.
+	Missed int64
 	// Oldest is the age of the oldest record that is neither accepted nor dead.
 	Oldest time.Duration
 	// Paused says which limit keeps new records from being given out, if one does.
@@ -52,7 +54,7 @@ type QueuePartition struct {
 }
 
 func toQueueCounts(c broker.QueueCounts) QueueCounts {
-	return QueueCounts{c.Waiting, c.InFlight, c.Retrying, c.Dead, c.Oldest, c.Paused, c.DeadLettersDue, c.DeadLetterError}
+	return QueueCounts{c.Waiting, c.InFlight, c.Retrying, c.Dead, c.Missed, c.Oldest, c.Paused, c.DeadLettersDue, c.DeadLetterError}
 }
 
 func toQueueInfo(from backend.QueueInfo) QueueInfo {
@@ -104,7 +106,7 @@ func (q *Queue) scope(ctx context.Context) (broker.QueueScope, error) {
 }
 
 // Seek makes the queue start again from a position, in each partition of its topic.
-// It forgets attempts and dead records, and ends every lease.
+// It ends every lease, and forgets attempts and the dead records from there on.
 func (q *Queue) Seek(ctx context.Context, to Position) error {
 	in, err := q.scope(ctx)
 	if err != nil {
@@ -117,10 +119,14 @@ func (q *Queue) Seek(ctx context.Context, to Position) error {
 type DeadJob struct {
 	Record
 	Attempts int
-	Rejected bool
+	// Cause is "rejected", or how its last attempt ended: "failed", "timed_out", or
+	// "interrupted" by a restart or a new leader.
+	Cause string
 	// Reason is what its last worker said, if anything.
 	Reason string
 	Died   time.Time
+	// Copied says that the dead-letter topic has its letter.
+	Copied bool
 }
 
 // Dead yields the queue's dead records in its topic, in order of partition and offset.
@@ -133,7 +139,7 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 				break
 			}
 			for _, d := range page.Jobs {
-				if !yield(DeadJob{Record(d.Record), d.Attempts, d.Rejected, d.Reason, d.Died}, nil) {
+				if !yield(DeadJob{Record(d.Record), d.Attempts, d.Cause, d.Reason, d.Died, d.Copied}, nil) {
 					return
 				}
 			}
@@ -148,19 +154,31 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 // RetryAllDead gives out again every dead record of the queue in its topic, each with all its
 // attempts, and returns how many there were.
 func (q *Queue) RetryAllDead(ctx context.Context) (int64, error) {
-	in, err := q.scope(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return q.topic.store.backend.RetryDead(ctx, in, nil)
+	return q.onDead(ctx, q.topic.store.backend.RetryDead, nil, nil)
 }
 
 // RetryDead is RetryAllDead for some offsets of one partition. With none it does nothing.
 func (q *Queue) RetryDead(ctx context.Context, partition int32, offsets ...int64) (int64, error) {
+	return q.onDead(ctx, q.topic.store.backend.RetryDead, &partition, offsets)
+}
+
+// DiscardAllDead forgets every dead record of the queue in its topic, as if it had been accepted,
+// and returns how many there were. The topic keeps them, for as long as its retention says.
+func (q *Queue) DiscardAllDead(ctx context.Context) (int64, error) {
+	return q.onDead(ctx, q.topic.store.backend.DiscardDead, nil, nil)
+}
+
+// DiscardDead is DiscardAllDead for some offsets of one partition. With none it does nothing.
+func (q *Queue) DiscardDead(ctx context.Context, partition int32, offsets ...int64) (int64, error) {
+	return q.onDead(ctx, q.topic.store.backend.DiscardDead, &partition, offsets)
+}
+
+// onDead acts on some of a partition's dead records, or on all of the topic's if partition is nil.
+func (q *Queue) onDead(ctx context.Context, act func(context.Context, broker.QueueScope, []int64) (int64, error), partition *int32, offsets []int64) (int64, error) {
 	in, err := q.scope(ctx)
-	if err != nil || len(offsets) == 0 {
+	if err != nil || partition != nil && len(offsets) == 0 {
 		return 0, err
 	}
-	in.Partition = &partition
-	return q.topic.store.backend.RetryDead(ctx, in, offsets)
+	in.Partition = partition
+	return act(ctx, in, offsets)
 }

@@ -58,3 +58,8 @@ func (c *remote) RetryDead(ctx context.Context, in broker.QueueScope, offsets []
 	res, err := apiclient.Call(ctx, c.conn, c.jobs.RetryDeadJobs, &oncelogv1.RetryDeadJobsRequest{Queue: protoconv.FromQueueScope(in), Offsets: offsets})
 	return res.GetRetried(), err
 }
+
+func (c *remote) DiscardDead(ctx context.Context, in broker.QueueScope, offsets []int64) (int64, error) {
+	res, err := apiclient.Call(ctx, c.conn, c.jobs.DiscardDeadJobs, &oncelogv1.DiscardDeadJobsRequest{Queue: protoconv.FromQueueScope(in), Offsets: offsets})
+	return res.GetDiscarded(), err
+}

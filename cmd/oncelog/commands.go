@@ -23,7 +23,7 @@ var commands = []struct {
 	{newImport, []builder{newImportSlait}},
 	{newMirror, []builder{newMirrorCreate, newMirrorList, newMirrorStatus, newMirrorVerify, newMirrorPromote, newMirrorPause, newMirrorResume, newMirrorAlter, newMirrorDelete}},
 	{newProduce, nil},
-	{newQueue, []builder{newQueueList, newQueueDescribe, newQueueAlter, newQueueSeek, newQueueDelete, newQueueDead, newQueueRetry}},
+	{newQueue, []builder{newQueueList, newQueueDescribe, newQueueAlter, newQueueSeek, newQueueDelete, newQueueDead, newQueueRetry, newQueueDiscard}},
 	{newQuota, []builder{newQuotaSet, newQuotaList, newQuotaRemove}},
 	{newRestore, nil},
 	{newServe, nil},

@@ -64,6 +64,9 @@ func countsNotes(c *oncelogv1.QueueCounts) (notes []string) {
 	if c.GetPaused() != "" {
 		notes = append(notes, "paused: "+c.Paused)
 	}
+	if c.GetMissed() > 0 {
+		notes = append(notes, fmt.Sprintf("missed: up to %d deleted before they were settled", c.Missed))
+	}
 	if c.GetDeadLettersDue() > 0 {
 		notes = append(notes, plural(c.DeadLettersDue, "dead letter")+" to write")
 	}
@@ -171,7 +174,7 @@ func newQueueAlter(a *app) *cobra.Command {
 			return err
 		}
 		// A misspelt name would otherwise go unseen.
-		if _, err := queues.DescribeQueue(ctx, &oncelogv1.DescribeQueueRequest{Name: req.Name}); errors.Is(err, fault.UnknownGroup) {
+		if _, err := queues.DescribeQueue(ctx, &oncelogv1.DescribeQueueRequest{Name: req.Name}); errors.Is(err, fault.UnknownQueue) {
 			a.notef("queue %s does not exist yet, and will start with these settings", printable(req.Name))
 		} else {
 			a.notef("altered queue %s", printable(req.Name))
@@ -184,7 +187,7 @@ func newQueueSeek(a *app) *cobra.Command {
 	var req oncelogv1.SeekQueueRequest
 	var to record.Position
 	cmd := &cobra.Command{
-		Use: "seek NAME --to POSITION", Short: "Start a queue again from a position, forgetting its attempts and dead records",
+		Use: "seek NAME --to POSITION", Short: "Start a queue again from a position, forgetting its attempts and the dead records from there on",
 		Example: "  oncelog queue seek mail --topic orders --to -2h",
 	}
 	req.Queue = scopeFlags(cmd)

@@ -56,16 +56,17 @@ type deadJob struct {
 	Partition int32           `json:"partition"`
 	Offset    int64           `json:"offset"`
 	Attempts  int             `json:"attempts"`
-	Rejected  bool            `json:"rejected"`
+	Cause     string          `json:"cause"`
 	Reason    string          `json:"reason"`
 	Died      time.Time       `json:"died,omitzero"`
-	Record    json.RawMessage `json:"record"` // null once it has been deleted
+	Copied    bool            `json:"copied"`
+	Record    json.RawMessage `json:"record"`
 }
 
 func (a *app) printDead(jobs []broker.DeadJob, first bool) error {
 	if a.json {
 		for _, d := range jobs {
-			line := deadJob{d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Rejected, d.Reason, d.Died, recordjson.Append(nil, &d.Record)}
+			line := deadJob{d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Cause, d.Reason, d.Died, d.Copied, recordjson.Append(nil, &d.Record)}
 			if err := a.printJSON(line); err != nil {
 				return err
 			}
@@ -77,11 +78,8 @@ func (a *app) printDead(jobs []broker.DeadJob, first bool) error {
 			t.row("TOPIC", "PARTITION", "OFFSET", "ATTEMPTS", "DIED", "REASON", "KEY", "VALUE")
 		}
 		for _, d := range jobs {
-			reason, value := cmp.Or(d.Reason, "-"), preview(d.Record.Value)
-			if d.Rejected {
-				reason = strings.TrimSuffix("rejected: "+d.Reason, ": ")
-			}
-			t.row(d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Died.Format(time.RFC3339), reason, preview(d.Record.Key), value)
+			reason := strings.TrimSuffix(d.Cause+": "+d.Reason, ": ")
+			t.row(d.Topic, d.Record.Partition, d.Record.Offset, d.Attempts, d.Died.Format(time.RFC3339), reason, preview(d.Record.Key), preview(d.Record.Value))
 		}
 	})
 }
@@ -104,7 +102,7 @@ func newQueueRetry(a *app) *cobra.Command {
 		Example: "  oncelog queue retry mail\n  oncelog queue retry mail --topic orders --partition 0 --offset 41",
 	}
 	req.Queue = scopeFlags(cmd)
-	cmd.Flags().Int64SliceVar(&req.Offsets, "offset", nil, "only the record at offset `O` of one partition; may be repeated")
+	offsetsFlag(cmd, &req.Offsets)
 	return a.newQueue(cmd, func(ctx context.Context, queues queueService, args []string) error {
 		req.Queue.Name = args[0]
 		res, err := queues.RetryDeadJobs(ctx, &req)
@@ -112,12 +110,46 @@ func newQueueRetry(a *app) *cobra.Command {
 			return err
 		}
 		a.notef("%s will be given out again", plural(res.Retried, "dead record"))
-		if err := a.print(res, nil); err != nil {
+		return cmp.Or(a.print(res, nil), checkAllFound(req.Offsets, res.Retried))
+	})
+}
+
+func newQueueDiscard(a *app) *cobra.Command {
+	var req oncelogv1.DiscardDeadJobsRequest
+	var all bool
+	cmd := &cobra.Command{
+		Use: "discard NAME", Short: "Forget dead records, as if they had been accepted",
+		Example: "  oncelog queue discard mail --all\n  oncelog queue discard mail --topic orders --partition 0 --offset 41",
+	}
+	req.Queue = scopeFlags(cmd)
+	offsetsFlag(cmd, &req.Offsets)
+	cmd.Flags().BoolVar(&all, "all", false, "every dead record, or every one of --topic and --partition")
+	cmd.Flags().BoolVar(&req.DryRun, "dry-run", false, "count them, and forget none")
+	return a.newQueue(cmd, func(ctx context.Context, queues queueService, args []string) error {
+		if all == (len(req.Offsets) > 0) {
+			return usagef("give either --offset or --all")
+		}
+		req.Queue.Name = args[0]
+		res, err := queues.DiscardDeadJobs(ctx, &req)
+		if err != nil {
 			return err
 		}
-		if named := len(slices.Compact(slices.Sorted(slices.Values(req.Offsets)))); res.Retried < int64(named) {
-			return fmt.Errorf("%d of the offsets had no dead record: 'oncelog queue dead' lists those that do", int64(named)-res.Retried)
+		if req.DryRun {
+			a.notef("would discard %s", plural(res.Discarded, "dead record"))
+		} else {
+			a.notef("discarded %s", plural(res.Discarded, "dead record"))
 		}
-		return nil
+		return cmp.Or(a.print(res, nil), checkAllFound(req.Offsets, res.Discarded))
 	})
+}
+
+func offsetsFlag(cmd *cobra.Command, offsets *[]int64) {
+	cmd.Flags().Int64SliceVar(offsets, "offset", nil, "only the record at offset `O` of one partition; may be repeated")
+}
+
+func checkAllFound(offsets []int64, found int64) error {
+	if named := int64(len(slices.Compact(slices.Sorted(slices.Values(offsets))))); found < named {
+		return fmt.Errorf("%d of the offsets had no dead record: 'oncelog queue dead' lists those that do", named-found)
+	}
+	return nil
 }

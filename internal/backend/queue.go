@@ -18,6 +18,7 @@ type Queues interface {
 	SeekQueue(ctx context.Context, in broker.QueueScope, to record.Position) error
 	DeadJobs(ctx context.Context, in broker.QueueScope, after string) (*broker.DeadPage, error)
 	RetryDead(ctx context.Context, in broker.QueueScope, offsets []int64) (int64, error)
+	DiscardDead(ctx context.Context, in broker.QueueScope, offsets []int64) (int64, error)
 }
 
 // QueueSpec describes a queue to open. A zero Lease is the queue's setting.

@@ -71,7 +71,7 @@ func (b *queueOps) deadPage(ctx context.Context, parts []queuePart, from int64, 
 		for _, d := range got.Dead {
 			size += footprint([]record.Record{d.Record}) + len(d.Reason)
 			page.Jobs = append(page.Jobs, DeadJob{
-				Topic: p.Topic, Record: d.Record, Attempts: int(d.Attempts), Rejected: d.Cause == queue.Rejected,
+				Topic: p.Topic, Record: d.Record, Attempts: int(d.Attempts),
 				Cause: d.Cause.String(), Reason: d.Reason, Died: d.Time, Copied: d.Copied,
 			})
 		}
@@ -93,35 +93,67 @@ func (b *queueOps) DiscardDead(ctx context.Context, in QueueScope, offsets []int
 	return b.clearDead(ctx, in, offsets, true)
 }
 
-func (b *queueOps) clearDead(ctx context.Context, in QueueScope, offsets []int64, discard bool) (int64, error) {
+// CountDead returns how many records DiscardDead would forget.
+func (b *queueOps) CountDead(ctx context.Context, in QueueScope, offsets []int64) (int64, error) {
+	spans, err := b.deadSpans(ctx, in, offsets)
+	if err != nil {
+		return 0, err
+	}
+	var count atomic.Int64
+	err = fanout.Each(ctx, spans, func(ctx context.Context, _ int, s deadSpan) error {
+		if s.to < 0 {
+			counted := b.countPart(ctx, s.queuePart)
+			count.Add(counted.Dead)
+			return counted.Err
+		}
+		page, err := askQueue(ctx, b, b.router, s.queueOn, s.partition, queue.ListDead, &queue.ListDeadRequest{Queue: s.ref, From: s.from, MaxRecords: 1})
+		if err == nil && len(page.Dead) > 0 && page.Dead[0].Death.Offset == s.from {
+			count.Add(1)
+		}
+		return err
+	})
+	return count.Load(), err
+}
+
+// deadSpan is one offset of a queue's partition, or all of them if to is -1.
+type deadSpan struct {
+	queuePart
+	from, to int64
+}
+
+func (b *queueOps) deadSpans(ctx context.Context, in QueueScope, offsets []int64) (spans []deadSpan, err error) {
 	_, parts, err := b.partsInScope(ctx, in)
 	switch {
 	case err != nil:
-		return 0, err
+		return nil, err
 	case len(offsets) > JobsMax:
-		return 0, fault.New(fault.RequestTooLarge, "%d offsets are over the limit of %d for one call", len(offsets), JobsMax)
+		return nil, fault.New(fault.RequestTooLarge, "%d offsets are over the limit of %d for one call", len(offsets), JobsMax)
 	case len(offsets) > 0 && len(parts) != 1:
-		return 0, fault.New(fault.InvalidRequest, "an offset belongs to one partition, and this names %d", len(parts))
+		return nil, fault.New(fault.InvalidRequest, "an offset belongs to one partition, and this names %d", len(parts))
 	}
-	type span struct {
-		queuePart
-		from, to int64
-	}
-	var spans []span
+	offsets = slices.Compact(slices.Sorted(slices.Values(offsets)))
 	for _, part := range parts {
 		if len(offsets) == 0 {
-			spans = append(spans, span{part, 0, -1})
+			spans = append(spans, deadSpan{part, 0, -1})
 		}
 		for _, offset := range offsets {
 			if offset < 0 || offset+1 < 0 {
-				return 0, fault.New(fault.InvalidRequest, "no record has the offset %d", offset)
+				return nil, fault.New(fault.InvalidRequest, "no record has the offset %d", offset)
 			}
-			spans = append(spans, span{part, offset, offset + 1})
+			spans = append(spans, deadSpan{part, offset, offset + 1})
 		}
+	}
+	return spans, nil
+}
+
+func (b *queueOps) clearDead(ctx context.Context, in QueueScope, offsets []int64, discard bool) (int64, error) {
+	spans, err := b.deadSpans(ctx, in, offsets)
+	if err != nil {
+		return 0, err
 	}
 	var count atomic.Int64
 	giveUp := time.Now().Add(node.Patience)
-	err = fanout.Each(ctx, spans, func(ctx context.Context, _ int, s span) error {
+	err = fanout.Each(ctx, spans, func(ctx context.Context, _ int, s deadSpan) error {
 		for backoff := (retry.Backoff{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}); ; {
 			reply, err := askQueue(ctx, b, b.router, s.queueOn, s.partition, queue.RetryDead, &queue.RetryDeadRequest{Queue: s.ref, From: s.from, To: s.to, Discard: discard})
 			if err != nil {

@@ -133,7 +133,6 @@ type DeadJob struct {
 	Topic    string
 	Record   record.Record
 	Attempts int
-	Rejected bool
 	Cause    string // rejected, or how its last attempt ended: failed, timed_out or interrupted
 	Reason   string
 	Died     time.Time

@@ -55,7 +55,7 @@ func FromSettlements(settlements []broker.Settlement) (messages []*oncelogv1.Set
 	var m *oncelogv1.Settlement
 	for i, s := range settlements {
 		if i == 0 || !alike(s, settlements[i-1]) {
-			m = &oncelogv1.Settlement{Reason: Text(s.Reason[:min(len(s.Reason), broker.ReasonBytesMax)])}
+			m = &oncelogv1.Settlement{Reason: strings.ToValidUTF8(s.Reason[:min(len(s.Reason), broker.ReasonBytesMax)], "")}
 			for number, action := range actions {
 				if action == s.Action {
 					m.Action = number
@@ -132,14 +132,14 @@ func ToQueue(m *oncelogv1.Queue) broker.QueueInfo {
 // FromQueueCounts returns the message for c.
 func FromQueueCounts(c broker.QueueCounts) *oncelogv1.QueueCounts {
 	return &oncelogv1.QueueCounts{
-		Waiting: c.Waiting, InFlight: c.InFlight, Retrying: c.Retrying, Dead: c.Dead, OldestMs: c.Oldest.Milliseconds(),
+		Waiting: c.Waiting, InFlight: c.InFlight, Retrying: c.Retrying, Dead: c.Dead, Missed: c.Missed, OldestMs: c.Oldest.Milliseconds(),
 		Paused: Text(c.Paused), DeadLettersDue: c.DeadLettersDue, DeadLetterError: Text(c.DeadLetterError),
 	}
 }
 
 func toQueueCounts(m *oncelogv1.QueueCounts) broker.QueueCounts {
 	return broker.QueueCounts{
-		Waiting: m.GetWaiting(), InFlight: m.GetInFlight(), Retrying: m.GetRetrying(), Dead: m.GetDead(), Oldest: Millis(m.GetOldestMs()),
+		Waiting: m.GetWaiting(), InFlight: m.GetInFlight(), Retrying: m.GetRetrying(), Dead: m.GetDead(), Missed: m.GetMissed(), Oldest: Millis(m.GetOldestMs()),
 		Paused: m.GetPaused(), DeadLettersDue: m.GetDeadLettersDue(), DeadLetterError: m.GetDeadLetterError(),
 	}
 }
@@ -163,7 +163,7 @@ func FromDeadPage(page *broker.DeadPage) *oncelogv1.ListDeadJobsResponse {
 	for _, d := range page.Jobs {
 		res.Jobs = append(res.Jobs, &oncelogv1.DeadJob{
 			Topic: d.Topic, Record: FromRecords([]record.Record{d.Record})[0],
-			Attempts: int32(d.Attempts), Rejected: d.Rejected, Reason: Text(d.Reason), Died: FromTime(d.Died),
+			Attempts: int32(d.Attempts), Cause: d.Cause, Copied: d.Copied, Reason: Text(d.Reason), Died: FromTime(d.Died),
 		})
 	}
 	return res
@@ -175,7 +175,7 @@ func ToDeadPage(res *oncelogv1.ListDeadJobsResponse) *broker.DeadPage {
 	for _, m := range res.GetJobs() {
 		page.Jobs = append(page.Jobs, broker.DeadJob{
 			Topic: m.GetTopic(), Record: ToRecord(m.GetRecord()),
-			Attempts: int(m.GetAttempts()), Rejected: m.GetRejected(), Reason: m.GetReason(), Died: ToTime(m.GetDied()),
+			Attempts: int(m.GetAttempts()), Cause: m.GetCause(), Copied: m.GetCopied(), Reason: m.GetReason(), Died: ToTime(m.GetDied()),
 		})
 	}
 	return page

@@ -648,10 +648,10 @@ func (x *SettleRefusal) GetMessage() string {
 // QueueCounts says where a queue's records are. Accepted ones are not counted.
 type QueueCounts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Not yet given out, or free to be given out again.
+	// For a worker, or for their key's turn.
 	Waiting  int64 `protobuf:"varint,1,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	InFlight int64 `protobuf:"varint,2,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
-	// Waiting for their backoff to end.
+	// They have failed an attempt, and have not been given out again.
 	Retrying int64 `protobuf:"varint,3,opt,name=retrying,proto3" json:"retrying,omitempty"`
 	Dead     int64 `protobuf:"varint,4,opt,name=dead,proto3" json:"dead,omitempty"`
 	// The age of the oldest record that is neither accepted nor dead.
@@ -661,8 +661,10 @@ type QueueCounts struct {
 	// Dead records that have yet to be copied to the dead-letter topic, and why the last try failed.
 	DeadLettersDue  int64  `protobuf:"varint,7,opt,name=dead_letters_due,json=deadLettersDue,proto3" json:"dead_letters_due,omitempty"`
 	DeadLetterError string `protobuf:"bytes,8,opt,name=dead_letter_error,json=deadLetterError,proto3" json:"dead_letter_error,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Up to this many were deleted from the topic before they were settled.
+	Missed        int64 `protobuf:"varint,9,opt,name=missed,proto3" json:"missed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QueueCounts) Reset() {
@@ -749,6 +751,13 @@ func (x *QueueCounts) GetDeadLetterError() string {
 		return x.DeadLetterError
 	}
 	return ""
+}
+
+func (x *QueueCounts) GetMissed() int64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
 }
 
 // Queue is a queue, in the topics that the caller may describe.
@@ -1701,10 +1710,11 @@ type DeadJob struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Topic  string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Record *Record                `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
-	// Retention or compaction has deleted it, so record has only its partition and offset.
-	Gone     bool  `protobuf:"varint,3,opt,name=gone,proto3" json:"gone,omitempty"`
+	// It has been copied to the dead-letter topic.
+	Copied   bool  `protobuf:"varint,3,opt,name=copied,proto3" json:"copied,omitempty"`
 	Attempts int32 `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
-	Rejected bool  `protobuf:"varint,5,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	// "rejected", or how its last attempt ended: "failed", "timed_out", or "interrupted" by a restart or a new leader.
+	Cause string `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
 	// What its last worker gave as the reason.
 	Reason        string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	Died          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=died,proto3" json:"died,omitempty"`
@@ -1756,9 +1766,9 @@ func (x *DeadJob) GetRecord() *Record {
 	return nil
 }
 
-func (x *DeadJob) GetGone() bool {
+func (x *DeadJob) GetCopied() bool {
 	if x != nil {
-		return x.Gone
+		return x.Copied
 	}
 	return false
 }
@@ -1770,11 +1780,11 @@ func (x *DeadJob) GetAttempts() int32 {
 	return 0
 }
 
-func (x *DeadJob) GetRejected() bool {
+func (x *DeadJob) GetCause() string {
 	if x != nil {
-		return x.Rejected
+		return x.Cause
 	}
-	return false
+	return ""
 }
 
 func (x *DeadJob) GetReason() string {
@@ -1888,6 +1898,112 @@ func (x *RetryDeadJobsResponse) GetRetried() int64 {
 	return 0
 }
 
+type DiscardDeadJobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Queue *QueueScope            `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Only these, of the one partition in scope. Empty: all.
+	Offsets []int64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// Count them, and forget none.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscardDeadJobsRequest) Reset() {
+	*x = DiscardDeadJobsRequest{}
+	mi := &file_oncelog_v1_queues_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscardDeadJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscardDeadJobsRequest) ProtoMessage() {}
+
+func (x *DiscardDeadJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_queues_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscardDeadJobsRequest.ProtoReflect.Descriptor instead.
+func (*DiscardDeadJobsRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_queues_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *DiscardDeadJobsRequest) GetQueue() *QueueScope {
+	if x != nil {
+		return x.Queue
+	}
+	return nil
+}
+
+func (x *DiscardDeadJobsRequest) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *DiscardDeadJobsRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type DiscardDeadJobsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Discarded     int64                  `protobuf:"varint,1,opt,name=discarded,proto3" json:"discarded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscardDeadJobsResponse) Reset() {
+	*x = DiscardDeadJobsResponse{}
+	mi := &file_oncelog_v1_queues_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscardDeadJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscardDeadJobsResponse) ProtoMessage() {}
+
+func (x *DiscardDeadJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_queues_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscardDeadJobsResponse.ProtoReflect.Descriptor instead.
+func (*DiscardDeadJobsResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_queues_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *DiscardDeadJobsResponse) GetDiscarded() int64 {
+	if x != nil {
+		return x.Discarded
+	}
+	return 0
+}
+
 var File_oncelog_v1_queues_proto protoreflect.FileDescriptor
 
 const file_oncelog_v1_queues_proto_rawDesc = "" +
@@ -1931,7 +2047,7 @@ const file_oncelog_v1_queues_proto_rawDesc = "" +
 	"\rSettleRefusal\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\tR\x04code\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"\xff\x01\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\x97\x02\n" +
 	"\vQueueCounts\x12\x18\n" +
 	"\awaiting\x18\x01 \x01(\x03R\awaiting\x12\x1b\n" +
 	"\tin_flight\x18\x02 \x01(\x03R\binFlight\x12\x1a\n" +
@@ -1940,7 +2056,8 @@ const file_oncelog_v1_queues_proto_rawDesc = "" +
 	"\toldest_ms\x18\x05 \x01(\x03R\boldestMs\x12\x16\n" +
 	"\x06paused\x18\x06 \x01(\tR\x06paused\x12(\n" +
 	"\x10dead_letters_due\x18\a \x01(\x03R\x0edeadLettersDue\x12*\n" +
-	"\x11dead_letter_error\x18\b \x01(\tR\x0fdeadLetterError\"\x96\x01\n" +
+	"\x11dead_letter_error\x18\b \x01(\tR\x0fdeadLetterError\x12\x16\n" +
+	"\x06missed\x18\t \x01(\x03R\x06missed\"\x96\x01\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12/\n" +
@@ -2011,27 +2128,33 @@ const file_oncelog_v1_queues_proto_rawDesc = "" +
 	"\x05limit\x18\x03 \x01(\x05R\x05limit\"S\n" +
 	"\x14ListDeadJobsResponse\x12'\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x13.oncelog.v1.DeadJobR\x04jobs\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\xdf\x01\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\xdd\x01\n" +
 	"\aDeadJob\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12*\n" +
-	"\x06record\x18\x02 \x01(\v2\x12.oncelog.v1.RecordR\x06record\x12\x12\n" +
-	"\x04gone\x18\x03 \x01(\bR\x04gone\x12\x1a\n" +
-	"\battempts\x18\x04 \x01(\x05R\battempts\x12\x1a\n" +
-	"\brejected\x18\x05 \x01(\bR\brejected\x12\x16\n" +
+	"\x06record\x18\x02 \x01(\v2\x12.oncelog.v1.RecordR\x06record\x12\x16\n" +
+	"\x06copied\x18\x03 \x01(\bR\x06copied\x12\x1a\n" +
+	"\battempts\x18\x04 \x01(\x05R\battempts\x12\x14\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12.\n" +
 	"\x04died\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04died\"^\n" +
 	"\x14RetryDeadJobsRequest\x12,\n" +
 	"\x05queue\x18\x01 \x01(\v2\x16.oncelog.v1.QueueScopeR\x05queue\x12\x18\n" +
 	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\"1\n" +
 	"\x15RetryDeadJobsResponse\x12\x18\n" +
-	"\aretried\x18\x01 \x01(\x03R\aretried*\x9a\x01\n" +
+	"\aretried\x18\x01 \x01(\x03R\aretried\"y\n" +
+	"\x16DiscardDeadJobsRequest\x12,\n" +
+	"\x05queue\x18\x01 \x01(\v2\x16.oncelog.v1.QueueScopeR\x05queue\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"7\n" +
+	"\x17DiscardDeadJobsResponse\x12\x1c\n" +
+	"\tdiscarded\x18\x01 \x01(\x03R\tdiscarded*\x9a\x01\n" +
 	"\tJobAction\x12\x1a\n" +
 	"\x16JOB_ACTION_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11JOB_ACTION_ACCEPT\x10\x01\x12\x14\n" +
 	"\x10JOB_ACTION_RETRY\x10\x02\x12\x15\n" +
 	"\x11JOB_ACTION_REJECT\x10\x03\x12\x15\n" +
 	"\x11JOB_ACTION_EXTEND\x10\x04\x12\x16\n" +
-	"\x12JOB_ACTION_RELEASE\x10\x052\xa8\x06\n" +
+	"\x12JOB_ACTION_RELEASE\x10\x052\x84\a\n" +
 	"\fQueueService\x12H\n" +
 	"\tOpenQueue\x12\x1c.oncelog.v1.OpenQueueRequest\x1a\x1d.oncelog.v1.OpenQueueResponse\x12N\n" +
 	"\vReceiveJobs\x12\x1e.oncelog.v1.ReceiveJobsRequest\x1a\x1f.oncelog.v1.ReceiveJobsResponse\x12K\n" +
@@ -2045,7 +2168,8 @@ const file_oncelog_v1_queues_proto_rawDesc = "" +
 	"\tSeekQueue\x12\x1c.oncelog.v1.SeekQueueRequest\x1a\x1d.oncelog.v1.SeekQueueResponse\x12N\n" +
 	"\vDeleteQueue\x12\x1e.oncelog.v1.DeleteQueueRequest\x1a\x1f.oncelog.v1.DeleteQueueResponse\x12Q\n" +
 	"\fListDeadJobs\x12\x1f.oncelog.v1.ListDeadJobsRequest\x1a .oncelog.v1.ListDeadJobsResponse\x12T\n" +
-	"\rRetryDeadJobs\x12 .oncelog.v1.RetryDeadJobsRequest\x1a!.oncelog.v1.RetryDeadJobsResponseB5Z3github.com/oncelog/oncelog/api/oncelog/v1;oncelogv1b\x06proto3"
+	"\rRetryDeadJobs\x12 .oncelog.v1.RetryDeadJobsRequest\x1a!.oncelog.v1.RetryDeadJobsResponse\x12Z\n" +
+	"\x0fDiscardDeadJobs\x12\".oncelog.v1.DiscardDeadJobsRequest\x1a#.oncelog.v1.DiscardDeadJobsResponseB5Z3github.com/oncelog/oncelog/api/oncelog/v1;oncelogv1b\x06proto3"
 
 var (
 	file_oncelog_v1_queues_proto_rawDescOnce sync.Once
@@ -2060,48 +2184,50 @@ func file_oncelog_v1_queues_proto_rawDescGZIP() []byte {
 }
 
 var file_oncelog_v1_queues_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_oncelog_v1_queues_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_oncelog_v1_queues_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_oncelog_v1_queues_proto_goTypes = []any{
-	(JobAction)(0),                // 0: oncelog.v1.JobAction
-	(*OpenQueueRequest)(nil),      // 1: oncelog.v1.OpenQueueRequest
-	(*OpenQueueResponse)(nil),     // 2: oncelog.v1.OpenQueueResponse
-	(*ReceiveJobsRequest)(nil),    // 3: oncelog.v1.ReceiveJobsRequest
-	(*ReceiveJobsResponse)(nil),   // 4: oncelog.v1.ReceiveJobsResponse
-	(*Job)(nil),                   // 5: oncelog.v1.Job
-	(*Settlement)(nil),            // 6: oncelog.v1.Settlement
-	(*SettleJobsRequest)(nil),     // 7: oncelog.v1.SettleJobsRequest
-	(*SettleJobsResponse)(nil),    // 8: oncelog.v1.SettleJobsResponse
-	(*SettleRefusal)(nil),         // 9: oncelog.v1.SettleRefusal
-	(*QueueCounts)(nil),           // 10: oncelog.v1.QueueCounts
-	(*Queue)(nil),                 // 11: oncelog.v1.Queue
-	(*QueueTopic)(nil),            // 12: oncelog.v1.QueueTopic
-	(*QueuePartition)(nil),        // 13: oncelog.v1.QueuePartition
-	(*ListQueuesRequest)(nil),     // 14: oncelog.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),    // 15: oncelog.v1.ListQueuesResponse
-	(*DescribeQueueRequest)(nil),  // 16: oncelog.v1.DescribeQueueRequest
-	(*DescribeQueueResponse)(nil), // 17: oncelog.v1.DescribeQueueResponse
-	(*AlterQueueRequest)(nil),     // 18: oncelog.v1.AlterQueueRequest
-	(*AlterQueueResponse)(nil),    // 19: oncelog.v1.AlterQueueResponse
-	(*QueueScope)(nil),            // 20: oncelog.v1.QueueScope
-	(*SeekQueueRequest)(nil),      // 21: oncelog.v1.SeekQueueRequest
-	(*SeekQueueResponse)(nil),     // 22: oncelog.v1.SeekQueueResponse
-	(*QueueMove)(nil),             // 23: oncelog.v1.QueueMove
-	(*DeleteQueueRequest)(nil),    // 24: oncelog.v1.DeleteQueueRequest
-	(*DeleteQueueResponse)(nil),   // 25: oncelog.v1.DeleteQueueResponse
-	(*ListDeadJobsRequest)(nil),   // 26: oncelog.v1.ListDeadJobsRequest
-	(*ListDeadJobsResponse)(nil),  // 27: oncelog.v1.ListDeadJobsResponse
-	(*DeadJob)(nil),               // 28: oncelog.v1.DeadJob
-	(*RetryDeadJobsRequest)(nil),  // 29: oncelog.v1.RetryDeadJobsRequest
-	(*RetryDeadJobsResponse)(nil), // 30: oncelog.v1.RetryDeadJobsResponse
-	nil,                           // 31: oncelog.v1.DescribeQueueResponse.SettingsEntry
-	nil,                           // 32: oncelog.v1.DescribeQueueResponse.EffectiveSettingsEntry
-	nil,                           // 33: oncelog.v1.AlterQueueRequest.SetEntry
-	(*Record)(nil),                // 34: oncelog.v1.Record
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(JobAction)(0),                  // 0: oncelog.v1.JobAction
+	(*OpenQueueRequest)(nil),        // 1: oncelog.v1.OpenQueueRequest
+	(*OpenQueueResponse)(nil),       // 2: oncelog.v1.OpenQueueResponse
+	(*ReceiveJobsRequest)(nil),      // 3: oncelog.v1.ReceiveJobsRequest
+	(*ReceiveJobsResponse)(nil),     // 4: oncelog.v1.ReceiveJobsResponse
+	(*Job)(nil),                     // 5: oncelog.v1.Job
+	(*Settlement)(nil),              // 6: oncelog.v1.Settlement
+	(*SettleJobsRequest)(nil),       // 7: oncelog.v1.SettleJobsRequest
+	(*SettleJobsResponse)(nil),      // 8: oncelog.v1.SettleJobsResponse
+	(*SettleRefusal)(nil),           // 9: oncelog.v1.SettleRefusal
+	(*QueueCounts)(nil),             // 10: oncelog.v1.QueueCounts
+	(*Queue)(nil),                   // 11: oncelog.v1.Queue
+	(*QueueTopic)(nil),              // 12: oncelog.v1.QueueTopic
+	(*QueuePartition)(nil),          // 13: oncelog.v1.QueuePartition
+	(*ListQueuesRequest)(nil),       // 14: oncelog.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),      // 15: oncelog.v1.ListQueuesResponse
+	(*DescribeQueueRequest)(nil),    // 16: oncelog.v1.DescribeQueueRequest
+	(*DescribeQueueResponse)(nil),   // 17: oncelog.v1.DescribeQueueResponse
+	(*AlterQueueRequest)(nil),       // 18: oncelog.v1.AlterQueueRequest
+	(*AlterQueueResponse)(nil),      // 19: oncelog.v1.AlterQueueResponse
+	(*QueueScope)(nil),              // 20: oncelog.v1.QueueScope
+	(*SeekQueueRequest)(nil),        // 21: oncelog.v1.SeekQueueRequest
+	(*SeekQueueResponse)(nil),       // 22: oncelog.v1.SeekQueueResponse
+	(*QueueMove)(nil),               // 23: oncelog.v1.QueueMove
+	(*DeleteQueueRequest)(nil),      // 24: oncelog.v1.DeleteQueueRequest
+	(*DeleteQueueResponse)(nil),     // 25: oncelog.v1.DeleteQueueResponse
+	(*ListDeadJobsRequest)(nil),     // 26: oncelog.v1.ListDeadJobsRequest
+	(*ListDeadJobsResponse)(nil),    // 27: oncelog.v1.ListDeadJobsResponse
+	(*DeadJob)(nil),                 // 28: oncelog.v1.DeadJob
+	(*RetryDeadJobsRequest)(nil),    // 29: oncelog.v1.RetryDeadJobsRequest
+	(*RetryDeadJobsResponse)(nil),   // 30: oncelog.v1.RetryDeadJobsResponse
+	(*DiscardDeadJobsRequest)(nil),  // 31: oncelog.v1.DiscardDeadJobsRequest
+	(*DiscardDeadJobsResponse)(nil), // 32: oncelog.v1.DiscardDeadJobsResponse
+	nil,                             // 33: oncelog.v1.DescribeQueueResponse.SettingsEntry
+	nil,                             // 34: oncelog.v1.DescribeQueueResponse.EffectiveSettingsEntry
+	nil,                             // 35: oncelog.v1.AlterQueueRequest.SetEntry
+	(*Record)(nil),                  // 36: oncelog.v1.Record
+	(*timestamppb.Timestamp)(nil),   // 37: google.protobuf.Timestamp
 }
 var file_oncelog_v1_queues_proto_depIdxs = []int32{
 	5,  // 0: oncelog.v1.ReceiveJobsResponse.jobs:type_name -> oncelog.v1.Job
-	34, // 1: oncelog.v1.Job.record:type_name -> oncelog.v1.Record
+	36, // 1: oncelog.v1.Job.record:type_name -> oncelog.v1.Record
 	0,  // 2: oncelog.v1.Settlement.action:type_name -> oncelog.v1.JobAction
 	6,  // 3: oncelog.v1.SettleJobsRequest.settlements:type_name -> oncelog.v1.Settlement
 	9,  // 4: oncelog.v1.SettleJobsResponse.refusals:type_name -> oncelog.v1.SettleRefusal
@@ -2112,41 +2238,44 @@ var file_oncelog_v1_queues_proto_depIdxs = []int32{
 	10, // 9: oncelog.v1.QueuePartition.counts:type_name -> oncelog.v1.QueueCounts
 	11, // 10: oncelog.v1.ListQueuesResponse.queues:type_name -> oncelog.v1.Queue
 	11, // 11: oncelog.v1.DescribeQueueResponse.queue:type_name -> oncelog.v1.Queue
-	31, // 12: oncelog.v1.DescribeQueueResponse.settings:type_name -> oncelog.v1.DescribeQueueResponse.SettingsEntry
-	32, // 13: oncelog.v1.DescribeQueueResponse.effective_settings:type_name -> oncelog.v1.DescribeQueueResponse.EffectiveSettingsEntry
-	33, // 14: oncelog.v1.AlterQueueRequest.set:type_name -> oncelog.v1.AlterQueueRequest.SetEntry
+	33, // 12: oncelog.v1.DescribeQueueResponse.settings:type_name -> oncelog.v1.DescribeQueueResponse.SettingsEntry
+	34, // 13: oncelog.v1.DescribeQueueResponse.effective_settings:type_name -> oncelog.v1.DescribeQueueResponse.EffectiveSettingsEntry
+	35, // 14: oncelog.v1.AlterQueueRequest.set:type_name -> oncelog.v1.AlterQueueRequest.SetEntry
 	20, // 15: oncelog.v1.SeekQueueRequest.queue:type_name -> oncelog.v1.QueueScope
 	23, // 16: oncelog.v1.SeekQueueResponse.moves:type_name -> oncelog.v1.QueueMove
 	20, // 17: oncelog.v1.ListDeadJobsRequest.queue:type_name -> oncelog.v1.QueueScope
 	28, // 18: oncelog.v1.ListDeadJobsResponse.jobs:type_name -> oncelog.v1.DeadJob
-	34, // 19: oncelog.v1.DeadJob.record:type_name -> oncelog.v1.Record
-	35, // 20: oncelog.v1.DeadJob.died:type_name -> google.protobuf.Timestamp
+	36, // 19: oncelog.v1.DeadJob.record:type_name -> oncelog.v1.Record
+	37, // 20: oncelog.v1.DeadJob.died:type_name -> google.protobuf.Timestamp
 	20, // 21: oncelog.v1.RetryDeadJobsRequest.queue:type_name -> oncelog.v1.QueueScope
-	1,  // 22: oncelog.v1.QueueService.OpenQueue:input_type -> oncelog.v1.OpenQueueRequest
-	3,  // 23: oncelog.v1.QueueService.ReceiveJobs:input_type -> oncelog.v1.ReceiveJobsRequest
-	7,  // 24: oncelog.v1.QueueService.SettleJobs:input_type -> oncelog.v1.SettleJobsRequest
-	14, // 25: oncelog.v1.QueueService.ListQueues:input_type -> oncelog.v1.ListQueuesRequest
-	16, // 26: oncelog.v1.QueueService.DescribeQueue:input_type -> oncelog.v1.DescribeQueueRequest
-	18, // 27: oncelog.v1.QueueService.AlterQueue:input_type -> oncelog.v1.AlterQueueRequest
-	21, // 28: oncelog.v1.QueueService.SeekQueue:input_type -> oncelog.v1.SeekQueueRequest
-	24, // 29: oncelog.v1.QueueService.DeleteQueue:input_type -> oncelog.v1.DeleteQueueRequest
-	26, // 30: oncelog.v1.QueueService.ListDeadJobs:input_type -> oncelog.v1.ListDeadJobsRequest
-	29, // 31: oncelog.v1.QueueService.RetryDeadJobs:input_type -> oncelog.v1.RetryDeadJobsRequest
-	2,  // 32: oncelog.v1.QueueService.OpenQueue:output_type -> oncelog.v1.OpenQueueResponse
-	4,  // 33: oncelog.v1.QueueService.ReceiveJobs:output_type -> oncelog.v1.ReceiveJobsResponse
-	8,  // 34: oncelog.v1.QueueService.SettleJobs:output_type -> oncelog.v1.SettleJobsResponse
-	15, // 35: oncelog.v1.QueueService.ListQueues:output_type -> oncelog.v1.ListQueuesResponse
-	17, // 36: oncelog.v1.QueueService.DescribeQueue:output_type -> oncelog.v1.DescribeQueueResponse
-	19, // 37: oncelog.v1.QueueService.AlterQueue:output_type -> oncelog.v1.AlterQueueResponse
-	22, // 38: oncelog.v1.QueueService.SeekQueue:output_type -> oncelog.v1.SeekQueueResponse
-	25, // 39: oncelog.v1.QueueService.DeleteQueue:output_type -> oncelog.v1.DeleteQueueResponse
-	27, // 40: oncelog.v1.QueueService.ListDeadJobs:output_type -> oncelog.v1.ListDeadJobsResponse
-	30, // 41: oncelog.v1.QueueService.RetryDeadJobs:output_type -> oncelog.v1.RetryDeadJobsResponse
-	32, // [32:42] is the sub-list for method output_type
-	22, // [22:32] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	20, // 22: oncelog.v1.DiscardDeadJobsRequest.queue:type_name -> oncelog.v1.QueueScope
+	1,  // 23: oncelog.v1.QueueService.OpenQueue:input_type -> oncelog.v1.OpenQueueRequest
+	3,  // 24: oncelog.v1.QueueService.ReceiveJobs:input_type -> oncelog.v1.ReceiveJobsRequest
+	7,  // 25: oncelog.v1.QueueService.SettleJobs:input_type -> oncelog.v1.SettleJobsRequest
+	14, // 26: oncelog.v1.QueueService.ListQueues:input_type -> oncelog.v1.ListQueuesRequest
+	16, // 27: oncelog.v1.QueueService.DescribeQueue:input_type -> oncelog.v1.DescribeQueueRequest
+	18, // 28: oncelog.v1.QueueService.AlterQueue:input_type -> oncelog.v1.AlterQueueRequest
+	21, // 29: oncelog.v1.QueueService.SeekQueue:input_type -> oncelog.v1.SeekQueueRequest
+	24, // 30: oncelog.v1.QueueService.DeleteQueue:input_type -> oncelog.v1.DeleteQueueRequest
+	26, // 31: oncelog.v1.QueueService.ListDeadJobs:input_type -> oncelog.v1.ListDeadJobsRequest
+	29, // 32: oncelog.v1.QueueService.RetryDeadJobs:input_type -> oncelog.v1.RetryDeadJobsRequest
+	31, // 33: oncelog.v1.QueueService.DiscardDeadJobs:input_type -> oncelog.v1.DiscardDeadJobsRequest
+	2,  // 34: oncelog.v1.QueueService.OpenQueue:output_type -> oncelog.v1.OpenQueueResponse
+	4,  // 35: oncelog.v1.QueueService.ReceiveJobs:output_type -> oncelog.v1.ReceiveJobsResponse
+	8,  // 36: oncelog.v1.QueueService.SettleJobs:output_type -> oncelog.v1.SettleJobsResponse
+	15, // 37: oncelog.v1.QueueService.ListQueues:output_type -> oncelog.v1.ListQueuesResponse
+	17, // 38: oncelog.v1.QueueService.DescribeQueue:output_type -> oncelog.v1.DescribeQueueResponse
+	19, // 39: oncelog.v1.QueueService.AlterQueue:output_type -> oncelog.v1.AlterQueueResponse
+	22, // 40: oncelog.v1.QueueService.SeekQueue:output_type -> oncelog.v1.SeekQueueResponse
+	25, // 41: oncelog.v1.QueueService.DeleteQueue:output_type -> oncelog.v1.DeleteQueueResponse
+	27, // 42: oncelog.v1.QueueService.ListDeadJobs:output_type -> oncelog.v1.ListDeadJobsResponse
+	30, // 43: oncelog.v1.QueueService.RetryDeadJobs:output_type -> oncelog.v1.RetryDeadJobsResponse
+	32, // 44: oncelog.v1.QueueService.DiscardDeadJobs:output_type -> oncelog.v1.DiscardDeadJobsResponse
+	34, // [34:45] is the sub-list for method output_type
+	23, // [23:34] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_queues_proto_init() }
@@ -2163,7 +2292,7 @@ func file_oncelog_v1_queues_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_queues_proto_rawDesc), len(file_oncelog_v1_queues_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -81,3 +81,7 @@ func (s store) DeadJobs(ctx context.Context, in broker.QueueScope, after string)
 func (s store) RetryDead(ctx context.Context, in broker.QueueScope, offsets []int64) (int64, error) {
 	return s.b.RetryDead(ctx, in, offsets)
 }
+
+func (s store) DiscardDead(ctx context.Context, in broker.QueueScope, offsets []int64) (int64, error) {
+	return s.b.DiscardDead(ctx, in, offsets)
+}

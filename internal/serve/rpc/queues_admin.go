@@ -83,3 +83,12 @@ func (s queueService) RetryDeadJobs(ctx context.Context, req *oncelogv1.RetryDea
 	retried, err := s.b.RetryDead(ctx, protoconv.ToQueueScope(req.Queue), req.Offsets)
 	return &oncelogv1.RetryDeadJobsResponse{Retried: retried}, err
 }
+
+func (s queueService) DiscardDeadJobs(ctx context.Context, req *oncelogv1.DiscardDeadJobsRequest) (*oncelogv1.DiscardDeadJobsResponse, error) {
+	discard := s.b.DiscardDead
+	if req.DryRun {
+		discard = s.b.CountDead
+	}
+	discarded, err := discard(ctx, protoconv.ToQueueScope(req.Queue), req.Offsets)
+	return &oncelogv1.DiscardDeadJobsResponse{Discarded: discarded}, err
+}

@@ -58,6 +58,9 @@ const (
 	// QueueServiceRetryDeadJobsProcedure is the fully-qualified name of the QueueService's
 	// RetryDeadJobs RPC.
 	QueueServiceRetryDeadJobsProcedure = "/oncelog.v1.QueueService/RetryDeadJobs"
+	// QueueServiceDiscardDeadJobsProcedure is the fully-qualified name of the QueueService's
+	// DiscardDeadJobs RPC.
+	QueueServiceDiscardDeadJobsProcedure = "/oncelog.v1.QueueService/DiscardDeadJobs"
 )
 
 // QueueServiceClient is a client for the oncelog.v1.QueueService service.
@@ -73,7 +76,7 @@ type QueueServiceClient interface {
 	DescribeQueue(context.Context, *v1.DescribeQueueRequest) (*v1.DescribeQueueResponse, error)
 	// AlterQueue changes settings, all or none. The queue need not exist yet.
 	AlterQueue(context.Context, *v1.AlterQueueRequest) (*v1.AlterQueueResponse, error)
-	// SeekQueue makes a queue start again from a position. It forgets attempts and dead records, and ends every lease.
+	// SeekQueue makes a queue start again from a position. It ends every lease, and forgets attempts and the dead records from there on.
 	SeekQueue(context.Context, *v1.SeekQueueRequest) (*v1.SeekQueueResponse, error)
 	// DeleteQueue frees what a queue held back. A queue with Kafka members is refused.
 	DeleteQueue(context.Context, *v1.DeleteQueueRequest) (*v1.DeleteQueueResponse, error)
@@ -81,6 +84,8 @@ type QueueServiceClient interface {
 	ListDeadJobs(context.Context, *v1.ListDeadJobsRequest) (*v1.ListDeadJobsResponse, error)
 	// RetryDeadJobs gives dead records out again, each with all its attempts.
 	RetryDeadJobs(context.Context, *v1.RetryDeadJobsRequest) (*v1.RetryDeadJobsResponse, error)
+	// DiscardDeadJobs forgets dead records as if they had been accepted. They stay in their topic.
+	DiscardDeadJobs(context.Context, *v1.DiscardDeadJobsRequest) (*v1.DiscardDeadJobsResponse, error)
 }
 
 // NewQueueServiceClient constructs a client for the oncelog.v1.QueueService service. By default, it
@@ -154,21 +159,28 @@ func NewQueueServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(queueServiceMethods.ByName("RetryDeadJobs")),
 			connect.WithClientOptions(opts...),
 		),
+		discardDeadJobs: connect.NewClient[v1.DiscardDeadJobsRequest, v1.DiscardDeadJobsResponse](
+			httpClient,
+			baseURL+QueueServiceDiscardDeadJobsProcedure,
+			connect.WithSchema(queueServiceMethods.ByName("DiscardDeadJobs")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // queueServiceClient implements QueueServiceClient.
 type queueServiceClient struct {
-	openQueue     *connect.Client[v1.OpenQueueRequest, v1.OpenQueueResponse]
-	receiveJobs   *connect.Client[v1.ReceiveJobsRequest, v1.ReceiveJobsResponse]
-	settleJobs    *connect.Client[v1.SettleJobsRequest, v1.SettleJobsResponse]
-	listQueues    *connect.Client[v1.ListQueuesRequest, v1.ListQueuesResponse]
-	describeQueue *connect.Client[v1.DescribeQueueRequest, v1.DescribeQueueResponse]
-	alterQueue    *connect.Client[v1.AlterQueueRequest, v1.AlterQueueResponse]
-	seekQueue     *connect.Client[v1.SeekQueueRequest, v1.SeekQueueResponse]
-	deleteQueue   *connect.Client[v1.DeleteQueueRequest, v1.DeleteQueueResponse]
-	listDeadJobs  *connect.Client[v1.ListDeadJobsRequest, v1.ListDeadJobsResponse]
-	retryDeadJobs *connect.Client[v1.RetryDeadJobsRequest, v1.RetryDeadJobsResponse]
+	openQueue       *connect.Client[v1.OpenQueueRequest, v1.OpenQueueResponse]
+	receiveJobs     *connect.Client[v1.ReceiveJobsRequest, v1.ReceiveJobsResponse]
+	settleJobs      *connect.Client[v1.SettleJobsRequest, v1.SettleJobsResponse]
+	listQueues      *connect.Client[v1.ListQueuesRequest, v1.ListQueuesResponse]
+	describeQueue   *connect.Client[v1.DescribeQueueRequest, v1.DescribeQueueResponse]
+	alterQueue      *connect.Client[v1.AlterQueueRequest, v1.AlterQueueResponse]
+	seekQueue       *connect.Client[v1.SeekQueueRequest, v1.SeekQueueResponse]
+	deleteQueue     *connect.Client[v1.DeleteQueueRequest, v1.DeleteQueueResponse]
+	listDeadJobs    *connect.Client[v1.ListDeadJobsRequest, v1.ListDeadJobsResponse]
+	retryDeadJobs   *connect.Client[v1.RetryDeadJobsRequest, v1.RetryDeadJobsResponse]
+	discardDeadJobs *connect.Client[v1.DiscardDeadJobsRequest, v1.DiscardDeadJobsResponse]
 }
 
 // OpenQueue calls oncelog.v1.QueueService.OpenQueue.
@@ -261,6 +273,15 @@ func (c *queueServiceClient) RetryDeadJobs(ctx context.Context, req *v1.RetryDea
 	return nil, err
 }
 
+// DiscardDeadJobs calls oncelog.v1.QueueService.DiscardDeadJobs.
+func (c *queueServiceClient) DiscardDeadJobs(ctx context.Context, req *v1.DiscardDeadJobsRequest) (*v1.DiscardDeadJobsResponse, error) {
+	response, err := c.discardDeadJobs.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // QueueServiceHandler is an implementation of the oncelog.v1.QueueService service.
 type QueueServiceHandler interface {
 	// OpenQueue creates a queue on a topic if need be. Only a caller who wants its ID, or another start, needs it.
@@ -274,7 +295,7 @@ type QueueServiceHandler interface {
 	DescribeQueue(context.Context, *v1.DescribeQueueRequest) (*v1.DescribeQueueResponse, error)
 	// AlterQueue changes settings, all or none. The queue need not exist yet.
 	AlterQueue(context.Context, *v1.AlterQueueRequest) (*v1.AlterQueueResponse, error)
-	// SeekQueue makes a queue start again from a position. It forgets attempts and dead records, and ends every lease.
+	// SeekQueue makes a queue start again from a position. It ends every lease, and forgets attempts and the dead records from there on.
 	SeekQueue(context.Context, *v1.SeekQueueRequest) (*v1.SeekQueueResponse, error)
 	// DeleteQueue frees what a queue held back. A queue with Kafka members is refused.
 	DeleteQueue(context.Context, *v1.DeleteQueueRequest) (*v1.DeleteQueueResponse, error)
@@ -282,6 +303,8 @@ type QueueServiceHandler interface {
 	ListDeadJobs(context.Context, *v1.ListDeadJobsRequest) (*v1.ListDeadJobsResponse, error)
 	// RetryDeadJobs gives dead records out again, each with all its attempts.
 	RetryDeadJobs(context.Context, *v1.RetryDeadJobsRequest) (*v1.RetryDeadJobsResponse, error)
+	// DiscardDeadJobs forgets dead records as if they had been accepted. They stay in their topic.
+	DiscardDeadJobs(context.Context, *v1.DiscardDeadJobsRequest) (*v1.DiscardDeadJobsResponse, error)
 }
 
 // NewQueueServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -351,6 +374,12 @@ func NewQueueServiceHandler(svc QueueServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(queueServiceMethods.ByName("RetryDeadJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	queueServiceDiscardDeadJobsHandler := connect.NewUnaryHandlerSimple(
+		QueueServiceDiscardDeadJobsProcedure,
+		svc.DiscardDeadJobs,
+		connect.WithSchema(queueServiceMethods.ByName("DiscardDeadJobs")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/oncelog.v1.QueueService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case QueueServiceOpenQueueProcedure:
@@ -373,6 +402,8 @@ func NewQueueServiceHandler(svc QueueServiceHandler, opts ...connect.HandlerOpti
 			queueServiceListDeadJobsHandler.ServeHTTP(w, r)
 		case QueueServiceRetryDeadJobsProcedure:
 			queueServiceRetryDeadJobsHandler.ServeHTTP(w, r)
+		case QueueServiceDiscardDeadJobsProcedure:
+			queueServiceDiscardDeadJobsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -420,4 +451,8 @@ func (UnimplementedQueueServiceHandler) ListDeadJobs(context.Context, *v1.ListDe
 
 func (UnimplementedQueueServiceHandler) RetryDeadJobs(context.Context, *v1.RetryDeadJobsRequest) (*v1.RetryDeadJobsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.QueueService.RetryDeadJobs is not implemented"))
+}
+
+func (UnimplementedQueueServiceHandler) DiscardDeadJobs(context.Context, *v1.DiscardDeadJobsRequest) (*v1.DiscardDeadJobsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.QueueService.DiscardDeadJobs is not implemented"))
 }
