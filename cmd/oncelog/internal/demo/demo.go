@@ -30,9 +30,13 @@ type Shop struct {
 	orders, stock *oncelog.Topic
 	emails        oncelog.IDSet
 	next          int64 // the next order's number
+
+	refunds  *oncelog.Topic
+	payouts  *oncelog.Queue
+	refunded int // how many refunds have been asked for
 }
 
-// Open creates the shop's topics and ID set if need be, and gives a new shop some history.
+// Open creates the shop's topics, queue and ID set if need be, and gives a new shop some history.
 func Open(ctx context.Context, store *oncelog.Store) (*Shop, error) {
 	s := &Shop{next: time.Now().UnixMilli() % 1e9} // A second run's orders are not the first's.
 	var err error
@@ -50,6 +54,9 @@ func Open(ctx context.Context, store *oncelog.Store) (*Shop, error) {
 		return nil, err
 	}
 	if s.emails, err = store.EnsureIDSet(ctx, "demo-emails", oncelog.IDSetOptions{Window: time.Hour}); err != nil {
+		return nil, err
+	}
+	if err := s.openRefunds(ctx, store); err != nil {
 		return nil, err
 	}
 	end, err := s.orders.Partition(0).Tell(ctx)
@@ -78,6 +85,13 @@ func (s *Shop) Run(ctx context.Context, report func(error)) {
 		wave := 1 + 0.5*math.Sin(time.Since(began).Seconds()/5)
 		return s.sell(ctx, 1+int(ordersPerTick*wave*(0.7+0.6*rand.Float64())), time.Now())
 	})
+	every(func() error {
+		if rand.N(refundEvery) >= tick {
+			return nil
+		}
+		return s.refund(ctx)
+	})
+	every(func() error { return s.payOut(ctx) })
 	for i := range s.orders.Partitions() {
 		billing, shipping := reader{log: s.orders.Partition(i), name: "demo-billing"}, reader{log: s.orders.Partition(i), name: "demo-shipping"}
 		every(func() error { return billing.step(ctx, 500, s.bill) })
