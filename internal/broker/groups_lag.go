@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/machine/group"
@@ -35,11 +36,16 @@ const lagReadBytes, lagReadBytesMin = 64 << 20, 64 << 10
 func (b *groupOps) Lags(ctx context.Context, groups []group.Description) [][]Lag {
 	lags, byPartition := b.emptyLags(groups)
 	readBytes := max(lagReadBytes/int64(max(len(byPartition), 1)), lagReadBytesMin)
+	began := time.Now()
 	_ = fanout.Each(ctx, slices.Collect(maps.Keys(byPartition)), func(ctx context.Context, _ int, p Partition) error {
-		if b.router.Rules() < shard.Rules2 {
-			b.countOffsets(ctx, p, byPartition[p])
-		} else {
-			b.countRecords(ctx, p, byPartition[p], readBytes)
+		err := b.whileLed(ctx, p, began, func(ctx context.Context) error {
+			if b.router.Rules() < shard.Rules2 {
+				return b.countOffsets(ctx, p, byPartition[p])
+			}
+			return b.countRecords(ctx, p, byPartition[p], readBytes)
+		})
+		for _, lag := range byPartition[p] {
+			lag.Err = cmp.Or(err, lag.Err)
 		}
 		return nil
 	})
@@ -68,7 +74,7 @@ func (b *groupOps) emptyLags(groups []group.Description) ([][]Lag, map[Partition
 	return lags, byPartition
 }
 
-func (b *groupOps) countRecords(ctx context.Context, p Partition, lags []groupLag, readBytes int64) {
+func (b *groupOps) countRecords(ctx context.Context, p Partition, lags []groupLag, readBytes int64) error {
 	req, unacked := &partition.TallyRequest{ReadBytes: readBytes}, make([][]group.Range, len(lags))
 	for i, lag := range lags {
 		if lag.skipsAcked() {
@@ -84,33 +90,36 @@ func (b *groupOps) countRecords(ctx context.Context, p Partition, lags []groupLa
 		}
 	}
 	reply, err := ask(ctx, b.core, acl.Describe, p, partition.Tally, req)
+	if err != nil {
+		return err
+	}
 	next := 0
 	for i, lag := range lags {
-		if lag.Err = cmp.Or(lag.Err, err); err != nil {
-			continue
-		}
 		lag.Ends, lag.Missed = reply.Ends, offsetsBelow(unacked[i], reply.Ends.Deleted)
 		for range unacked[i] {
 			lag.Records += reply.Records[next]
 			next++
 		}
 	}
+	return nil
 }
 
 // countOffsets is for a cluster in which some node cannot count records. Gaps and markers among them count too.
-func (b *groupOps) countOffsets(ctx context.Context, p Partition, lags []groupLag) {
+func (b *groupOps) countOffsets(ctx context.Context, p Partition, lags []groupLag) error {
 	slices.SortFunc(lags, func(a, b groupLag) int { return cmp.Compare(a.Offset, b.Offset) })
 	req := &partition.Offsets{Offsets: make([]int64, len(lags))}
 	for i, lag := range lags {
 		req.Offsets[i] = max(lag.Offset, 0)
 	}
 	next, err := ask(ctx, b.core, acl.Describe, p, partition.NextData, req)
-	for i, lag := range lags {
-		if lag.Err = err; err == nil {
-			lag.Ends, lag.Missed = next.Ends, next.Ends.Missed(req.Offsets[i])
-			lag.Records = max(0, next.Ends.Stable-max(next.Offsets[i], next.Ends.Start)-lag.Acked)
-		}
+	if err != nil {
+		return err
 	}
+	for i, lag := range lags {
+		lag.Ends, lag.Missed = next.Ends, next.Ends.Missed(req.Offsets[i])
+		lag.Records = max(0, next.Ends.Stable-max(next.Offsets[i], next.Ends.Start)-lag.Acked)
+	}
+	return nil
 }
 
 // ExactLags is Lags for one group, with bytes too, and with no limit on what it reads.

@@ -23,7 +23,7 @@ type PartitionState struct {
 func (b *partitionOps) PartitionStates(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []PartitionState {
 	ctx, cancel := context.WithTimeout(ctx, statesTimeout)
 	defer cancel()
-	all := make([]PartitionState, len(partitions))
+	all, began := make([]PartitionState, len(partitions)), time.Now()
 	_ = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
 		if req == (partition.DescribeRequest{}) {
 			if local, r, err := b.Following(ctx, acl.Describe, p); err == nil {
@@ -31,7 +31,11 @@ func (b *partitionOps) PartitionStates(ctx context.Context, partitions []Partiti
 				return nil
 			}
 		}
-		all[i] = b.describeOne(ctx, p, req)
+		err := b.whileLed(ctx, p, began, func(ctx context.Context) error {
+			all[i] = b.describeOne(ctx, p, req)
+			return all[i].Err
+		})
+		all[i].Err = err
 		return nil
 	})
 	return all

@@ -151,7 +151,9 @@ func (r *Reader) fill(ctx context.Context, s *span, m *mergeMemory) error {
 	err, before := m.change(0), s.bytes // It fails if another span has used up the room.
 	for len(s.buffered) == 0 && s.next < s.end && err == nil {
 		if s.buffered, err = r.fetch(ctx, s, s.end, 0); err == nil && len(s.buffered) == 0 {
-			err = m.giveWay() // A search for a key may find nothing for long.
+			if err = m.giveWay(); err == nil && s.next < s.end && r.paused() { // A search for a key may find nothing for long.
+				err = errPaused
+			}
 		}
 	}
 	if len(s.buffered) == 0 {

@@ -40,6 +40,8 @@ type Reader struct {
 	spans []*span
 	// counted is set if buffers are charged to an account, and so must be measured.
 	counted bool
+	// pauseAt, unless it is zero, is when a search ends with errPaused.
+	pauseAt time.Time
 }
 
 // unbounded is the end of a span that is followed for ever.
@@ -99,7 +101,7 @@ func (b *partitionOps) Select(ctx context.Context, t *meta.Topic, sel Selection)
 	return r, nil
 }
 
-// Starts returns the offset at which each partition is first read. Call it before Batches.
+// Starts returns the offset at which each partition is read next. Do not call it during Batches.
 func (r *Reader) Starts() map[int32]int64 {
 	return maps.Collect(func(yield func(int32, int64) bool) {
 		for _, s := range r.spans {
@@ -220,7 +222,9 @@ func (r *Reader) narrow(ctx context.Context, s *span) (seen int64, err error) {
 			if err != nil {
 				return 0, err
 			}
-			seen += int64(len(records))
+			if seen += int64(len(records)); r.paused() {
+				return 0, errPaused
+			}
 		}
 	}
 	s.next = from

@@ -19,6 +19,7 @@ type TxnInfo struct {
 	Producer txn.Producer
 	State    txn.State
 	Timeout  time.Duration
+	Number   uint64 // tells the transaction from the ID's others
 	// Began is zero for an ID that has had no transaction.
 	Began time.Time
 	// Partitions are those of an open transaction that the caller may describe, in order.
@@ -28,7 +29,7 @@ type TxnInfo struct {
 }
 
 func (b *txnOps) txnInfo(ctx context.Context, t *txn.Info) TxnInfo {
-	info := TxnInfo{ID: t.ID, Producer: t.Producer, State: t.State, Timeout: t.Timeout, Offsets: len(t.Participants.Groups) > 0}
+	info := TxnInfo{ID: t.ID, Producer: t.Producer, State: t.State, Timeout: t.Timeout, Number: t.Number, Offsets: len(t.Participants.Groups) > 0}
 	if t.State != txn.Empty {
 		info.Began = time.Unix(0, t.BeganWall)
 	}
@@ -71,7 +72,8 @@ func (b *txnOps) Txns(ctx context.Context, q TxnQuery) ([]TxnInfo, error) {
 }
 
 // AbortTxn aborts an ID's open transaction and fences its producer. It returns that transaction.
-func (b *txnOps) AbortTxn(ctx context.Context, id string, dryRun bool) (TxnInfo, error) {
+// Unless number is zero, it refuses any but the transaction of that number.
+func (b *txnOps) AbortTxn(ctx context.Context, id string, number uint64, dryRun bool) (TxnInfo, error) {
 	at, err := b.txnShard(ctx, acl.Write, id)
 	if err != nil {
 		return TxnInfo{}, err
@@ -80,6 +82,8 @@ func (b *txnOps) AbortTxn(ctx context.Context, id string, dryRun bool) (TxnInfo,
 	switch {
 	case err != nil:
 		return TxnInfo{}, err
+	case number != 0 && t.Number != number:
+		return TxnInfo{}, fault.New(fault.InvalidTxnState, "that transaction of %q has ended and another has begun, so nothing was aborted", id)
 	case t.State != txn.Ongoing:
 		return TxnInfo{}, fault.New(fault.InvalidTxnState, "transactional ID %q has no transaction that can be aborted; its state is %s", id, t.State)
 	case !dryRun:

@@ -3,10 +3,12 @@ package compat
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,23 +25,44 @@ type browser struct {
 	url string
 }
 
-func findChromium(t *testing.T) string {
+// stopChromium ends the Chromium that all tests share, if one has started it.
+var stopChromium = func() {}
+
+var chromium = sync.OnceValues(func() (context.Context, error) {
 	for _, name := range []string{os.Getenv("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
+		path, err := exec.LookPath(name)
+		if err != nil {
+			continue
 		}
+		// chromedp adds --no-sandbox by itself, and only for root.
+		options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.WSURLReadTimeout(patience),
+			chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true))
+		ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
+		ctx, closeFirstTab := chromedp.NewContext(ctx, chromedp.WithErrorf(func(string, ...any) {}))
+		stopChromium = func() { closeFirstTab(); stop() }
+		return ctx, chromedp.Do(ctx)
 	}
-	t.Fatal("the console's tests need Chromium: install it, or set CHROMIUM to its path")
-	return ""
+	return nil, errors.New("the console's tests need Chromium: install it, or set CHROMIUM to its path")
+})
+
+// consoleTest begins a test that runs beside the console's others.
+func consoleTest(t *testing.T) {
+	oncelogOnly(t)
+	t.Parallel()
 }
 
+// openBrowser opens a tab with cookies and connections of its own.
 func openBrowser(t *testing.T, url string) *browser {
-	// chromedp adds --no-sandbox by itself, and only for root.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(findChromium(t)), chromedp.WSURLReadTimeout(patience),
-		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true))
-	ctx, stopChromium := chromedp.NewExecAllocator(context.Background(), options...)
-	t.Cleanup(stopChromium)
-	ctx, closeTab := chromedp.NewContext(ctx, chromedp.WithErrorf(t.Logf))
+	ctx, err := chromium()
+	must(t, err)
+	return openTab(ctx, t, url, chromedp.WithNewBrowserContext())
+}
+
+// another opens a tab that shares this one's cookies and connections.
+func (b *browser) another(url string) *browser { return openTab(b.ctx, b.t, url) }
+
+func openTab(ctx context.Context, t *testing.T, url string, options ...chromedp.ContextOption) *browser {
+	ctx, closeTab := chromedp.NewContext(ctx, options...)
 	var watcher sync.WaitGroup
 	t.Cleanup(watcher.Wait)
 	t.Cleanup(closeTab)
@@ -89,11 +112,45 @@ func (b *browser) visit(page string) {
 	act(b, chromedp.Navigate(b.url+"/#/"+page))
 }
 
+func (b *browser) text() string {
+	b.t.Helper()
+	return strings.Join(strings.Fields(evaluate[string](b, `() => document.body.innerText`)), " ")
+}
+
+// lacks waits until the page shows none of some texts.
+func (b *browser) lacks(texts ...string) {
+	b.t.Helper()
+	eventually(b.t, func() error {
+		shown := b.text()
+		for _, text := range texts {
+			if strings.Contains(shown, text) {
+				return fmt.Errorf("the page has %q: %.2000s", text, shown)
+			}
+		}
+		return nil
+	})
+}
+
+// all returns the text of each element that a selector matches.
+func (b *browser) all(selector string) []string {
+	b.t.Helper()
+	return evaluate[[]string](b, `(selector) => Array.from(document.querySelectorAll(selector), (e) => e.textContent)`, selector)
+}
+
+// lists waits until a selector matches elements with just these texts.
+func (b *browser) lists(selector string, want ...string) {
+	b.t.Helper()
+	eventually(b.t, func() error {
+		got := b.all(selector)
+		return need(slices.Equal(got, want), "%s has %.40q, want %.40q", selector, got, want)
+	})
+}
+
 // sees waits until the page shows each of some texts, taking any run of white space for one space.
 func (b *browser) sees(texts ...string) {
 	b.t.Helper()
 	eventually(b.t, func() error {
-		shown := strings.Join(strings.Fields(evaluate[string](b, `() => document.body.innerText`)), " ")
+		shown := b.text()
 		for _, text := range texts {
 			if !strings.Contains(shown, text) {
 				return fmt.Errorf("the page lacks %q: %.2000s", text, shown)
@@ -109,7 +166,7 @@ func (b *browser) focus(label string) {
 	eventually(b.t, func() error {
 		return need(evaluate[bool](b, `(label) => {
 			const scope = [...document.querySelectorAll("dialog[open]")].at(-1) ?? document;
-			const found = [...scope.querySelectorAll("a, button, summary, label")].find((e) => (e.ariaLabel ?? e.textContent).startsWith(label));
+			const found = [...scope.querySelectorAll("a, button, summary, label, input[aria-label]")].find((e) => e.checkVisibility() && (e.ariaLabel ?? e.textContent).startsWith(label));
 			const control = found?.control ?? found;
 			control?.focus();
 			control?.select?.();

@@ -2,7 +2,6 @@ package compat
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -28,7 +27,7 @@ func (b *browser) inspect(name string) {
 }
 
 func TestConsoleFromAnEmptyServer(t *testing.T) {
-	oncelogOnly(t)
+	consoleTest(t)
 	server := private(t, brokerKinds[0])
 	b := openBrowser(t, server.nodes[0].URL())
 	b.visit("")
@@ -78,14 +77,14 @@ func TestConsoleFromAnEmptyServer(t *testing.T) {
 	server.cli(nil, "consume", "notes", "--cursor", cursor)
 	b.press("Cursors")
 	b.press(cursor)
-	b.sees("Lag 0 records")
+	b.sees("Lag 0 Unack")
 	b.press("Seek")
 	b.fill("To", "3")
 	b.press("Preview")
 	b.sees("repeats 1 offset")
 	b.inspect("seek")
 	b.press("Move cursor")
-	b.sees("Lag 1 record")
+	b.sees("Lag 1 Unack")
 	if out := server.cli(nil, "consume", "notes", "--cursor", cursor, "--json"); !strings.Contains(out, `"offset":3`) || strings.Count(out, "\n") != 1 {
 		t.Errorf("after the seek the cursor gave %s", out)
 	}
@@ -116,7 +115,7 @@ func TestConsoleFromAnEmptyServer(t *testing.T) {
 }
 
 func TestConsoleShowsTheDemo(t *testing.T) {
-	oncelogOnly(t)
+	consoleTest(t)
 	server := private(t, "oncelog", func(c testrig.Cluster) {
 		n := c[0]
 		n.Argv = []string{n.Argv[0], "dev", "--demo", "--data", n.DataDir(), "--kafka", n.Addr, "--http", n.HTTPAddr}
@@ -181,36 +180,5 @@ func TestConsoleShowsTheDemo(t *testing.T) {
 	b.press("Switch between light and dark")
 	if b.visit(""); evaluate[string](b, background) == light {
 		t.Error("the dark theme did not last")
-	}
-}
-
-func TestConsoleUnderAuth(t *testing.T) {
-	oncelogOnly(t)
-	password := filepath.Join(t.TempDir(), "password")
-	must(t, os.WriteFile(password, []byte("correct horse"), 0o600))
-	server := private(t, "oncelog", func(c testrig.Cluster) {
-		for _, user := range [][]string{{"root", "--admin"}, {"guest"}} {
-			run(t, nil, append([]string{c[0].Argv[0], "user", "add", "--data", c[0].DataDir(), "--new-password-file", password}, user...)...)
-		}
-		c[0].Argv = append(c[0].Argv, "--auth")
-	})
-	server.cli(nil, "topic", "create", "payroll", "--user", "root", "--password-file", password)
-	b := openBrowser(t, server.nodes[0].URL())
-	logIn := func(user, password string) {
-		b.fill("User", user)
-		b.fill("Password", password+"\r")
-	}
-	b.visit("topics")
-	logIn("root", "wrong")
-	b.sees("That did not work")
-	b.inspect("login")
-	logIn("root", "correct horse")
-	b.sees("payroll", "root on node 1")
-	b.press("Log out")
-	logIn("guest", "correct horse")
-	b.sees("No topics yet", "guest on node 1")
-	for _, page := range []string{"topics/payroll", "topics/payroll/records", "nodes"} {
-		b.visit(page)
-		b.sees("Not allowed")
 	}
 }

@@ -36,6 +36,7 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(workDir)
 	defer stopSharedBrokers()
+	defer func() { stopChromium() }()
 	m.Run()
 }
 

@@ -61,8 +61,14 @@ func (*GetViewerRequest) Descriptor() ([]byte, []int) {
 type GetViewerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty on a server without --auth.
-	User          string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Node          int32  `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
+	User string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Node int32                  `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
+	Now  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=now,proto3" json:"now,omitempty"`
+	// ACLs apply to the caller. Otherwise it may do anything, and the rest is empty.
+	Limited bool `protobuf:"varint,4,opt,name=limited,proto3" json:"limited,omitempty"`
+	// By type of resource, what is allowed on some name, and on every name.
+	OnSome        map[string]*Operations `protobuf:"bytes,5,rep,name=on_some,json=onSome,proto3" json:"on_some,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	OnAll         map[string]*Operations `protobuf:"bytes,6,rep,name=on_all,json=onAll,proto3" json:"on_all,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -111,6 +117,390 @@ func (x *GetViewerResponse) GetNode() int32 {
 	return 0
 }
 
+func (x *GetViewerResponse) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+func (x *GetViewerResponse) GetLimited() bool {
+	if x != nil {
+		return x.Limited
+	}
+	return false
+}
+
+func (x *GetViewerResponse) GetOnSome() map[string]*Operations {
+	if x != nil {
+		return x.OnSome
+	}
+	return nil
+}
+
+func (x *GetViewerResponse) GetOnAll() map[string]*Operations {
+	if x != nil {
+		return x.OnAll
+	}
+	return nil
+}
+
+// Operations are named as in an ACL.
+type Operations struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Allowed       []string               `protobuf:"bytes,1,rep,name=allowed,proto3" json:"allowed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Operations) Reset() {
+	*x = Operations{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Operations) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Operations) ProtoMessage() {}
+
+func (x *Operations) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Operations.ProtoReflect.Descriptor instead.
+func (*Operations) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Operations) GetAllowed() []string {
+	if x != nil {
+		return x.Allowed
+	}
+	return nil
+}
+
+type GetRightsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A type of resource, as in an ACL.
+	Type string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// At most 10,000.
+	Names         []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRightsRequest) Reset() {
+	*x = GetRightsRequest{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRightsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRightsRequest) ProtoMessage() {}
+
+func (x *GetRightsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRightsRequest.ProtoReflect.Descriptor instead.
+func (*GetRightsRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetRightsRequest) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *GetRightsRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+type GetRightsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each name.
+	Rights        []*Operations `protobuf:"bytes,1,rep,name=rights,proto3" json:"rights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRightsResponse) Reset() {
+	*x = GetRightsResponse{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRightsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRightsResponse) ProtoMessage() {}
+
+func (x *GetRightsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRightsResponse.ProtoReflect.Descriptor instead.
+func (*GetRightsResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetRightsResponse) GetRights() []*Operations {
+	if x != nil {
+		return x.Rights
+	}
+	return nil
+}
+
+type ReadPageRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Topic   string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	TopicId string                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	// Absent: all partitions.
+	Partition *int32 `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// A position, as in RecordService.
+	From string `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	// Only records with this key.
+	Key []byte `protobuf:"bytes,5,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	// From 1 to 500. A page also ends once it has 4 MiB.
+	Limit int32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Start so late that only limit records are left.
+	Newest bool `protobuf:"varint,7,opt,name=newest,proto3" json:"newest,omitempty"`
+	// The last page's next and ends. Without ends, records that have arrived since are read too.
+	Resume        map[int32]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Ends          map[int32]int64 `protobuf:"bytes,9,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadPageRequest) Reset() {
+	*x = ReadPageRequest{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadPageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadPageRequest) ProtoMessage() {}
+
+func (x *ReadPageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadPageRequest.ProtoReflect.Descriptor instead.
+func (*ReadPageRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ReadPageRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ReadPageRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *ReadPageRequest) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *ReadPageRequest) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *ReadPageRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *ReadPageRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ReadPageRequest) GetNewest() bool {
+	if x != nil {
+		return x.Newest
+	}
+	return false
+}
+
+func (x *ReadPageRequest) GetResume() map[int32]int64 {
+	if x != nil {
+		return x.Resume
+	}
+	return nil
+}
+
+func (x *ReadPageRequest) GetEnds() map[int32]int64 {
+	if x != nil {
+		return x.Ends
+	}
+	return nil
+}
+
+type ReadPageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first, each in the JSON of the HTTP interface.
+	Records []string `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	// The request's, with an age turned into a time.
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// By partition, where to read on and where to stop.
+	Next map[int32]int64 `protobuf:"bytes,3,rep,name=next,proto3" json:"next,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Ends map[int32]int64 `protobuf:"bytes,4,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The offsets between the two. A search may return no records while some remain.
+	Remaining int64 `protobuf:"varint,5,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	// With newest, offsets after resume were passed over.
+	Skipped bool `protobuf:"varint,6,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// The newest matches could not be found in time. Search forwards instead.
+	TooFar        bool `protobuf:"varint,7,opt,name=too_far,json=tooFar,proto3" json:"too_far,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadPageResponse) Reset() {
+	*x = ReadPageResponse{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadPageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadPageResponse) ProtoMessage() {}
+
+func (x *ReadPageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadPageResponse.ProtoReflect.Descriptor instead.
+func (*ReadPageResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ReadPageResponse) GetRecords() []string {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *ReadPageResponse) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *ReadPageResponse) GetNext() map[int32]int64 {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+func (x *ReadPageResponse) GetEnds() map[int32]int64 {
+	if x != nil {
+		return x.Ends
+	}
+	return nil
+}
+
+func (x *ReadPageResponse) GetRemaining() int64 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
+}
+
+func (x *ReadPageResponse) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
+func (x *ReadPageResponse) GetTooFar() bool {
+	if x != nil {
+		return x.TooFar
+	}
+	return false
+}
+
 type GetOverviewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -119,7 +509,7 @@ type GetOverviewRequest struct {
 
 func (x *GetOverviewRequest) Reset() {
 	*x = GetOverviewRequest{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[2]
+	mi := &file_oncelog_v1_console_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -131,7 +521,7 @@ func (x *GetOverviewRequest) String() string {
 func (*GetOverviewRequest) ProtoMessage() {}
 
 func (x *GetOverviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[2]
+	mi := &file_oncelog_v1_console_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -144,7 +534,7 @@ func (x *GetOverviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOverviewRequest.ProtoReflect.Descriptor instead.
 func (*GetOverviewRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{2}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{7}
 }
 
 type GetOverviewResponse struct {
@@ -156,7 +546,7 @@ type GetOverviewResponse struct {
 
 func (x *GetOverviewResponse) Reset() {
 	*x = GetOverviewResponse{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[3]
+	mi := &file_oncelog_v1_console_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -168,7 +558,7 @@ func (x *GetOverviewResponse) String() string {
 func (*GetOverviewResponse) ProtoMessage() {}
 
 func (x *GetOverviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[3]
+	mi := &file_oncelog_v1_console_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -181,7 +571,7 @@ func (x *GetOverviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOverviewResponse.ProtoReflect.Descriptor instead.
 func (*GetOverviewResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{3}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetOverviewResponse) GetTopics() []*TopicActivity {
@@ -206,14 +596,16 @@ type TopicActivity struct {
 	// The settings that most change its behaviour, in a word or two each.
 	Traits []string `protobuf:"bytes,8,rep,name=traits,proto3" json:"traits,omitempty"`
 	// What is wrong with it, if anything.
-	Problem       string `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Problem string `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The partitions that could not say, and are left out of the sums.
+	UnknownPartitions int32 `protobuf:"varint,10,opt,name=unknown_partitions,json=unknownPartitions,proto3" json:"unknown_partitions,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *TopicActivity) Reset() {
 	*x = TopicActivity{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[4]
+	mi := &file_oncelog_v1_console_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +617,7 @@ func (x *TopicActivity) String() string {
 func (*TopicActivity) ProtoMessage() {}
 
 func (x *TopicActivity) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[4]
+	mi := &file_oncelog_v1_console_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +630,7 @@ func (x *TopicActivity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicActivity.ProtoReflect.Descriptor instead.
 func (*TopicActivity) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{4}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TopicActivity) GetName() string {
@@ -304,6 +696,13 @@ func (x *TopicActivity) GetProblem() string {
 	return ""
 }
 
+func (x *TopicActivity) GetUnknownPartitions() int32 {
+	if x != nil {
+		return x.UnknownPartitions
+	}
+	return 0
+}
+
 type GetTimelineRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -315,7 +714,7 @@ type GetTimelineRequest struct {
 
 func (x *GetTimelineRequest) Reset() {
 	*x = GetTimelineRequest{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[5]
+	mi := &file_oncelog_v1_console_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +726,7 @@ func (x *GetTimelineRequest) String() string {
 func (*GetTimelineRequest) ProtoMessage() {}
 
 func (x *GetTimelineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[5]
+	mi := &file_oncelog_v1_console_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +739,7 @@ func (x *GetTimelineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTimelineRequest.ProtoReflect.Descriptor instead.
 func (*GetTimelineRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{5}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetTimelineRequest) GetTopic() string {
@@ -367,7 +766,7 @@ type GetTimelineResponse struct {
 
 func (x *GetTimelineResponse) Reset() {
 	*x = GetTimelineResponse{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[6]
+	mi := &file_oncelog_v1_console_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +778,7 @@ func (x *GetTimelineResponse) String() string {
 func (*GetTimelineResponse) ProtoMessage() {}
 
 func (x *GetTimelineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[6]
+	mi := &file_oncelog_v1_console_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +791,7 @@ func (x *GetTimelineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTimelineResponse.ProtoReflect.Descriptor instead.
 func (*GetTimelineResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{6}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetTimelineResponse) GetPartitionCount() int32 {
@@ -436,7 +835,7 @@ type PartitionTimeline struct {
 
 func (x *PartitionTimeline) Reset() {
 	*x = PartitionTimeline{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[7]
+	mi := &file_oncelog_v1_console_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +847,7 @@ func (x *PartitionTimeline) String() string {
 func (*PartitionTimeline) ProtoMessage() {}
 
 func (x *PartitionTimeline) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[7]
+	mi := &file_oncelog_v1_console_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,7 +860,7 @@ func (x *PartitionTimeline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionTimeline.ProtoReflect.Descriptor instead.
 func (*PartitionTimeline) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{7}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PartitionTimeline) GetPartition() int32 {
@@ -581,7 +980,7 @@ type TimelineSegment struct {
 
 func (x *TimelineSegment) Reset() {
 	*x = TimelineSegment{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[8]
+	mi := &file_oncelog_v1_console_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -593,7 +992,7 @@ func (x *TimelineSegment) String() string {
 func (*TimelineSegment) ProtoMessage() {}
 
 func (x *TimelineSegment) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[8]
+	mi := &file_oncelog_v1_console_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -606,7 +1005,7 @@ func (x *TimelineSegment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimelineSegment.ProtoReflect.Descriptor instead.
 func (*TimelineSegment) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{8}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TimelineSegment) GetBase() int64 {
@@ -646,7 +1045,7 @@ type ExplainSettingsRequest struct {
 
 func (x *ExplainSettingsRequest) Reset() {
 	*x = ExplainSettingsRequest{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[9]
+	mi := &file_oncelog_v1_console_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +1057,7 @@ func (x *ExplainSettingsRequest) String() string {
 func (*ExplainSettingsRequest) ProtoMessage() {}
 
 func (x *ExplainSettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[9]
+	mi := &file_oncelog_v1_console_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +1070,7 @@ func (x *ExplainSettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainSettingsRequest.ProtoReflect.Descriptor instead.
 func (*ExplainSettingsRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{9}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExplainSettingsRequest) GetTopic() string {
@@ -690,7 +1089,7 @@ type ExplainSettingsResponse struct {
 
 func (x *ExplainSettingsResponse) Reset() {
 	*x = ExplainSettingsResponse{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[10]
+	mi := &file_oncelog_v1_console_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +1101,7 @@ func (x *ExplainSettingsResponse) String() string {
 func (*ExplainSettingsResponse) ProtoMessage() {}
 
 func (x *ExplainSettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[10]
+	mi := &file_oncelog_v1_console_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +1114,7 @@ func (x *ExplainSettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainSettingsResponse.ProtoReflect.Descriptor instead.
 func (*ExplainSettingsResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{10}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExplainSettingsResponse) GetSettings() []*ExplainedSetting {
@@ -740,7 +1139,7 @@ type ExplainedSetting struct {
 
 func (x *ExplainedSetting) Reset() {
 	*x = ExplainedSetting{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[11]
+	mi := &file_oncelog_v1_console_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1151,7 @@ func (x *ExplainedSetting) String() string {
 func (*ExplainedSetting) ProtoMessage() {}
 
 func (x *ExplainedSetting) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[11]
+	mi := &file_oncelog_v1_console_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +1164,7 @@ func (x *ExplainedSetting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainedSetting.ProtoReflect.Descriptor instead.
 func (*ExplainedSetting) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{11}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExplainedSetting) GetName() string {
@@ -811,7 +1210,7 @@ type GetTopologyRequest struct {
 
 func (x *GetTopologyRequest) Reset() {
 	*x = GetTopologyRequest{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[12]
+	mi := &file_oncelog_v1_console_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +1222,7 @@ func (x *GetTopologyRequest) String() string {
 func (*GetTopologyRequest) ProtoMessage() {}
 
 func (x *GetTopologyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[12]
+	mi := &file_oncelog_v1_console_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +1235,7 @@ func (x *GetTopologyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopologyRequest.ProtoReflect.Descriptor instead.
 func (*GetTopologyRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{12}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{17}
 }
 
 type GetTopologyResponse struct {
@@ -852,7 +1251,7 @@ type GetTopologyResponse struct {
 
 func (x *GetTopologyResponse) Reset() {
 	*x = GetTopologyResponse{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[13]
+	mi := &file_oncelog_v1_console_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1263,7 @@ func (x *GetTopologyResponse) String() string {
 func (*GetTopologyResponse) ProtoMessage() {}
 
 func (x *GetTopologyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[13]
+	mi := &file_oncelog_v1_console_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1276,7 @@ func (x *GetTopologyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopologyResponse.ProtoReflect.Descriptor instead.
 func (*GetTopologyResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{13}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetTopologyResponse) GetClusterId() string {
@@ -924,7 +1323,7 @@ type TopologyNode struct {
 
 func (x *TopologyNode) Reset() {
 	*x = TopologyNode{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[14]
+	mi := &file_oncelog_v1_console_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1335,7 @@ func (x *TopologyNode) String() string {
 func (*TopologyNode) ProtoMessage() {}
 
 func (x *TopologyNode) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[14]
+	mi := &file_oncelog_v1_console_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1348,7 @@ func (x *TopologyNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopologyNode.ProtoReflect.Descriptor instead.
 func (*TopologyNode) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{14}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TopologyNode) GetId() int32 {
@@ -1025,7 +1424,7 @@ type TopologyShard struct {
 
 func (x *TopologyShard) Reset() {
 	*x = TopologyShard{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[15]
+	mi := &file_oncelog_v1_console_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1436,7 @@ func (x *TopologyShard) String() string {
 func (*TopologyShard) ProtoMessage() {}
 
 func (x *TopologyShard) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[15]
+	mi := &file_oncelog_v1_console_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1449,7 @@ func (x *TopologyShard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopologyShard.ProtoReflect.Descriptor instead.
 func (*TopologyShard) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{15}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TopologyShard) GetKind() string {
@@ -1108,13 +1507,65 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\n" +
 	"\x18oncelog/v1/console.proto\x12\n" +
 	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
-	"\x10GetViewerRequest\";\n" +
+	"\x10GetViewerRequest\"\xad\x03\n" +
 	"\x11GetViewerResponse\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\x05R\x04node\"\x14\n" +
+	"\x04node\x18\x02 \x01(\x05R\x04node\x12,\n" +
+	"\x03now\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x18\n" +
+	"\alimited\x18\x04 \x01(\bR\alimited\x12B\n" +
+	"\aon_some\x18\x05 \x03(\v2).oncelog.v1.GetViewerResponse.OnSomeEntryR\x06onSome\x12?\n" +
+	"\x06on_all\x18\x06 \x03(\v2(.oncelog.v1.GetViewerResponse.OnAllEntryR\x05onAll\x1aQ\n" +
+	"\vOnSomeEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.oncelog.v1.OperationsR\x05value:\x028\x01\x1aP\n" +
+	"\n" +
+	"OnAllEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.oncelog.v1.OperationsR\x05value:\x028\x01\"&\n" +
+	"\n" +
+	"Operations\x12\x18\n" +
+	"\aallowed\x18\x01 \x03(\tR\aallowed\"<\n" +
+	"\x10GetRightsRequest\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\"C\n" +
+	"\x11GetRightsResponse\x12.\n" +
+	"\x06rights\x18\x01 \x03(\v2\x16.oncelog.v1.OperationsR\x06rights\"\xc4\x03\n" +
+	"\x0fReadPageRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12!\n" +
+	"\tpartition\x18\x03 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x12\n" +
+	"\x04from\x18\x04 \x01(\tR\x04from\x12\x15\n" +
+	"\x03key\x18\x05 \x01(\fH\x01R\x03key\x88\x01\x01\x12\x14\n" +
+	"\x05limit\x18\x06 \x01(\x05R\x05limit\x12\x16\n" +
+	"\x06newest\x18\a \x01(\bR\x06newest\x12?\n" +
+	"\x06resume\x18\b \x03(\v2'.oncelog.v1.ReadPageRequest.ResumeEntryR\x06resume\x129\n" +
+	"\x04ends\x18\t \x03(\v2%.oncelog.v1.ReadPageRequest.EndsEntryR\x04ends\x1a9\n" +
+	"\vResumeEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
+	"\tEndsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\f\n" +
+	"\n" +
+	"_partitionB\x06\n" +
+	"\x04_key\"\xfb\x02\n" +
+	"\x10ReadPageResponse\x12\x18\n" +
+	"\arecords\x18\x01 \x03(\tR\arecords\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\tR\x04from\x12:\n" +
+	"\x04next\x18\x03 \x03(\v2&.oncelog.v1.ReadPageResponse.NextEntryR\x04next\x12:\n" +
+	"\x04ends\x18\x04 \x03(\v2&.oncelog.v1.ReadPageResponse.EndsEntryR\x04ends\x12\x1c\n" +
+	"\tremaining\x18\x05 \x01(\x03R\tremaining\x12\x18\n" +
+	"\askipped\x18\x06 \x01(\bR\askipped\x12\x17\n" +
+	"\atoo_far\x18\a \x01(\bR\x06tooFar\x1a7\n" +
+	"\tNextEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
+	"\tEndsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x14\n" +
 	"\x12GetOverviewRequest\"H\n" +
 	"\x13GetOverviewResponse\x121\n" +
-	"\x06topics\x18\x01 \x03(\v2\x19.oncelog.v1.TopicActivityR\x06topics\"\xff\x01\n" +
+	"\x06topics\x18\x01 \x03(\v2\x19.oncelog.v1.TopicActivityR\x06topics\"\xae\x02\n" +
 	"\rTopicActivity\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1129,7 +1580,9 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"duplicates\x18\a \x01(\x03R\n" +
 	"duplicates\x12\x16\n" +
 	"\x06traits\x18\b \x03(\tR\x06traits\x12\x18\n" +
-	"\aproblem\x18\t \x01(\tR\aproblem\"@\n" +
+	"\aproblem\x18\t \x01(\tR\aproblem\x12-\n" +
+	"\x12unknown_partitions\x18\n" +
+	" \x01(\x05R\x11unknownPartitions\"@\n" +
 	"\x12GetTimelineRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x05R\x05first\"}\n" +
@@ -1197,9 +1650,11 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x06leader\x18\x04 \x01(\x05R\x06leader\x12\x1a\n" +
 	"\breplicas\x18\x05 \x03(\x05R\breplicas\x12\x17\n" +
 	"\ain_sync\x18\x06 \x03(\x05R\x06inSync\x12\x16\n" +
-	"\x06target\x18\a \x03(\x05R\x06target2\xa6\x03\n" +
+	"\x06target\x18\a \x03(\x05R\x06target2\xb7\x04\n" +
 	"\x0eConsoleService\x12H\n" +
-	"\tGetViewer\x12\x1c.oncelog.v1.GetViewerRequest\x1a\x1d.oncelog.v1.GetViewerResponse\x12N\n" +
+	"\tGetViewer\x12\x1c.oncelog.v1.GetViewerRequest\x1a\x1d.oncelog.v1.GetViewerResponse\x12H\n" +
+	"\tGetRights\x12\x1c.oncelog.v1.GetRightsRequest\x1a\x1d.oncelog.v1.GetRightsResponse\x12E\n" +
+	"\bReadPage\x12\x1b.oncelog.v1.ReadPageRequest\x1a\x1c.oncelog.v1.ReadPageResponse\x12N\n" +
 	"\vGetOverview\x12\x1e.oncelog.v1.GetOverviewRequest\x1a\x1f.oncelog.v1.GetOverviewResponse\x12N\n" +
 	"\vGetTimeline\x12\x1e.oncelog.v1.GetTimelineRequest\x1a\x1f.oncelog.v1.GetTimelineResponse\x12Z\n" +
 	"\x0fExplainSettings\x12\".oncelog.v1.ExplainSettingsRequest\x1a#.oncelog.v1.ExplainSettingsResponse\x12N\n" +
@@ -1217,51 +1672,76 @@ func file_oncelog_v1_console_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_console_proto_rawDescData
 }
 
-var file_oncelog_v1_console_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_oncelog_v1_console_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_oncelog_v1_console_proto_goTypes = []any{
 	(*GetViewerRequest)(nil),        // 0: oncelog.v1.GetViewerRequest
 	(*GetViewerResponse)(nil),       // 1: oncelog.v1.GetViewerResponse
-	(*GetOverviewRequest)(nil),      // 2: oncelog.v1.GetOverviewRequest
-	(*GetOverviewResponse)(nil),     // 3: oncelog.v1.GetOverviewResponse
-	(*TopicActivity)(nil),           // 4: oncelog.v1.TopicActivity
-	(*GetTimelineRequest)(nil),      // 5: oncelog.v1.GetTimelineRequest
-	(*GetTimelineResponse)(nil),     // 6: oncelog.v1.GetTimelineResponse
-	(*PartitionTimeline)(nil),       // 7: oncelog.v1.PartitionTimeline
-	(*TimelineSegment)(nil),         // 8: oncelog.v1.TimelineSegment
-	(*ExplainSettingsRequest)(nil),  // 9: oncelog.v1.ExplainSettingsRequest
-	(*ExplainSettingsResponse)(nil), // 10: oncelog.v1.ExplainSettingsResponse
-	(*ExplainedSetting)(nil),        // 11: oncelog.v1.ExplainedSetting
-	(*GetTopologyRequest)(nil),      // 12: oncelog.v1.GetTopologyRequest
-	(*GetTopologyResponse)(nil),     // 13: oncelog.v1.GetTopologyResponse
-	(*TopologyNode)(nil),            // 14: oncelog.v1.TopologyNode
-	(*TopologyShard)(nil),           // 15: oncelog.v1.TopologyShard
-	(*timestamppb.Timestamp)(nil),   // 16: google.protobuf.Timestamp
+	(*Operations)(nil),              // 2: oncelog.v1.Operations
+	(*GetRightsRequest)(nil),        // 3: oncelog.v1.GetRightsRequest
+	(*GetRightsResponse)(nil),       // 4: oncelog.v1.GetRightsResponse
+	(*ReadPageRequest)(nil),         // 5: oncelog.v1.ReadPageRequest
+	(*ReadPageResponse)(nil),        // 6: oncelog.v1.ReadPageResponse
+	(*GetOverviewRequest)(nil),      // 7: oncelog.v1.GetOverviewRequest
+	(*GetOverviewResponse)(nil),     // 8: oncelog.v1.GetOverviewResponse
+	(*TopicActivity)(nil),           // 9: oncelog.v1.TopicActivity
+	(*GetTimelineRequest)(nil),      // 10: oncelog.v1.GetTimelineRequest
+	(*GetTimelineResponse)(nil),     // 11: oncelog.v1.GetTimelineResponse
+	(*PartitionTimeline)(nil),       // 12: oncelog.v1.PartitionTimeline
+	(*TimelineSegment)(nil),         // 13: oncelog.v1.TimelineSegment
+	(*ExplainSettingsRequest)(nil),  // 14: oncelog.v1.ExplainSettingsRequest
+	(*ExplainSettingsResponse)(nil), // 15: oncelog.v1.ExplainSettingsResponse
+	(*ExplainedSetting)(nil),        // 16: oncelog.v1.ExplainedSetting
+	(*GetTopologyRequest)(nil),      // 17: oncelog.v1.GetTopologyRequest
+	(*GetTopologyResponse)(nil),     // 18: oncelog.v1.GetTopologyResponse
+	(*TopologyNode)(nil),            // 19: oncelog.v1.TopologyNode
+	(*TopologyShard)(nil),           // 20: oncelog.v1.TopologyShard
+	nil,                             // 21: oncelog.v1.GetViewerResponse.OnSomeEntry
+	nil,                             // 22: oncelog.v1.GetViewerResponse.OnAllEntry
+	nil,                             // 23: oncelog.v1.ReadPageRequest.ResumeEntry
+	nil,                             // 24: oncelog.v1.ReadPageRequest.EndsEntry
+	nil,                             // 25: oncelog.v1.ReadPageResponse.NextEntry
+	nil,                             // 26: oncelog.v1.ReadPageResponse.EndsEntry
+	(*timestamppb.Timestamp)(nil),   // 27: google.protobuf.Timestamp
 }
 var file_oncelog_v1_console_proto_depIdxs = []int32{
-	4,  // 0: oncelog.v1.GetOverviewResponse.topics:type_name -> oncelog.v1.TopicActivity
-	7,  // 1: oncelog.v1.GetTimelineResponse.partitions:type_name -> oncelog.v1.PartitionTimeline
-	16, // 2: oncelog.v1.PartitionTimeline.first_time:type_name -> google.protobuf.Timestamp
-	16, // 3: oncelog.v1.PartitionTimeline.last_time:type_name -> google.protobuf.Timestamp
-	8,  // 4: oncelog.v1.PartitionTimeline.segments:type_name -> oncelog.v1.TimelineSegment
-	16, // 5: oncelog.v1.TimelineSegment.newest:type_name -> google.protobuf.Timestamp
-	11, // 6: oncelog.v1.ExplainSettingsResponse.settings:type_name -> oncelog.v1.ExplainedSetting
-	14, // 7: oncelog.v1.GetTopologyResponse.nodes:type_name -> oncelog.v1.TopologyNode
-	15, // 8: oncelog.v1.GetTopologyResponse.shards:type_name -> oncelog.v1.TopologyShard
-	0,  // 9: oncelog.v1.ConsoleService.GetViewer:input_type -> oncelog.v1.GetViewerRequest
-	2,  // 10: oncelog.v1.ConsoleService.GetOverview:input_type -> oncelog.v1.GetOverviewRequest
-	5,  // 11: oncelog.v1.ConsoleService.GetTimeline:input_type -> oncelog.v1.GetTimelineRequest
-	9,  // 12: oncelog.v1.ConsoleService.ExplainSettings:input_type -> oncelog.v1.ExplainSettingsRequest
-	12, // 13: oncelog.v1.ConsoleService.GetTopology:input_type -> oncelog.v1.GetTopologyRequest
-	1,  // 14: oncelog.v1.ConsoleService.GetViewer:output_type -> oncelog.v1.GetViewerResponse
-	3,  // 15: oncelog.v1.ConsoleService.GetOverview:output_type -> oncelog.v1.GetOverviewResponse
-	6,  // 16: oncelog.v1.ConsoleService.GetTimeline:output_type -> oncelog.v1.GetTimelineResponse
-	10, // 17: oncelog.v1.ConsoleService.ExplainSettings:output_type -> oncelog.v1.ExplainSettingsResponse
-	13, // 18: oncelog.v1.ConsoleService.GetTopology:output_type -> oncelog.v1.GetTopologyResponse
-	14, // [14:19] is the sub-list for method output_type
-	9,  // [9:14] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	27, // 0: oncelog.v1.GetViewerResponse.now:type_name -> google.protobuf.Timestamp
+	21, // 1: oncelog.v1.GetViewerResponse.on_some:type_name -> oncelog.v1.GetViewerResponse.OnSomeEntry
+	22, // 2: oncelog.v1.GetViewerResponse.on_all:type_name -> oncelog.v1.GetViewerResponse.OnAllEntry
+	2,  // 3: oncelog.v1.GetRightsResponse.rights:type_name -> oncelog.v1.Operations
+	23, // 4: oncelog.v1.ReadPageRequest.resume:type_name -> oncelog.v1.ReadPageRequest.ResumeEntry
+	24, // 5: oncelog.v1.ReadPageRequest.ends:type_name -> oncelog.v1.ReadPageRequest.EndsEntry
+	25, // 6: oncelog.v1.ReadPageResponse.next:type_name -> oncelog.v1.ReadPageResponse.NextEntry
+	26, // 7: oncelog.v1.ReadPageResponse.ends:type_name -> oncelog.v1.ReadPageResponse.EndsEntry
+	9,  // 8: oncelog.v1.GetOverviewResponse.topics:type_name -> oncelog.v1.TopicActivity
+	12, // 9: oncelog.v1.GetTimelineResponse.partitions:type_name -> oncelog.v1.PartitionTimeline
+	27, // 10: oncelog.v1.PartitionTimeline.first_time:type_name -> google.protobuf.Timestamp
+	27, // 11: oncelog.v1.PartitionTimeline.last_time:type_name -> google.protobuf.Timestamp
+	13, // 12: oncelog.v1.PartitionTimeline.segments:type_name -> oncelog.v1.TimelineSegment
+	27, // 13: oncelog.v1.TimelineSegment.newest:type_name -> google.protobuf.Timestamp
+	16, // 14: oncelog.v1.ExplainSettingsResponse.settings:type_name -> oncelog.v1.ExplainedSetting
+	19, // 15: oncelog.v1.GetTopologyResponse.nodes:type_name -> oncelog.v1.TopologyNode
+	20, // 16: oncelog.v1.GetTopologyResponse.shards:type_name -> oncelog.v1.TopologyShard
+	2,  // 17: oncelog.v1.GetViewerResponse.OnSomeEntry.value:type_name -> oncelog.v1.Operations
+	2,  // 18: oncelog.v1.GetViewerResponse.OnAllEntry.value:type_name -> oncelog.v1.Operations
+	0,  // 19: oncelog.v1.ConsoleService.GetViewer:input_type -> oncelog.v1.GetViewerRequest
+	3,  // 20: oncelog.v1.ConsoleService.GetRights:input_type -> oncelog.v1.GetRightsRequest
+	5,  // 21: oncelog.v1.ConsoleService.ReadPage:input_type -> oncelog.v1.ReadPageRequest
+	7,  // 22: oncelog.v1.ConsoleService.GetOverview:input_type -> oncelog.v1.GetOverviewRequest
+	10, // 23: oncelog.v1.ConsoleService.GetTimeline:input_type -> oncelog.v1.GetTimelineRequest
+	14, // 24: oncelog.v1.ConsoleService.ExplainSettings:input_type -> oncelog.v1.ExplainSettingsRequest
+	17, // 25: oncelog.v1.ConsoleService.GetTopology:input_type -> oncelog.v1.GetTopologyRequest
+	1,  // 26: oncelog.v1.ConsoleService.GetViewer:output_type -> oncelog.v1.GetViewerResponse
+	4,  // 27: oncelog.v1.ConsoleService.GetRights:output_type -> oncelog.v1.GetRightsResponse
+	6,  // 28: oncelog.v1.ConsoleService.ReadPage:output_type -> oncelog.v1.ReadPageResponse
+	8,  // 29: oncelog.v1.ConsoleService.GetOverview:output_type -> oncelog.v1.GetOverviewResponse
+	11, // 30: oncelog.v1.ConsoleService.GetTimeline:output_type -> oncelog.v1.GetTimelineResponse
+	15, // 31: oncelog.v1.ConsoleService.ExplainSettings:output_type -> oncelog.v1.ExplainSettingsResponse
+	18, // 32: oncelog.v1.ConsoleService.GetTopology:output_type -> oncelog.v1.GetTopologyResponse
+	26, // [26:33] is the sub-list for method output_type
+	19, // [19:26] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_console_proto_init() }
@@ -1269,13 +1749,14 @@ func file_oncelog_v1_console_proto_init() {
 	if File_oncelog_v1_console_proto != nil {
 		return
 	}
+	file_oncelog_v1_console_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_console_proto_rawDesc), len(file_oncelog_v1_console_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

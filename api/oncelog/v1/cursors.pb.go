@@ -636,6 +636,339 @@ func (x *SeekCursorResponse) GetEpoch() uint64 {
 	return 0
 }
 
+type PlanSeekRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Topic string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Absent: all partitions, with or without a position.
+	Partition *int32 `protobuf:"varint,3,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// A position, as in RecordService.
+	To            string `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanSeekRequest) Reset() {
+	*x = PlanSeekRequest{}
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanSeekRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanSeekRequest) ProtoMessage() {}
+
+func (x *PlanSeekRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanSeekRequest.ProtoReflect.Descriptor instead.
+func (*PlanSeekRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PlanSeekRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PlanSeekRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *PlanSeekRequest) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *PlanSeekRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+type PlanSeekResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Plan          *SeekPlan              `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanSeekResponse) Reset() {
+	*x = PlanSeekResponse{}
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanSeekResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanSeekResponse) ProtoMessage() {}
+
+func (x *PlanSeekResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanSeekResponse.ProtoReflect.Descriptor instead.
+func (*PlanSeekResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PlanSeekResponse) GetPlan() *SeekPlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+// SeekPlan is a seek of one cursor in one topic, worked out to offsets.
+type SeekPlan struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	TopicId       string                 `protobuf:"bytes,3,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Moves         []*CursorMove          `protobuf:"bytes,4,rep,name=moves,proto3" json:"moves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeekPlan) Reset() {
+	*x = SeekPlan{}
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeekPlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeekPlan) ProtoMessage() {}
+
+func (x *SeekPlan) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeekPlan.ProtoReflect.Descriptor instead.
+func (*SeekPlan) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SeekPlan) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SeekPlan) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SeekPlan) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+func (x *SeekPlan) GetMoves() []*CursorMove {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+type CursorMove struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	// -1 where the cursor has no position.
+	From          int64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	To            int64 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CursorMove) Reset() {
+	*x = CursorMove{}
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CursorMove) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CursorMove) ProtoMessage() {}
+
+func (x *CursorMove) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CursorMove.ProtoReflect.Descriptor instead.
+func (*CursorMove) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *CursorMove) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *CursorMove) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *CursorMove) GetTo() int64 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+type ApplySeekRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Plan  *SeekPlan              `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Make the moves even if the cursor has moved since the plan.
+	FromAnywhere  bool `protobuf:"varint,2,opt,name=from_anywhere,json=fromAnywhere,proto3" json:"from_anywhere,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApplySeekRequest) Reset() {
+	*x = ApplySeekRequest{}
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApplySeekRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApplySeekRequest) ProtoMessage() {}
+
+func (x *ApplySeekRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApplySeekRequest.ProtoReflect.Descriptor instead.
+func (*ApplySeekRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ApplySeekRequest) GetPlan() *SeekPlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+func (x *ApplySeekRequest) GetFromAnywhere() bool {
+	if x != nil {
+		return x.FromAnywhere
+	}
+	return false
+}
+
+type ApplySeekResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApplySeekResponse) Reset() {
+	*x = ApplySeekResponse{}
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApplySeekResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApplySeekResponse) ProtoMessage() {}
+
+func (x *ApplySeekResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApplySeekResponse.ProtoReflect.Descriptor instead.
+func (*ApplySeekResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{14}
+}
+
 type SkipCursorRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Cursor *CursorRef             `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
@@ -648,7 +981,7 @@ type SkipCursorRequest struct {
 
 func (x *SkipCursorRequest) Reset() {
 	*x = SkipCursorRequest{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[9]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +993,7 @@ func (x *SkipCursorRequest) String() string {
 func (*SkipCursorRequest) ProtoMessage() {}
 
 func (x *SkipCursorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[9]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +1006,7 @@ func (x *SkipCursorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipCursorRequest.ProtoReflect.Descriptor instead.
 func (*SkipCursorRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{9}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SkipCursorRequest) GetCursor() *CursorRef {
@@ -707,7 +1040,7 @@ type SkipCursorResponse struct {
 
 func (x *SkipCursorResponse) Reset() {
 	*x = SkipCursorResponse{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[10]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +1052,7 @@ func (x *SkipCursorResponse) String() string {
 func (*SkipCursorResponse) ProtoMessage() {}
 
 func (x *SkipCursorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[10]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +1065,7 @@ func (x *SkipCursorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipCursorResponse.ProtoReflect.Descriptor instead.
 func (*SkipCursorResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{10}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SkipCursorResponse) GetSkipped() int64 {
@@ -758,7 +1091,7 @@ type GetBacklogRequest struct {
 
 func (x *GetBacklogRequest) Reset() {
 	*x = GetBacklogRequest{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[11]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +1103,7 @@ func (x *GetBacklogRequest) String() string {
 func (*GetBacklogRequest) ProtoMessage() {}
 
 func (x *GetBacklogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[11]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +1116,7 @@ func (x *GetBacklogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBacklogRequest.ProtoReflect.Descriptor instead.
 func (*GetBacklogRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{11}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetBacklogRequest) GetCursor() *CursorRef {
@@ -806,7 +1139,7 @@ type GetBacklogResponse struct {
 
 func (x *GetBacklogResponse) Reset() {
 	*x = GetBacklogResponse{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[12]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +1151,7 @@ func (x *GetBacklogResponse) String() string {
 func (*GetBacklogResponse) ProtoMessage() {}
 
 func (x *GetBacklogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[12]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +1164,7 @@ func (x *GetBacklogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBacklogResponse.ProtoReflect.Descriptor instead.
 func (*GetBacklogResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{12}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetBacklogResponse) GetPosition() int64 {
@@ -874,15 +1207,19 @@ type Cursor struct {
 	Protocol  string            `protobuf:"bytes,4,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	Members   []*CursorMember   `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
 	Positions []*CursorPosition `protobuf:"bytes,6,rep,name=positions,proto3" json:"positions,omitempty"`
-	// The sum over its positions.
-	Lag           int64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The sum over its positions. With all_partitions, a group's also has the records of the partitions where it has none.
+	Lag int64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
+	// The partitions that could not say, and are left out of the lag.
+	UnknownPartitions int32 `protobuf:"varint,8,opt,name=unknown_partitions,json=unknownPartitions,proto3" json:"unknown_partitions,omitempty"`
+	// With all_partitions, those that count in the lag and have no position.
+	UnreadPartitions int32 `protobuf:"varint,9,opt,name=unread_partitions,json=unreadPartitions,proto3" json:"unread_partitions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[13]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1231,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[13]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1244,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{13}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Cursor) GetName() string {
@@ -959,6 +1296,20 @@ func (x *Cursor) GetLag() int64 {
 	return 0
 }
 
+func (x *Cursor) GetUnknownPartitions() int32 {
+	if x != nil {
+		return x.UnknownPartitions
+	}
+	return 0
+}
+
+func (x *Cursor) GetUnreadPartitions() int32 {
+	if x != nil {
+		return x.UnreadPartitions
+	}
+	return 0
+}
+
 // CursorMember is a Kafka consumer.
 type CursorMember struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -974,7 +1325,7 @@ type CursorMember struct {
 
 func (x *CursorMember) Reset() {
 	*x = CursorMember{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[14]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1337,7 @@ func (x *CursorMember) String() string {
 func (*CursorMember) ProtoMessage() {}
 
 func (x *CursorMember) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[14]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1350,7 @@ func (x *CursorMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CursorMember.ProtoReflect.Descriptor instead.
 func (*CursorMember) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{14}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CursorMember) GetId() string {
@@ -1041,7 +1392,7 @@ type CursorPosition struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Topic     string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	Partition int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
-	// The first offset that is not acknowledged, or -1 until a first transaction commits.
+	// The first offset that is not acknowledged, or -1 if there is none yet.
 	Position int64 `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
 	// The partition's bounds.
 	Start int64 `protobuf:"varint,4,opt,name=start,proto3" json:"start,omitempty"`
@@ -1061,14 +1412,16 @@ type CursorPosition struct {
 	// Why the bounds and lag are unknown, if they are.
 	Error string `protobuf:"bytes,13,opt,name=error,proto3" json:"error,omitempty"`
 	// No other position that retention waits for is further behind in this partition. Only ListCursors gives it.
-	Slowest       bool `protobuf:"varint,14,opt,name=slowest,proto3" json:"slowest,omitempty"`
+	Slowest bool `protobuf:"varint,14,opt,name=slowest,proto3" json:"slowest,omitempty"`
+	// Where the first open transaction begins, or else the end. The lag stops there.
+	Stable        int64 `protobuf:"varint,15,opt,name=stable,proto3" json:"stable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CursorPosition) Reset() {
 	*x = CursorPosition{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[15]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1433,7 @@ func (x *CursorPosition) String() string {
 func (*CursorPosition) ProtoMessage() {}
 
 func (x *CursorPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[15]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1446,7 @@ func (x *CursorPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CursorPosition.ProtoReflect.Descriptor instead.
 func (*CursorPosition) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{15}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CursorPosition) GetTopic() string {
@@ -1194,6 +1547,13 @@ func (x *CursorPosition) GetSlowest() bool {
 	return false
 }
 
+func (x *CursorPosition) GetStable() int64 {
+	if x != nil {
+		return x.Stable
+	}
+	return 0
+}
+
 type ListCursorsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only positions in this topic, and the cursors that have one.
@@ -1201,14 +1561,16 @@ type ListCursorsRequest struct {
 	// Only cursors whose names contain this, in any letter case.
 	NameContains string `protobuf:"bytes,2,opt,name=name_contains,json=nameContains,proto3" json:"name_contains,omitempty"`
 	// If more match than this, only so many are given: those with the most lag. Zero is all.
-	Limit         uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Count in a group's lag the partitions of its topics where it has no position.
+	AllPartitions bool `protobuf:"varint,4,opt,name=all_partitions,json=allPartitions,proto3" json:"all_partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListCursorsRequest) Reset() {
 	*x = ListCursorsRequest{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[16]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1582,7 @@ func (x *ListCursorsRequest) String() string {
 func (*ListCursorsRequest) ProtoMessage() {}
 
 func (x *ListCursorsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[16]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1595,7 @@ func (x *ListCursorsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCursorsRequest.ProtoReflect.Descriptor instead.
 func (*ListCursorsRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{16}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListCursorsRequest) GetTopic() string {
@@ -1257,20 +1619,29 @@ func (x *ListCursorsRequest) GetLimit() uint32 {
 	return 0
 }
 
+func (x *ListCursorsRequest) GetAllPartitions() bool {
+	if x != nil {
+		return x.AllPartitions
+	}
+	return false
+}
+
 type ListCursorsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of name.
 	Cursors []*Cursor `protobuf:"bytes,1,rep,name=cursors,proto3" json:"cursors,omitempty"`
 	// How many match, whatever the limit, and the sum of their lags.
-	Count         int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
-	Lag           int64 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
+	Count int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Lag   int64 `protobuf:"varint,3,opt,name=lag,proto3" json:"lag,omitempty"`
+	// Some partition could not say, and is left out of that sum.
+	LagIncomplete bool `protobuf:"varint,4,opt,name=lag_incomplete,json=lagIncomplete,proto3" json:"lag_incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListCursorsResponse) Reset() {
 	*x = ListCursorsResponse{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[17]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1653,7 @@ func (x *ListCursorsResponse) String() string {
 func (*ListCursorsResponse) ProtoMessage() {}
 
 func (x *ListCursorsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[17]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1666,7 @@ func (x *ListCursorsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCursorsResponse.ProtoReflect.Descriptor instead.
 func (*ListCursorsResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{17}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListCursorsResponse) GetCursors() []*Cursor {
@@ -1319,16 +1690,25 @@ func (x *ListCursorsResponse) GetLag() int64 {
 	return 0
 }
 
+func (x *ListCursorsResponse) GetLagIncomplete() bool {
+	if x != nil {
+		return x.LagIncomplete
+	}
+	return false
+}
+
 type DescribeCursorRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in ListCursorsRequest. Those partitions are also listed, after the others.
+	AllPartitions bool `protobuf:"varint,2,opt,name=all_partitions,json=allPartitions,proto3" json:"all_partitions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DescribeCursorRequest) Reset() {
 	*x = DescribeCursorRequest{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[18]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1720,7 @@ func (x *DescribeCursorRequest) String() string {
 func (*DescribeCursorRequest) ProtoMessage() {}
 
 func (x *DescribeCursorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[18]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1733,7 @@ func (x *DescribeCursorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeCursorRequest.ProtoReflect.Descriptor instead.
 func (*DescribeCursorRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{18}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DescribeCursorRequest) GetName() string {
@@ -1361,6 +1741,13 @@ func (x *DescribeCursorRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *DescribeCursorRequest) GetAllPartitions() bool {
+	if x != nil {
+		return x.AllPartitions
+	}
+	return false
 }
 
 type DescribeCursorResponse struct {
@@ -1372,7 +1759,7 @@ type DescribeCursorResponse struct {
 
 func (x *DescribeCursorResponse) Reset() {
 	*x = DescribeCursorResponse{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[19]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1771,7 @@ func (x *DescribeCursorResponse) String() string {
 func (*DescribeCursorResponse) ProtoMessage() {}
 
 func (x *DescribeCursorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[19]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1784,7 @@ func (x *DescribeCursorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeCursorResponse.ProtoReflect.Descriptor instead.
 func (*DescribeCursorResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{19}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DescribeCursorResponse) GetCursor() *Cursor {
@@ -1418,7 +1805,7 @@ type DeleteCursorRequest struct {
 
 func (x *DeleteCursorRequest) Reset() {
 	*x = DeleteCursorRequest{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[20]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1817,7 @@ func (x *DeleteCursorRequest) String() string {
 func (*DeleteCursorRequest) ProtoMessage() {}
 
 func (x *DeleteCursorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[20]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1830,7 @@ func (x *DeleteCursorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCursorRequest.ProtoReflect.Descriptor instead.
 func (*DeleteCursorRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{20}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DeleteCursorRequest) GetName() string {
@@ -1468,7 +1855,7 @@ type DeleteCursorResponse struct {
 
 func (x *DeleteCursorResponse) Reset() {
 	*x = DeleteCursorResponse{}
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[21]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1867,7 @@ func (x *DeleteCursorResponse) String() string {
 func (*DeleteCursorResponse) ProtoMessage() {}
 
 func (x *DeleteCursorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_cursors_proto_msgTypes[21]
+	mi := &file_oncelog_v1_cursors_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1880,7 @@ func (x *DeleteCursorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteCursorResponse.ProtoReflect.Descriptor instead.
 func (*DeleteCursorResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{21}
+	return file_oncelog_v1_cursors_proto_rawDescGZIP(), []int{27}
 }
 
 var File_oncelog_v1_cursors_proto protoreflect.FileDescriptor
@@ -1546,7 +1933,30 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"F\n" +
 	"\x12SeekCursorResponse\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"q\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"|\n" +
+	"\x0fPlanSeekRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12!\n" +
+	"\tpartition\x18\x03 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x0e\n" +
+	"\x02to\x18\x04 \x01(\tR\x02toB\f\n" +
+	"\n" +
+	"_partition\"<\n" +
+	"\x10PlanSeekResponse\x12(\n" +
+	"\x04plan\x18\x01 \x01(\v2\x14.oncelog.v1.SeekPlanR\x04plan\"}\n" +
+	"\bSeekPlan\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x03 \x01(\tR\atopicId\x12,\n" +
+	"\x05moves\x18\x04 \x03(\v2\x16.oncelog.v1.CursorMoveR\x05moves\"N\n" +
+	"\n" +
+	"CursorMove\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\x03R\x02to\"a\n" +
+	"\x10ApplySeekRequest\x12(\n" +
+	"\x04plan\x18\x01 \x01(\v2\x14.oncelog.v1.SeekPlanR\x04plan\x12#\n" +
+	"\rfrom_anywhere\x18\x02 \x01(\bR\ffromAnywhere\"\x13\n" +
+	"\x11ApplySeekResponse\"q\n" +
 	"\x11SkipCursorRequest\x12-\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x15.oncelog.v1.CursorRefR\x06cursor\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x17\n" +
@@ -1560,7 +1970,7 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x03R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x16\n" +
-	"\x06missed\x18\x04 \x01(\x03R\x06missed\"\xe2\x01\n" +
+	"\x06missed\x18\x04 \x01(\x03R\x06missed\"\xbe\x02\n" +
 	"\x06Cursor\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -1568,7 +1978,9 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\bprotocol\x18\x04 \x01(\tR\bprotocol\x122\n" +
 	"\amembers\x18\x05 \x03(\v2\x18.oncelog.v1.CursorMemberR\amembers\x128\n" +
 	"\tpositions\x18\x06 \x03(\v2\x1a.oncelog.v1.CursorPositionR\tpositions\x12\x10\n" +
-	"\x03lag\x18\a \x01(\x03R\x03lag\"\x90\x01\n" +
+	"\x03lag\x18\a \x01(\x03R\x03lag\x12-\n" +
+	"\x12unknown_partitions\x18\b \x01(\x05R\x11unknownPartitions\x12+\n" +
+	"\x11unread_partitions\x18\t \x01(\x05R\x10unreadPartitions\"\x90\x01\n" +
 	"\fCursorMember\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vinstance_id\x18\x02 \x01(\tR\n" +
@@ -1577,7 +1989,7 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x05 \x03(\tR\n" +
-	"partitions\"\x84\x03\n" +
+	"partitions\"\x9c\x03\n" +
 	"\x0eCursorPosition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x1a\n" +
@@ -1594,23 +2006,27 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"\apending\x18\v \x01(\bR\apending\x124\n" +
 	"\aupdated\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aupdated\x12\x14\n" +
 	"\x05error\x18\r \x01(\tR\x05error\x12\x18\n" +
-	"\aslowest\x18\x0e \x01(\bR\aslowest\"e\n" +
+	"\aslowest\x18\x0e \x01(\bR\aslowest\x12\x16\n" +
+	"\x06stable\x18\x0f \x01(\x03R\x06stable\"\x8c\x01\n" +
 	"\x12ListCursorsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12#\n" +
 	"\rname_contains\x18\x02 \x01(\tR\fnameContains\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\rR\x05limit\"k\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12%\n" +
+	"\x0eall_partitions\x18\x04 \x01(\bR\rallPartitions\"\x92\x01\n" +
 	"\x13ListCursorsResponse\x12,\n" +
 	"\acursors\x18\x01 \x03(\v2\x12.oncelog.v1.CursorR\acursors\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x10\n" +
-	"\x03lag\x18\x03 \x01(\x03R\x03lag\"+\n" +
+	"\x03lag\x18\x03 \x01(\x03R\x03lag\x12%\n" +
+	"\x0elag_incomplete\x18\x04 \x01(\bR\rlagIncomplete\"R\n" +
 	"\x15DescribeCursorRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"D\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x0eall_partitions\x18\x02 \x01(\bR\rallPartitions\"D\n" +
 	"\x16DescribeCursorResponse\x12*\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x12.oncelog.v1.CursorR\x06cursor\"?\n" +
 	"\x13DeleteCursorRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\"\x16\n" +
-	"\x14DeleteCursorResponse2\xd6\x05\n" +
+	"\x14DeleteCursorResponse2\xe7\x06\n" +
 	"\rCursorService\x12K\n" +
 	"\n" +
 	"OpenCursor\x12\x1d.oncelog.v1.OpenCursorRequest\x1a\x1e.oncelog.v1.OpenCursorResponse\x12K\n" +
@@ -1618,7 +2034,9 @@ const file_oncelog_v1_cursors_proto_rawDesc = "" +
 	"ReadCursor\x12\x1d.oncelog.v1.ReadCursorRequest\x1a\x1e.oncelog.v1.ReadCursorResponse\x12H\n" +
 	"\tAckCursor\x12\x1c.oncelog.v1.AckCursorRequest\x1a\x1d.oncelog.v1.AckCursorResponse\x12K\n" +
 	"\n" +
-	"SeekCursor\x12\x1d.oncelog.v1.SeekCursorRequest\x1a\x1e.oncelog.v1.SeekCursorResponse\x12K\n" +
+	"SeekCursor\x12\x1d.oncelog.v1.SeekCursorRequest\x1a\x1e.oncelog.v1.SeekCursorResponse\x12E\n" +
+	"\bPlanSeek\x12\x1b.oncelog.v1.PlanSeekRequest\x1a\x1c.oncelog.v1.PlanSeekResponse\x12H\n" +
+	"\tApplySeek\x12\x1c.oncelog.v1.ApplySeekRequest\x1a\x1d.oncelog.v1.ApplySeekResponse\x12K\n" +
 	"\n" +
 	"SkipCursor\x12\x1d.oncelog.v1.SkipCursorRequest\x1a\x1e.oncelog.v1.SkipCursorResponse\x12K\n" +
 	"\n" +
@@ -1639,7 +2057,7 @@ func file_oncelog_v1_cursors_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_cursors_proto_rawDescData
 }
 
-var file_oncelog_v1_cursors_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_oncelog_v1_cursors_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_oncelog_v1_cursors_proto_goTypes = []any{
 	(*CursorRef)(nil),              // 0: oncelog.v1.CursorRef
 	(*OpenCursorRequest)(nil),      // 1: oncelog.v1.OpenCursorRequest
@@ -1650,58 +2068,71 @@ var file_oncelog_v1_cursors_proto_goTypes = []any{
 	(*AckCursorResponse)(nil),      // 6: oncelog.v1.AckCursorResponse
 	(*SeekCursorRequest)(nil),      // 7: oncelog.v1.SeekCursorRequest
 	(*SeekCursorResponse)(nil),     // 8: oncelog.v1.SeekCursorResponse
-	(*SkipCursorRequest)(nil),      // 9: oncelog.v1.SkipCursorRequest
-	(*SkipCursorResponse)(nil),     // 10: oncelog.v1.SkipCursorResponse
-	(*GetBacklogRequest)(nil),      // 11: oncelog.v1.GetBacklogRequest
-	(*GetBacklogResponse)(nil),     // 12: oncelog.v1.GetBacklogResponse
-	(*Cursor)(nil),                 // 13: oncelog.v1.Cursor
-	(*CursorMember)(nil),           // 14: oncelog.v1.CursorMember
-	(*CursorPosition)(nil),         // 15: oncelog.v1.CursorPosition
-	(*ListCursorsRequest)(nil),     // 16: oncelog.v1.ListCursorsRequest
-	(*ListCursorsResponse)(nil),    // 17: oncelog.v1.ListCursorsResponse
-	(*DescribeCursorRequest)(nil),  // 18: oncelog.v1.DescribeCursorRequest
-	(*DescribeCursorResponse)(nil), // 19: oncelog.v1.DescribeCursorResponse
-	(*DeleteCursorRequest)(nil),    // 20: oncelog.v1.DeleteCursorRequest
-	(*DeleteCursorResponse)(nil),   // 21: oncelog.v1.DeleteCursorResponse
-	(*Record)(nil),                 // 22: oncelog.v1.Record
-	(*timestamppb.Timestamp)(nil),  // 23: google.protobuf.Timestamp
+	(*PlanSeekRequest)(nil),        // 9: oncelog.v1.PlanSeekRequest
+	(*PlanSeekResponse)(nil),       // 10: oncelog.v1.PlanSeekResponse
+	(*SeekPlan)(nil),               // 11: oncelog.v1.SeekPlan
+	(*CursorMove)(nil),             // 12: oncelog.v1.CursorMove
+	(*ApplySeekRequest)(nil),       // 13: oncelog.v1.ApplySeekRequest
+	(*ApplySeekResponse)(nil),      // 14: oncelog.v1.ApplySeekResponse
+	(*SkipCursorRequest)(nil),      // 15: oncelog.v1.SkipCursorRequest
+	(*SkipCursorResponse)(nil),     // 16: oncelog.v1.SkipCursorResponse
+	(*GetBacklogRequest)(nil),      // 17: oncelog.v1.GetBacklogRequest
+	(*GetBacklogResponse)(nil),     // 18: oncelog.v1.GetBacklogResponse
+	(*Cursor)(nil),                 // 19: oncelog.v1.Cursor
+	(*CursorMember)(nil),           // 20: oncelog.v1.CursorMember
+	(*CursorPosition)(nil),         // 21: oncelog.v1.CursorPosition
+	(*ListCursorsRequest)(nil),     // 22: oncelog.v1.ListCursorsRequest
+	(*ListCursorsResponse)(nil),    // 23: oncelog.v1.ListCursorsResponse
+	(*DescribeCursorRequest)(nil),  // 24: oncelog.v1.DescribeCursorRequest
+	(*DescribeCursorResponse)(nil), // 25: oncelog.v1.DescribeCursorResponse
+	(*DeleteCursorRequest)(nil),    // 26: oncelog.v1.DeleteCursorRequest
+	(*DeleteCursorResponse)(nil),   // 27: oncelog.v1.DeleteCursorResponse
+	(*Record)(nil),                 // 28: oncelog.v1.Record
+	(*timestamppb.Timestamp)(nil),  // 29: google.protobuf.Timestamp
 }
 var file_oncelog_v1_cursors_proto_depIdxs = []int32{
 	0,  // 0: oncelog.v1.OpenCursorRequest.cursor:type_name -> oncelog.v1.CursorRef
 	0,  // 1: oncelog.v1.ReadCursorRequest.cursor:type_name -> oncelog.v1.CursorRef
-	22, // 2: oncelog.v1.ReadCursorResponse.records:type_name -> oncelog.v1.Record
+	28, // 2: oncelog.v1.ReadCursorResponse.records:type_name -> oncelog.v1.Record
 	0,  // 3: oncelog.v1.AckCursorRequest.cursor:type_name -> oncelog.v1.CursorRef
 	0,  // 4: oncelog.v1.SeekCursorRequest.cursor:type_name -> oncelog.v1.CursorRef
-	0,  // 5: oncelog.v1.SkipCursorRequest.cursor:type_name -> oncelog.v1.CursorRef
-	0,  // 6: oncelog.v1.GetBacklogRequest.cursor:type_name -> oncelog.v1.CursorRef
-	14, // 7: oncelog.v1.Cursor.members:type_name -> oncelog.v1.CursorMember
-	15, // 8: oncelog.v1.Cursor.positions:type_name -> oncelog.v1.CursorPosition
-	23, // 9: oncelog.v1.CursorPosition.updated:type_name -> google.protobuf.Timestamp
-	13, // 10: oncelog.v1.ListCursorsResponse.cursors:type_name -> oncelog.v1.Cursor
-	13, // 11: oncelog.v1.DescribeCursorResponse.cursor:type_name -> oncelog.v1.Cursor
-	1,  // 12: oncelog.v1.CursorService.OpenCursor:input_type -> oncelog.v1.OpenCursorRequest
-	3,  // 13: oncelog.v1.CursorService.ReadCursor:input_type -> oncelog.v1.ReadCursorRequest
-	5,  // 14: oncelog.v1.CursorService.AckCursor:input_type -> oncelog.v1.AckCursorRequest
-	7,  // 15: oncelog.v1.CursorService.SeekCursor:input_type -> oncelog.v1.SeekCursorRequest
-	9,  // 16: oncelog.v1.CursorService.SkipCursor:input_type -> oncelog.v1.SkipCursorRequest
-	11, // 17: oncelog.v1.CursorService.GetBacklog:input_type -> oncelog.v1.GetBacklogRequest
-	16, // 18: oncelog.v1.CursorService.ListCursors:input_type -> oncelog.v1.ListCursorsRequest
-	18, // 19: oncelog.v1.CursorService.DescribeCursor:input_type -> oncelog.v1.DescribeCursorRequest
-	20, // 20: oncelog.v1.CursorService.DeleteCursor:input_type -> oncelog.v1.DeleteCursorRequest
-	2,  // 21: oncelog.v1.CursorService.OpenCursor:output_type -> oncelog.v1.OpenCursorResponse
-	4,  // 22: oncelog.v1.CursorService.ReadCursor:output_type -> oncelog.v1.ReadCursorResponse
-	6,  // 23: oncelog.v1.CursorService.AckCursor:output_type -> oncelog.v1.AckCursorResponse
-	8,  // 24: oncelog.v1.CursorService.SeekCursor:output_type -> oncelog.v1.SeekCursorResponse
-	10, // 25: oncelog.v1.CursorService.SkipCursor:output_type -> oncelog.v1.SkipCursorResponse
-	12, // 26: oncelog.v1.CursorService.GetBacklog:output_type -> oncelog.v1.GetBacklogResponse
-	17, // 27: oncelog.v1.CursorService.ListCursors:output_type -> oncelog.v1.ListCursorsResponse
-	19, // 28: oncelog.v1.CursorService.DescribeCursor:output_type -> oncelog.v1.DescribeCursorResponse
-	21, // 29: oncelog.v1.CursorService.DeleteCursor:output_type -> oncelog.v1.DeleteCursorResponse
-	21, // [21:30] is the sub-list for method output_type
-	12, // [12:21] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 5: oncelog.v1.PlanSeekResponse.plan:type_name -> oncelog.v1.SeekPlan
+	12, // 6: oncelog.v1.SeekPlan.moves:type_name -> oncelog.v1.CursorMove
+	11, // 7: oncelog.v1.ApplySeekRequest.plan:type_name -> oncelog.v1.SeekPlan
+	0,  // 8: oncelog.v1.SkipCursorRequest.cursor:type_name -> oncelog.v1.CursorRef
+	0,  // 9: oncelog.v1.GetBacklogRequest.cursor:type_name -> oncelog.v1.CursorRef
+	20, // 10: oncelog.v1.Cursor.members:type_name -> oncelog.v1.CursorMember
+	21, // 11: oncelog.v1.Cursor.positions:type_name -> oncelog.v1.CursorPosition
+	29, // 12: oncelog.v1.CursorPosition.updated:type_name -> google.protobuf.Timestamp
+	19, // 13: oncelog.v1.ListCursorsResponse.cursors:type_name -> oncelog.v1.Cursor
+	19, // 14: oncelog.v1.DescribeCursorResponse.cursor:type_name -> oncelog.v1.Cursor
+	1,  // 15: oncelog.v1.CursorService.OpenCursor:input_type -> oncelog.v1.OpenCursorRequest
+	3,  // 16: oncelog.v1.CursorService.ReadCursor:input_type -> oncelog.v1.ReadCursorRequest
+	5,  // 17: oncelog.v1.CursorService.AckCursor:input_type -> oncelog.v1.AckCursorRequest
+	7,  // 18: oncelog.v1.CursorService.SeekCursor:input_type -> oncelog.v1.SeekCursorRequest
+	9,  // 19: oncelog.v1.CursorService.PlanSeek:input_type -> oncelog.v1.PlanSeekRequest
+	13, // 20: oncelog.v1.CursorService.ApplySeek:input_type -> oncelog.v1.ApplySeekRequest
+	15, // 21: oncelog.v1.CursorService.SkipCursor:input_type -> oncelog.v1.SkipCursorRequest
+	17, // 22: oncelog.v1.CursorService.GetBacklog:input_type -> oncelog.v1.GetBacklogRequest
+	22, // 23: oncelog.v1.CursorService.ListCursors:input_type -> oncelog.v1.ListCursorsRequest
+	24, // 24: oncelog.v1.CursorService.DescribeCursor:input_type -> oncelog.v1.DescribeCursorRequest
+	26, // 25: oncelog.v1.CursorService.DeleteCursor:input_type -> oncelog.v1.DeleteCursorRequest
+	2,  // 26: oncelog.v1.CursorService.OpenCursor:output_type -> oncelog.v1.OpenCursorResponse
+	4,  // 27: oncelog.v1.CursorService.ReadCursor:output_type -> oncelog.v1.ReadCursorResponse
+	6,  // 28: oncelog.v1.CursorService.AckCursor:output_type -> oncelog.v1.AckCursorResponse
+	8,  // 29: oncelog.v1.CursorService.SeekCursor:output_type -> oncelog.v1.SeekCursorResponse
+	10, // 30: oncelog.v1.CursorService.PlanSeek:output_type -> oncelog.v1.PlanSeekResponse
+	14, // 31: oncelog.v1.CursorService.ApplySeek:output_type -> oncelog.v1.ApplySeekResponse
+	16, // 32: oncelog.v1.CursorService.SkipCursor:output_type -> oncelog.v1.SkipCursorResponse
+	18, // 33: oncelog.v1.CursorService.GetBacklog:output_type -> oncelog.v1.GetBacklogResponse
+	23, // 34: oncelog.v1.CursorService.ListCursors:output_type -> oncelog.v1.ListCursorsResponse
+	25, // 35: oncelog.v1.CursorService.DescribeCursor:output_type -> oncelog.v1.DescribeCursorResponse
+	27, // 36: oncelog.v1.CursorService.DeleteCursor:output_type -> oncelog.v1.DeleteCursorResponse
+	26, // [26:37] is the sub-list for method output_type
+	15, // [15:26] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_cursors_proto_init() }
@@ -1711,13 +2142,14 @@ func file_oncelog_v1_cursors_proto_init() {
 	}
 	file_oncelog_v1_records_proto_init()
 	file_oncelog_v1_cursors_proto_msgTypes[5].OneofWrappers = []any{}
+	file_oncelog_v1_cursors_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_cursors_proto_rawDesc), len(file_oncelog_v1_cursors_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -621,7 +621,9 @@ type Txn struct {
 	// Those of an open transaction, each as TOPIC-NUMBER.
 	Partitions []string `protobuf:"bytes,7,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	// Whether it also moves cursors or commits a group's offsets.
-	Offsets       bool `protobuf:"varint,8,opt,name=offsets,proto3" json:"offsets,omitempty"`
+	Offsets bool `protobuf:"varint,8,opt,name=offsets,proto3" json:"offsets,omitempty"`
+	// It tells this transaction from the ID's others.
+	Number        uint64 `protobuf:"varint,9,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -710,6 +712,13 @@ func (x *Txn) GetOffsets() bool {
 		return x.Offsets
 	}
 	return false
+}
+
+func (x *Txn) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
 }
 
 type ListTxnsRequest struct {
@@ -802,9 +811,11 @@ func (x *ListTxnsResponse) GetTxns() []*Txn {
 }
 
 type AbortTxnRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	DryRun        bool                   `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	DryRun bool                   `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Unless it is zero, only the transaction of this number is aborted, and never a later one.
+	Number        uint64 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -851,6 +862,13 @@ func (x *AbortTxnRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *AbortTxnRequest) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
 }
 
 type AbortTxnResponse struct {
@@ -939,7 +957,7 @@ const file_oncelog_v1_txns_proto_rawDesc = "" +
 	"\tcommitted\x18\x01 \x01(\bR\tcommitted\"/\n" +
 	"\x13AbortSessionRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\x04R\asession\"\x16\n" +
-	"\x14AbortSessionResponse\"\xed\x01\n" +
+	"\x14AbortSessionResponse\"\x85\x02\n" +
 	"\x03Txn\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\x03R\n" +
@@ -952,14 +970,16 @@ const file_oncelog_v1_txns_proto_rawDesc = "" +
 	"\n" +
 	"partitions\x18\a \x03(\tR\n" +
 	"partitions\x12\x18\n" +
-	"\aoffsets\x18\b \x01(\bR\aoffsets\"#\n" +
+	"\aoffsets\x18\b \x01(\bR\aoffsets\x12\x16\n" +
+	"\x06number\x18\t \x01(\x04R\x06number\"#\n" +
 	"\x0fListTxnsRequest\x12\x10\n" +
 	"\x03all\x18\x01 \x01(\bR\x03all\"7\n" +
 	"\x10ListTxnsResponse\x12#\n" +
-	"\x04txns\x18\x01 \x03(\v2\x0f.oncelog.v1.TxnR\x04txns\":\n" +
+	"\x04txns\x18\x01 \x03(\v2\x0f.oncelog.v1.TxnR\x04txns\"R\n" +
 	"\x0fAbortTxnRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
-	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"5\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x04R\x06number\"5\n" +
 	"\x10AbortTxnResponse\x12!\n" +
 	"\x03txn\x18\x01 \x01(\v2\x0f.oncelog.v1.TxnR\x03txn2\xd7\x03\n" +
 	"\n" +

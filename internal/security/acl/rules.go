@@ -149,3 +149,13 @@ func (rs List) AllowSome(p *Principal, op Operation, t ResourceType) (some bool)
 	})
 	return some
 }
+
+// AllowAll reports whether p may do op to every resource of a type, whatever its name.
+func (rs List) AllowAll(p *Principal, op Operation, t ResourceType) bool {
+	allowed, denied := false, false
+	rs.each(p, op, t, func(r *Rule) bool {
+		allowed, denied = allowed || r.Name == Everyone && !r.Prefixed, r.Deny
+		return !denied
+	})
+	return allowed && !denied
+}

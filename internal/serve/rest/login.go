@@ -2,9 +2,10 @@ package rest
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"net"
 	"net/http"
-	"strconv"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/broker"
@@ -20,8 +21,12 @@ const ConsoleHeader = "X-Oncelog-Console"
 
 const loginBytesMax = 8 << 10
 
-// cookieName differs by node, since browsers share cookies among the ports of a host.
-func cookieName(b *broker.Broker) string { return "oncelog-session-" + strconv.Itoa(int(b.NodeID())) }
+// cookieName differs by cluster, node and address, since browsers share cookies among the ports of a host.
+// The address tells a server from one that was restored from its backup.
+func cookieName(b *broker.Broker, r *http.Request) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", b.ClusterID(), b.NodeID(), r.Host))
+	return fmt.Sprintf("oncelog-session-%x", sum[:6])
+}
 
 func clientHost(r *http.Request) string {
 	host, _, _ := net.SplitHostPort(r.RemoteAddr)
@@ -42,7 +47,7 @@ func Identify(b *broker.Broker, logins external.Logins, r *http.Request) (*acl.P
 		if u, err = b.Authenticator().Password(r.Context(), caller.Host, name, password); err != nil {
 			return caller, err
 		}
-	} else if cookie, err := r.Cookie(cookieName(b)); err == nil && (r.Method == http.MethodGet || r.Header.Get(ConsoleHeader) != "") {
+	} else if cookie, err := r.Cookie(cookieName(b, r)); err == nil && (r.Method == http.MethodGet || r.Header.Get(ConsoleHeader) != "") {
 		u, caller.Session = b.Authenticator().Session(cookie.Value)
 	}
 	if u == nil {
@@ -101,7 +106,7 @@ func logOut(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
 
 // closeSession ends the session that a request names, and reports whether it names one.
 func closeSession(b *broker.Broker, r *http.Request) bool {
-	cookie, err := r.Cookie(cookieName(b))
+	cookie, err := r.Cookie(cookieName(b, r))
 	if err == nil {
 		b.Authenticator().CloseSession(cookie.Value)
 	}
@@ -110,7 +115,7 @@ func closeSession(b *broker.Broker, r *http.Request) bool {
 
 func setSession(b *broker.Broker, w http.ResponseWriter, r *http.Request, token string, seconds int) {
 	http.SetCookie(w, &http.Cookie{
-		Name: cookieName(b), Value: token, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Name: cookieName(b, r), Value: token, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteStrictMode,
 		Secure: r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https",
 	})
 }

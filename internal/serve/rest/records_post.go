@@ -14,6 +14,7 @@ import (
 	"github.com/oncelog/oncelog/internal/base/jsonfield"
 	"github.com/oncelog/oncelog/internal/broker"
 	"github.com/oncelog/oncelog/internal/files/recordjson"
+	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/model/record"
 	"github.com/oncelog/oncelog/internal/protoconv"
 	"github.com/oncelog/oncelog/internal/security/acl"
@@ -29,7 +30,7 @@ const (
 var rawParameters = []string{"id_field", "id_header", "key_field", "key_header"}
 
 func postRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error {
-	query, err := readQuery(r, append([]string{"format", "partition"}, rawParameters...)...)
+	query, err := readQuery(r, append([]string{"format", "partition", "topic_id"}, rawParameters...)...)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,12 @@ func postRecords(b *broker.Broker, w http.ResponseWriter, r *http.Request) error
 			records[i].Partition = int32(partition)
 		}
 	}
-	t, err := b.TopicForAppend(r.Context(), r.PathValue("topic"), records)
+	var t *meta.Topic
+	if id := query.Get("topic_id"); id != "" {
+		t, err = b.TopicWithID(r.Context(), r.PathValue("topic"), id)
+	} else {
+		t, err = b.TopicForAppend(r.Context(), r.PathValue("topic"), records)
+	}
 	if err != nil {
 		return err
 	}

@@ -23,14 +23,6 @@ const (
 
 type consoleService struct{ b *broker.Broker }
 
-func (s consoleService) GetViewer(ctx context.Context, _ *oncelogv1.GetViewerRequest) (*oncelogv1.GetViewerResponse, error) {
-	res := &oncelogv1.GetViewerResponse{Node: int32(s.b.NodeID())}
-	if who := acl.PrincipalOf(ctx); who != nil {
-		res.User = protoconv.Text(who.User)
-	}
-	return res, nil
-}
-
 func (s consoleService) GetOverview(ctx context.Context, _ *oncelogv1.GetOverviewRequest) (*oncelogv1.GetOverviewResponse, error) {
 	topics, err := s.b.Topics(ctx)
 	if err != nil {
@@ -50,6 +42,9 @@ func (s consoleService) GetOverview(ctx context.Context, _ *oncelogv1.GetOvervie
 			m.RecordsIn += g.Stats.RecordsIn
 			m.BytesIn += g.Stats.BytesIn
 			m.Duplicates += g.Stats.Duplicates
+			if g.Err != nil {
+				m.UnknownPartitions++
+			}
 			switch {
 			case m.Problem != "":
 			case g.Err != nil:

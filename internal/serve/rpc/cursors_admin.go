@@ -31,13 +31,21 @@ func (s cursorService) ListCursors(ctx context.Context, req *oncelogv1.ListCurso
 		}
 		groups = slices.DeleteFunc(groups, func(d group.Description) bool { return len(d.Positions) == 0 })
 	}
-	lags, totals := s.b.Lags(ctx, groups), make([]int64, len(groups))
+	var lags [][]broker.Lag
+	unread, totals := make([]broker.Unread, len(groups)), make([]int64, len(groups))
+	if req.AllPartitions {
+		lags, unread = s.b.LagsAndUnread(ctx, groups, req.Topic)
+	} else {
+		lags = s.b.Lags(ctx, groups)
+	}
 	res, text := &oncelogv1.ListCursorsResponse{}, strings.ToLower(req.NameContains)
 	var chosen []int
 	for i := range groups {
 		if strings.Contains(strings.ToLower(groups[i].Name), text) {
+			totals[i], res.LagIncomplete = unread[i].Records, res.LagIncomplete || unread[i].Unknown > 0
 			for _, lag := range lags[i] {
 				totals[i] += lag.Records
+				res.LagIncomplete = res.LagIncomplete || lag.Err != nil
 			}
 			chosen, res.Count, res.Lag = append(chosen, i), res.Count+1, res.Lag+totals[i]
 		}
@@ -50,6 +58,7 @@ func (s cursorService) ListCursors(ctx context.Context, req *oncelogv1.ListCurso
 	held := heldFrom(lags)
 	for _, i := range chosen {
 		m := cursorMessage(&groups[i], lags[i])
+		m.Lag, m.UnreadPartitions, m.UnknownPartitions = totals[i], int32(unread[i].Partitions), m.UnknownPartitions+int32(unread[i].Unknown)
 		for j, lag := range lags[i] {
 			m.Positions[j].Slowest = lag.Protecting && lag.Records > 0 && lag.Offset == held[lag.Partition.Shard]
 		}
@@ -76,7 +85,22 @@ func (s cursorService) DescribeCursor(ctx context.Context, req *oncelogv1.Descri
 	if err != nil {
 		return nil, err
 	}
-	return &oncelogv1.DescribeCursorResponse{Cursor: cursorMessage(d, s.b.ExactLags(ctx, d))}, nil
+	known, whole := len(d.Positions), broker.TopicsOf(d)
+	if req.AllPartitions {
+		d = s.b.WithUnread(*d)
+	}
+	lags, unread := s.b.ExactLags(ctx, d), int32(0)
+	for i := known; i < len(lags); i++ { // With no position, it misses nothing and holds nothing back.
+		lag := &lags[i]
+		if lag.Missed, lag.Protecting = 0, false; whole[lag.Partition.Topic] {
+			unread++
+		} else {
+			lag.Records, lag.Bytes = 0, 0
+		}
+	}
+	m := cursorMessage(d, lags)
+	m.UnreadPartitions = unread
+	return &oncelogv1.DescribeCursorResponse{Cursor: m}, nil
 }
 
 func (s cursorService) DeleteCursor(ctx context.Context, req *oncelogv1.DeleteCursorRequest) (*oncelogv1.DeleteCursorResponse, error) {
@@ -114,12 +138,14 @@ func cursorMessage(d *group.Description, lags []broker.Lag) *oncelogv1.Cursor {
 		out := &oncelogv1.CursorPosition{
 			Topic: lag.Partition.Topic, Partition: lag.Partition.Index, Position: lag.Offset, Start: lag.Ends.Start, End: lag.Ends.High,
 			Lag: lag.Records, LagBytes: lag.Bytes, Missed: lag.Missed, Holes: int64(lag.Holes), HoldsData: lag.Protecting, Pending: lag.Pending,
+			Stable: lag.Ends.Stable,
 		}
 		if lag.UpdatedMs != 0 {
 			out.Updated = protoconv.FromTime(time.UnixMilli(lag.UpdatedMs))
 		}
 		if lag.Err != nil {
 			out.Error = protoconv.Text(lag.Err.Error())
+			m.UnknownPartitions++
 		}
 		if lag.Cursor && len(d.Members) == 0 {
 			m.Kind = "cursor"

@@ -136,7 +136,7 @@ func (s txnService) ListTxns(ctx context.Context, req *oncelogv1.ListTxnsRequest
 }
 
 func (s txnService) AbortTxn(ctx context.Context, req *oncelogv1.AbortTxnRequest) (*oncelogv1.AbortTxnResponse, error) {
-	t, err := s.b.AbortTxn(ctx, req.Id, req.DryRun)
+	t, err := s.b.AbortTxn(ctx, req.Id, req.Number, req.DryRun)
 	if err != nil {
 		return nil, err
 	}
@@ -146,6 +146,7 @@ func (s txnService) AbortTxn(ctx context.Context, req *oncelogv1.AbortTxnRequest
 func fromTxn(t broker.TxnInfo) *oncelogv1.Txn {
 	out := &oncelogv1.Txn{
 		Id: t.ID, ProducerId: t.Producer.ID, Epoch: int32(t.Producer.Epoch), State: t.State.String(), TimeoutMs: t.Timeout.Milliseconds(), Offsets: t.Offsets,
+		Number: t.Number,
 	}
 	if !t.Began.IsZero() {
 		out.Began = timestamppb.New(t.Began)

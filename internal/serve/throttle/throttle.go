@@ -75,6 +75,8 @@ func kindOf(r *http.Request) (kind quota.Kind, limited bool) {
 		return quota.Produce, true
 	case oncelogv1connect.RecordServiceReadProcedure, oncelogv1connect.CursorServiceReadCursorProcedure, oncelogv1connect.QueueServiceListDeadJobsProcedure:
 		return quota.Fetch, true
+	case oncelogv1connect.ConsoleServiceReadPageProcedure:
+		return quota.Fetch, true
 	case oncelogv1connect.StorageServiceBackupProcedure, "/v1/login", "/v1/logout":
 		return 0, false
 	case "/lock", "/commit", "/rollback": // Shackle's routes have no prefix.

@@ -36,6 +36,11 @@ const (
 	// ConsoleServiceGetViewerProcedure is the fully-qualified name of the ConsoleService's GetViewer
 	// RPC.
 	ConsoleServiceGetViewerProcedure = "/oncelog.v1.ConsoleService/GetViewer"
+	// ConsoleServiceGetRightsProcedure is the fully-qualified name of the ConsoleService's GetRights
+	// RPC.
+	ConsoleServiceGetRightsProcedure = "/oncelog.v1.ConsoleService/GetRights"
+	// ConsoleServiceReadPageProcedure is the fully-qualified name of the ConsoleService's ReadPage RPC.
+	ConsoleServiceReadPageProcedure = "/oncelog.v1.ConsoleService/ReadPage"
 	// ConsoleServiceGetOverviewProcedure is the fully-qualified name of the ConsoleService's
 	// GetOverview RPC.
 	ConsoleServiceGetOverviewProcedure = "/oncelog.v1.ConsoleService/GetOverview"
@@ -52,8 +57,12 @@ const (
 
 // ConsoleServiceClient is a client for the oncelog.v1.ConsoleService service.
 type ConsoleServiceClient interface {
-	// GetViewer says who is asking, and which node answers.
+	// GetViewer says who is asking, with what rights, and which node answers.
 	GetViewer(context.Context, *v1.GetViewerRequest) (*v1.GetViewerResponse, error)
+	// GetRights says what the caller may do to some resources, whether or not they exist.
+	GetRights(context.Context, *v1.GetRightsRequest) (*v1.GetRightsResponse, error)
+	// ReadPage returns a page of committed records. It never waits for any, and searches for about a second.
+	ReadPage(context.Context, *v1.ReadPageRequest) (*v1.ReadPageResponse, error)
 	// GetOverview returns each topic's size and counters.
 	GetOverview(context.Context, *v1.GetOverviewRequest) (*v1.GetOverviewResponse, error)
 	// GetTimeline returns the segments of a page of a topic's partitions, and what holds their data back.
@@ -79,6 +88,18 @@ func NewConsoleServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			httpClient,
 			baseURL+ConsoleServiceGetViewerProcedure,
 			connect.WithSchema(consoleServiceMethods.ByName("GetViewer")),
+			connect.WithClientOptions(opts...),
+		),
+		getRights: connect.NewClient[v1.GetRightsRequest, v1.GetRightsResponse](
+			httpClient,
+			baseURL+ConsoleServiceGetRightsProcedure,
+			connect.WithSchema(consoleServiceMethods.ByName("GetRights")),
+			connect.WithClientOptions(opts...),
+		),
+		readPage: connect.NewClient[v1.ReadPageRequest, v1.ReadPageResponse](
+			httpClient,
+			baseURL+ConsoleServiceReadPageProcedure,
+			connect.WithSchema(consoleServiceMethods.ByName("ReadPage")),
 			connect.WithClientOptions(opts...),
 		),
 		getOverview: connect.NewClient[v1.GetOverviewRequest, v1.GetOverviewResponse](
@@ -111,6 +132,8 @@ func NewConsoleServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 // consoleServiceClient implements ConsoleServiceClient.
 type consoleServiceClient struct {
 	getViewer       *connect.Client[v1.GetViewerRequest, v1.GetViewerResponse]
+	getRights       *connect.Client[v1.GetRightsRequest, v1.GetRightsResponse]
+	readPage        *connect.Client[v1.ReadPageRequest, v1.ReadPageResponse]
 	getOverview     *connect.Client[v1.GetOverviewRequest, v1.GetOverviewResponse]
 	getTimeline     *connect.Client[v1.GetTimelineRequest, v1.GetTimelineResponse]
 	explainSettings *connect.Client[v1.ExplainSettingsRequest, v1.ExplainSettingsResponse]
@@ -120,6 +143,24 @@ type consoleServiceClient struct {
 // GetViewer calls oncelog.v1.ConsoleService.GetViewer.
 func (c *consoleServiceClient) GetViewer(ctx context.Context, req *v1.GetViewerRequest) (*v1.GetViewerResponse, error) {
 	response, err := c.getViewer.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetRights calls oncelog.v1.ConsoleService.GetRights.
+func (c *consoleServiceClient) GetRights(ctx context.Context, req *v1.GetRightsRequest) (*v1.GetRightsResponse, error) {
+	response, err := c.getRights.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ReadPage calls oncelog.v1.ConsoleService.ReadPage.
+func (c *consoleServiceClient) ReadPage(ctx context.Context, req *v1.ReadPageRequest) (*v1.ReadPageResponse, error) {
+	response, err := c.readPage.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -164,8 +205,12 @@ func (c *consoleServiceClient) GetTopology(ctx context.Context, req *v1.GetTopol
 
 // ConsoleServiceHandler is an implementation of the oncelog.v1.ConsoleService service.
 type ConsoleServiceHandler interface {
-	// GetViewer says who is asking, and which node answers.
+	// GetViewer says who is asking, with what rights, and which node answers.
 	GetViewer(context.Context, *v1.GetViewerRequest) (*v1.GetViewerResponse, error)
+	// GetRights says what the caller may do to some resources, whether or not they exist.
+	GetRights(context.Context, *v1.GetRightsRequest) (*v1.GetRightsResponse, error)
+	// ReadPage returns a page of committed records. It never waits for any, and searches for about a second.
+	ReadPage(context.Context, *v1.ReadPageRequest) (*v1.ReadPageResponse, error)
 	// GetOverview returns each topic's size and counters.
 	GetOverview(context.Context, *v1.GetOverviewRequest) (*v1.GetOverviewResponse, error)
 	// GetTimeline returns the segments of a page of a topic's partitions, and what holds their data back.
@@ -187,6 +232,18 @@ func NewConsoleServiceHandler(svc ConsoleServiceHandler, opts ...connect.Handler
 		ConsoleServiceGetViewerProcedure,
 		svc.GetViewer,
 		connect.WithSchema(consoleServiceMethods.ByName("GetViewer")),
+		connect.WithHandlerOptions(opts...),
+	)
+	consoleServiceGetRightsHandler := connect.NewUnaryHandlerSimple(
+		ConsoleServiceGetRightsProcedure,
+		svc.GetRights,
+		connect.WithSchema(consoleServiceMethods.ByName("GetRights")),
+		connect.WithHandlerOptions(opts...),
+	)
+	consoleServiceReadPageHandler := connect.NewUnaryHandlerSimple(
+		ConsoleServiceReadPageProcedure,
+		svc.ReadPage,
+		connect.WithSchema(consoleServiceMethods.ByName("ReadPage")),
 		connect.WithHandlerOptions(opts...),
 	)
 	consoleServiceGetOverviewHandler := connect.NewUnaryHandlerSimple(
@@ -217,6 +274,10 @@ func NewConsoleServiceHandler(svc ConsoleServiceHandler, opts ...connect.Handler
 		switch r.URL.Path {
 		case ConsoleServiceGetViewerProcedure:
 			consoleServiceGetViewerHandler.ServeHTTP(w, r)
+		case ConsoleServiceGetRightsProcedure:
+			consoleServiceGetRightsHandler.ServeHTTP(w, r)
+		case ConsoleServiceReadPageProcedure:
+			consoleServiceReadPageHandler.ServeHTTP(w, r)
 		case ConsoleServiceGetOverviewProcedure:
 			consoleServiceGetOverviewHandler.ServeHTTP(w, r)
 		case ConsoleServiceGetTimelineProcedure:
@@ -236,6 +297,14 @@ type UnimplementedConsoleServiceHandler struct{}
 
 func (UnimplementedConsoleServiceHandler) GetViewer(context.Context, *v1.GetViewerRequest) (*v1.GetViewerResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.ConsoleService.GetViewer is not implemented"))
+}
+
+func (UnimplementedConsoleServiceHandler) GetRights(context.Context, *v1.GetRightsRequest) (*v1.GetRightsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.ConsoleService.GetRights is not implemented"))
+}
+
+func (UnimplementedConsoleServiceHandler) ReadPage(context.Context, *v1.ReadPageRequest) (*v1.ReadPageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.ConsoleService.ReadPage is not implemented"))
 }
 
 func (UnimplementedConsoleServiceHandler) GetOverview(context.Context, *v1.GetOverviewRequest) (*v1.GetOverviewResponse, error) {

@@ -44,6 +44,10 @@ const (
 	// CursorServiceSeekCursorProcedure is the fully-qualified name of the CursorService's SeekCursor
 	// RPC.
 	CursorServiceSeekCursorProcedure = "/oncelog.v1.CursorService/SeekCursor"
+	// CursorServicePlanSeekProcedure is the fully-qualified name of the CursorService's PlanSeek RPC.
+	CursorServicePlanSeekProcedure = "/oncelog.v1.CursorService/PlanSeek"
+	// CursorServiceApplySeekProcedure is the fully-qualified name of the CursorService's ApplySeek RPC.
+	CursorServiceApplySeekProcedure = "/oncelog.v1.CursorService/ApplySeek"
 	// CursorServiceSkipCursorProcedure is the fully-qualified name of the CursorService's SkipCursor
 	// RPC.
 	CursorServiceSkipCursorProcedure = "/oncelog.v1.CursorService/SkipCursor"
@@ -71,6 +75,10 @@ type CursorServiceClient interface {
 	AckCursor(context.Context, *v1.AckCursorRequest) (*v1.AckCursorResponse, error)
 	// SeekCursor moves a cursor, creating it if need be, and forgets its single acknowledgements.
 	SeekCursor(context.Context, *v1.SeekCursorRequest) (*v1.SeekCursorResponse, error)
+	// PlanSeek says what a seek in a topic would do, and changes nothing.
+	PlanSeek(context.Context, *v1.PlanSeekRequest) (*v1.PlanSeekResponse, error)
+	// ApplySeek makes all of a plan's moves or none. It fails with "offset_conflict" if the cursor has moved since.
+	ApplySeek(context.Context, *v1.ApplySeekRequest) (*v1.ApplySeekResponse, error)
 	// SkipCursor acknowledges records unread. It is the one method here that is not safe to repeat.
 	SkipCursor(context.Context, *v1.SkipCursorRequest) (*v1.SkipCursorResponse, error)
 	// GetBacklog measures what a cursor has not acknowledged in one partition.
@@ -116,6 +124,18 @@ func NewCursorServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(cursorServiceMethods.ByName("SeekCursor")),
 			connect.WithClientOptions(opts...),
 		),
+		planSeek: connect.NewClient[v1.PlanSeekRequest, v1.PlanSeekResponse](
+			httpClient,
+			baseURL+CursorServicePlanSeekProcedure,
+			connect.WithSchema(cursorServiceMethods.ByName("PlanSeek")),
+			connect.WithClientOptions(opts...),
+		),
+		applySeek: connect.NewClient[v1.ApplySeekRequest, v1.ApplySeekResponse](
+			httpClient,
+			baseURL+CursorServiceApplySeekProcedure,
+			connect.WithSchema(cursorServiceMethods.ByName("ApplySeek")),
+			connect.WithClientOptions(opts...),
+		),
 		skipCursor: connect.NewClient[v1.SkipCursorRequest, v1.SkipCursorResponse](
 			httpClient,
 			baseURL+CursorServiceSkipCursorProcedure,
@@ -155,6 +175,8 @@ type cursorServiceClient struct {
 	readCursor     *connect.Client[v1.ReadCursorRequest, v1.ReadCursorResponse]
 	ackCursor      *connect.Client[v1.AckCursorRequest, v1.AckCursorResponse]
 	seekCursor     *connect.Client[v1.SeekCursorRequest, v1.SeekCursorResponse]
+	planSeek       *connect.Client[v1.PlanSeekRequest, v1.PlanSeekResponse]
+	applySeek      *connect.Client[v1.ApplySeekRequest, v1.ApplySeekResponse]
 	skipCursor     *connect.Client[v1.SkipCursorRequest, v1.SkipCursorResponse]
 	getBacklog     *connect.Client[v1.GetBacklogRequest, v1.GetBacklogResponse]
 	listCursors    *connect.Client[v1.ListCursorsRequest, v1.ListCursorsResponse]
@@ -192,6 +214,24 @@ func (c *cursorServiceClient) AckCursor(ctx context.Context, req *v1.AckCursorRe
 // SeekCursor calls oncelog.v1.CursorService.SeekCursor.
 func (c *cursorServiceClient) SeekCursor(ctx context.Context, req *v1.SeekCursorRequest) (*v1.SeekCursorResponse, error) {
 	response, err := c.seekCursor.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PlanSeek calls oncelog.v1.CursorService.PlanSeek.
+func (c *cursorServiceClient) PlanSeek(ctx context.Context, req *v1.PlanSeekRequest) (*v1.PlanSeekResponse, error) {
+	response, err := c.planSeek.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ApplySeek calls oncelog.v1.CursorService.ApplySeek.
+func (c *cursorServiceClient) ApplySeek(ctx context.Context, req *v1.ApplySeekRequest) (*v1.ApplySeekResponse, error) {
+	response, err := c.applySeek.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -253,6 +293,10 @@ type CursorServiceHandler interface {
 	AckCursor(context.Context, *v1.AckCursorRequest) (*v1.AckCursorResponse, error)
 	// SeekCursor moves a cursor, creating it if need be, and forgets its single acknowledgements.
 	SeekCursor(context.Context, *v1.SeekCursorRequest) (*v1.SeekCursorResponse, error)
+	// PlanSeek says what a seek in a topic would do, and changes nothing.
+	PlanSeek(context.Context, *v1.PlanSeekRequest) (*v1.PlanSeekResponse, error)
+	// ApplySeek makes all of a plan's moves or none. It fails with "offset_conflict" if the cursor has moved since.
+	ApplySeek(context.Context, *v1.ApplySeekRequest) (*v1.ApplySeekResponse, error)
 	// SkipCursor acknowledges records unread. It is the one method here that is not safe to repeat.
 	SkipCursor(context.Context, *v1.SkipCursorRequest) (*v1.SkipCursorResponse, error)
 	// GetBacklog measures what a cursor has not acknowledged in one partition.
@@ -292,6 +336,18 @@ func NewCursorServiceHandler(svc CursorServiceHandler, opts ...connect.HandlerOp
 		CursorServiceSeekCursorProcedure,
 		svc.SeekCursor,
 		connect.WithSchema(cursorServiceMethods.ByName("SeekCursor")),
+		connect.WithHandlerOptions(opts...),
+	)
+	cursorServicePlanSeekHandler := connect.NewUnaryHandlerSimple(
+		CursorServicePlanSeekProcedure,
+		svc.PlanSeek,
+		connect.WithSchema(cursorServiceMethods.ByName("PlanSeek")),
+		connect.WithHandlerOptions(opts...),
+	)
+	cursorServiceApplySeekHandler := connect.NewUnaryHandlerSimple(
+		CursorServiceApplySeekProcedure,
+		svc.ApplySeek,
+		connect.WithSchema(cursorServiceMethods.ByName("ApplySeek")),
 		connect.WithHandlerOptions(opts...),
 	)
 	cursorServiceSkipCursorHandler := connect.NewUnaryHandlerSimple(
@@ -334,6 +390,10 @@ func NewCursorServiceHandler(svc CursorServiceHandler, opts ...connect.HandlerOp
 			cursorServiceAckCursorHandler.ServeHTTP(w, r)
 		case CursorServiceSeekCursorProcedure:
 			cursorServiceSeekCursorHandler.ServeHTTP(w, r)
+		case CursorServicePlanSeekProcedure:
+			cursorServicePlanSeekHandler.ServeHTTP(w, r)
+		case CursorServiceApplySeekProcedure:
+			cursorServiceApplySeekHandler.ServeHTTP(w, r)
 		case CursorServiceSkipCursorProcedure:
 			cursorServiceSkipCursorHandler.ServeHTTP(w, r)
 		case CursorServiceGetBacklogProcedure:
@@ -367,6 +427,14 @@ func (UnimplementedCursorServiceHandler) AckCursor(context.Context, *v1.AckCurso
 
 func (UnimplementedCursorServiceHandler) SeekCursor(context.Context, *v1.SeekCursorRequest) (*v1.SeekCursorResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.CursorService.SeekCursor is not implemented"))
+}
+
+func (UnimplementedCursorServiceHandler) PlanSeek(context.Context, *v1.PlanSeekRequest) (*v1.PlanSeekResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.CursorService.PlanSeek is not implemented"))
+}
+
+func (UnimplementedCursorServiceHandler) ApplySeek(context.Context, *v1.ApplySeekRequest) (*v1.ApplySeekResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.CursorService.ApplySeek is not implemented"))
 }
 
 func (UnimplementedCursorServiceHandler) SkipCursor(context.Context, *v1.SkipCursorRequest) (*v1.SkipCursorResponse, error) {

@@ -5,33 +5,47 @@
  * @typedef {string | number | undefined} Int
  */
 
-/** A call that failed. Its status is HTTP's, or 0 if the server was not reached. */
+const answerMs = 60_000;
+
+/** A call that failed. */
 export class Failure extends Error {
-  /** @param {string} message @param {number} status */
-  constructor(message, status) {
+  /**
+   * @param {string} message
+   * @param {number} status HTTP's, or 0 if no answer came
+   * @param {string} [code] the server's name for the error
+   */
+  constructor(message, status, code = "") {
     super(message);
     this.status = status;
+    this.code = code;
+    /** What was asked for does not exist, or is not the user's to see. */
+    this.gone = [401, 403, 404].includes(status);
+    /** A change may have been made in spite of this. */
+    this.unsure = status === 0 || status >= 500;
+    /** The same call may succeed later. */
+    this.passing = [0, 429, 502, 503, 504].includes(status);
   }
 }
 
 /**
- * Sends a request, and throws a Failure unless it succeeds. A missing login also raises the event "logged-out".
+ * Posts JSON, and throws a Failure unless that succeeds.
  * @param {string} path
- * @param {{body?: unknown, signal?: AbortSignal}} [options] with a body it is a POST of JSON
- * @returns {Promise<Response>}
+ * @param {unknown} body
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<any>} the answer, whose type the caller states
  */
-export async function request(path, { body, signal } = {}) {
-  const headers = { "X-Oncelog-Console": "1", ...(body !== undefined && { "Content-Type": "application/json" }) };
-  let response;
+export async function call(path, body, signal) {
+  const headers = { "X-Oncelog-Console": "1", "Content-Type": "application/json" };
+  const late = AbortSignal.timeout(answerMs);
+  let response, reply;
   try {
-    response = await fetch(path, { method: body === undefined ? "GET" : "POST", headers, body: JSON.stringify(body), signal });
+    response = await fetch(path, { method: "POST", headers, body: JSON.stringify(body), signal: signal ? AbortSignal.any([signal, late]) : late });
+    if (response.ok) return await response.json();
+    reply = await response.json().catch(() => ({}));
   } catch (error) {
-    throw signal?.aborted ? error : new Failure("The server cannot be reached. Check that it is running.", 0);
+    throw signal?.aborted ? error : new Failure(late.aborted ? "The server did not answer in a minute." : "The server cannot be reached.", 0);
   }
-  if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event("logged-out"));
-  const reply = await response.json().catch(() => ({}));
-  throw new Failure(reply.error ?? reply.message ?? `The server answered ${response.status}.`, response.status);
+  throw new Failure(reply.error ?? reply.message ?? `The server answered ${response.status}.`, response.status, response.headers.get("Oncelog-Error") ?? "");
 }
 
 /**
@@ -39,27 +53,9 @@ export async function request(path, { body, signal } = {}) {
  * @param {string} method
  * @param {object} [body]
  * @param {AbortSignal} [signal]
- * @returns {Promise<any>} the response message, whose type the caller states
+ * @returns {Promise<any>}
  */
-export async function rpc(method, body = {}, signal = undefined) {
-  return (await request(`oncelog.v1.${method}`, { body, signal })).json();
-}
-
-/**
- * Yields the lines of a response as they arrive, several at a time.
- * @param {Response} response
- * @returns {AsyncGenerator<string[], void>}
- */
-export async function* lines(response) {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {
-    const whole = chunk.value.split("\n");
-    whole[0] = rest + whole[0];
-    rest = whole.pop() ?? "";
-    if (whole.length > 0) yield whole;
-  }
-}
+export const rpc = (method, body = {}, signal = undefined) => call(`oncelog.v1.${method}`, body, signal);
 
 /** @param {string} topic @returns {string} */
 export const recordsPath = (topic) => `v1/topics/${encodeURIComponent(topic)}/records`;
@@ -67,5 +63,5 @@ export const recordsPath = (topic) => `v1/topics/${encodeURIComponent(topic)}/re
 /** @param {string} text @returns {string} its UTF-8 bytes, in base64 */
 export const toBase64 = (text) => btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join(""));
 
-/** @param {string} base64 @returns {Uint8Array} */
+/** @param {string} base64 @returns {Uint8Array<ArrayBuffer>} */
 export const fromBase64 = (base64) => Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));

@@ -15,10 +15,20 @@ import { badge, link, muted } from "./ui.js";
 
 const readersMax = 6;
 
+/** @param {import("./pages/cursors.js").Position} p @returns {number} the offsets that an open transaction keeps from a reader of committed records */
+export const withheld = (p) => (p.error || num(p.position) > num(p.stable) ? 0 : num(p.end) - num(p.stable));
+
+/** @param {Reader} r @returns {import("./dom.js").Child} */
+function progress(r) {
+  if (r.error) return badge("unknown", "bad");
+  if (num(r.missed) > 0) return badge(`missed ${count(r.missed)}`, "bad");
+  return num(r.lag) > 0 ? `${count(r.lag)} behind` : withheld(r) > 0 ? badge("waiting", "info") : muted("caught up");
+}
+
 /** @param {Timeline} p @param {Reader[]} readers @returns {HTMLElement} */
 export function timeline(p, readers) {
   const title = h("h2", {}, `Partition ${p.partition ?? 0}`);
-  if (p.error) return h("section", { class: "card timeline" }, h("header", {}, title, badge(p.error, "bad")));
+  if (p.error) return h("section", { class: "card timeline" }, h("header", {}, title, badge(`unknown: ${p.error}`, "bad")));
   const [start, stable, end] = [num(p.start), num(p.stable), num(p.end)];
   /** @param {number} offset @returns {number} */
   const x = (offset) => Math.max(0, Math.min(100, (100 * (offset - start)) / (end - start || 1)));
@@ -49,6 +59,6 @@ export function timeline(p, readers) {
       svg("svg", { class: `reader ${r.name === p.heldBy ? "holding" : ""}`, role: "img", "aria-label": `At offset ${num(r.position)}` },
         span("rail", start, end, ""), span("lag", num(r.position), end, ""),
         svg("circle", { cx: `${end > start ? x(num(r.position)) : 100}%`, cy: "50%", r: 5 }, svg("title", {}, `At offset ${count(r.position)}`))),
-      num(r.missed) > 0 ? badge(`missed ${count(r.missed)}`, "bad") : num(r.lag) > 0 ? `${count(r.lag)} behind` : muted("caught up"))),
+      progress(r))),
     readers.length > readersMax && h("p", { class: "note" }, `The slowest ${readersMax} of ${count(readers.length)} cursors are shown.`));
 }

@@ -2,7 +2,6 @@
 
 import { Failure } from "./api.js";
 import { h, svg, update } from "./dom.js";
-import { count } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -19,15 +18,17 @@ import { count } from "./format.js";
 export const href = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 
 /** @param {string} section @param {string} name @returns {HTMLElement} */
-export const link = (section, name) => h("a", { href: href(section, name), class: "name" }, name);
+export const link = (section, name) => h("a", { href: href(section, name), class: "name" }, visible(name));
 
-/** @param {Child} text @param {"" | "good" | "warn" | "bad" | "info"} [tone] @returns {HTMLElement} */
+/** @typedef {"" | "good" | "warn" | "bad" | "info"} Tone */
+
+/** @param {Child} text @param {Tone} [tone] @returns {HTMLElement} */
 export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
 
 /** @param {Child} text @returns {HTMLElement} */
 export const muted = (text) => h("span", { class: "muted" }, text);
 
-/** @param {Child} label @param {() => unknown} onclick @param {string} [kind] @returns {HTMLButtonElement} */
+/** @param {Child} label @param {(event: Event) => unknown} onclick @param {string} [kind] @returns {HTMLButtonElement} */
 export const button = (label, onclick, kind = "") => h("button", { type: "button", class: kind, onclick }, label);
 
 /** @param {string} outline a path in a square of 24 @returns {SVGElement} */
@@ -36,7 +37,24 @@ export const icon = (outline) => svg("svg", { class: "icon", viewBox: "0 0 24 24
 /** @param {string} title @param {Child} detail @param {...Child} actions @returns {HTMLElement} */
 export function heading(title, detail, ...actions) {
   document.title = `${title} · oncelog`;
-  return h("header", { class: "heading" }, h("div", {}, h("h1", {}, title), h("p", {}, detail)), h("div", { class: "actions" }, ...actions));
+  return h("header", { class: "heading" }, h("div", {}, h("h1", {}, title), h("p", {}, detail)), h("div", { class: "actions" }, h("div", { class: "offers" }, ...actions)));
+}
+
+/** Replaces the actions in a page's heading, once it is known which are allowed. @param {Page} page @param {...Child} actions @returns {void} */
+export function offer(page, ...actions) {
+  const offers = page.main.querySelector(".offers");
+  if (offers && !page.signal.aborted) update(offers, ...actions);
+}
+
+/**
+ * Shows a name or an ID with a mark for each space at its ends, and for each character that cannot be seen.
+ * @param {string} text
+ * @returns {Child}
+ */
+export function visible(text) {
+  /** @param {string} c @returns {string} */
+  const mark = (c) => ({ " ": "␣", "\t": "\\t", "\n": "\\n", "\r": "\\r" })[c] ?? `U+${c.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
+  return text.split(/(^ +| {2,}| $|[^\S ]|[\p{Cc}\p{Cf}])/u).map((part, i) => (i % 2 ? h("mark", {}, Array.from(part, mark).join("")) : part));
 }
 
 /** @param {string} title @param {...Child} content @returns {HTMLElement} */
@@ -49,32 +67,11 @@ export const empty = (title, advice, command) =>
 /** @param {[string, Child][]} pairs @returns {HTMLElement} */
 export const facts = (pairs) => h("dl", { class: "facts" }, pairs.map(([name, value]) => h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value))));
 
-/** @param {unknown} error @returns {HTMLElement} */
-export function problem(error) {
-  const status = error instanceof Failure ? error.status : -1;
-  const title = status === 403 ? "Not allowed" : status === 404 ? "Not found" : status === 0 ? "Disconnected" : "That did not work";
-  return h("div", { class: "problem", role: "alert" }, h("strong", {}, title), " ", error instanceof Error ? error.message : String(error));
-}
-
-/**
- * @template T
- * @typedef {[title: string, cell: (row: T) => Child, kind?: string]} Column
- */
-
-export const rowsMax = 500;
-
-/**
- * @template T
- * @param {Column<T>[]} columns
- * @param {T[]} rows
- * @returns {HTMLElement}
- */
-export function table(columns, rows) {
-  return h("div", { class: "scroll", tabindex: 0 },
-    h("table", {},
-      h("thead", {}, h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)))),
-      h("tbody", {}, rows.slice(0, rowsMax).map((row) => h("tr", {}, columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": title }, cell(row))))))),
-    rows.length > rowsMax && h("p", { class: "note" }, `The first ${rowsMax} of ${count(rows.length)} are shown.`));
+/** @param {unknown} error @param {Child} [advice] @returns {HTMLElement} */
+export function problem(error, advice) {
+  const { status = -1, code = "" } = error instanceof Failure ? error : {};
+  const title = code === "silence" ? "No answer yet" : ({ 0: "Disconnected", 403: "Not allowed", 404: "Not found" })[status] ?? "That did not work";
+  return h("div", { class: "problem", role: "alert" }, h("strong", {}, title), " ", error instanceof Error ? error.message : String(error), advice && h("p", {}, advice));
 }
 
 /** @param {string} label @param {HTMLElement} control @param {string} [hint] @returns {HTMLElement} */
@@ -89,46 +86,6 @@ export const select = (name, options, chosen) =>
 
 /** @param {HTMLFormElement} form @returns {Record<string, string>} */
 export const valuesOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
-
-const [restFactor, restMaxMs] = [10, 10_000];
-
-/**
- * Draws a region now and then again at an interval, while the page is open and can be seen.
- * The interval grows with the time that a drawing takes, so an open page is never much of a server's load.
- * After a failure the last picture stays, dimmed, under the reason.
- * @param {Page} page
- * @param {() => Promise<Child>} draw
- * @param {number} [everyMs] zero draws only on demand
- * @returns {() => Promise<void>} draws it again at once
- */
-export function live(page, draw, everyMs = 2000) {
-  const [status, body] = [h("div", {}), h("div", { class: "stack" }, h("p", { class: "note" }, "Loading…"))];
-  page.main.append(status, body);
-  let [timer, turn, drawn] = [0, 0, false];
-  /** @returns {Promise<void>} */
-  async function refresh() {
-    const [mine, began] = [++turn, performance.now()];
-    clearTimeout(timer);
-    const outcome = await draw().then((content) => ({ content }), (error) => ({ error }));
-    if (mine !== turn || page.signal.aborted) return;
-    const failed = "error" in outcome;
-    // The first drawing shares the browser with the page's loading, so its time says little.
-    const restMs = drawn ? Math.min(restFactor * (performance.now() - began), restMaxMs) : 0;
-    if (!failed || !drawn) update(body, !failed && outcome.content);
-    drawn ||= !failed;
-    update(status, failed && problem(outcome.error));
-    body.classList.toggle("stale", failed);
-    if (everyMs > 0 || failed) timer = setTimeout(whenVisible, Math.max(everyMs || 2000, restMs));
-  }
-  /** @returns {void} */
-  function whenVisible() {
-    if (page.signal.aborted) return;
-    if (document.hidden) timer = setTimeout(whenVisible, 500);
-    else refresh();
-  }
-  refresh();
-  return refresh;
-}
 
 /**
  * Adds a box that narrows a list by name.

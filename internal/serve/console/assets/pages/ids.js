@@ -1,7 +1,11 @@
 import { rpc, toBase64 } from "../api.js";
-import { h, update } from "../dom.js";
-import { count, duration, num, size } from "../format.js";
-import { badge, card, empty, facts, field, heading, href, link, live, problem, table } from "../ui.js";
+import { h } from "../dom.js";
+import { age, count, duration, num, size } from "../format.js";
+import { live } from "../live.js";
+import { hiddenNote, noneVisible, rightsOn } from "../rights.js";
+import { figure, table } from "../table.js";
+import { card, empty, facts, heading, href, link } from "../ui.js";
+import { lookupCard } from "./lookup.js";
 
 /** @typedef {import("../api.js").Int} Int */
 /** @typedef {import("../ui.js").Page} Page */
@@ -15,48 +19,40 @@ export function idsPage(page) {
   live(page, async () => {
     /** @type {{sets?: IDSet[]}} */
     const { sets = [] } = await rpc("IDService/ListIDSets", {}, page.signal);
-    return card("", sets.length === 0 ? empty("No ID sets yet", "Create one from a shell:", "oncelog ids create emails --window 30d") : table([
+    const none = empty("No ID sets yet", "Create one from a shell:", "oncelog ids create emails --window 30d");
+    return [hiddenNote("ID sets", "id-set"), card("", sets.length === 0 ? noneVisible("ID sets", "id-set", none) : table([
       ["Set", (s) => link("ids", s.name)],
-      ["Remembers for", (s) => duration(s.windowMs), "number"],
-      ["Lock timeout", (s) => duration(s.lockTimeoutMs), "number"],
-      ["Shards", (s) => count(s.shards), "number"],
-    ], sets));
+      figure("Remembers for", (s) => s.windowMs, duration),
+      figure("Lock timeout", (s) => s.lockTimeoutMs, duration),
+      figure("Shards", (s) => s.shards),
+    ], sets))];
   });
 }
 
-/** @param {number} status @returns {import("../dom.js").Child} */
+/** @param {number} status @returns {import("./lookup.js").Verdict} */
 function verdict(status) {
-  if (status === 4) return [badge("committed", "good"), "It is done, and a lock would say so."];
-  if (status === 2 || status === 3) return [badge("locked", "warn"), "A worker has it now."];
-  return status === 1 ? [badge("open"), "It is new, forgotten or expired."] : [badge("unknown", "bad"), "Its shard did not answer. Try again."];
+  if (status === 4) return { word: "committed", tone: "good", detail: "It is done, and a lock would say so." };
+  if (status === 2 || status === 3) return { word: "locked", tone: "warn", detail: "A worker has it now." };
+  return status === 1 ? { word: "open", detail: "It is new, forgotten or expired." } : { word: "unknown", tone: "bad", detail: "Its shard did not answer. Try again." };
 }
 
 /** @param {Page} page @param {string} name @returns {void} */
 function setPage(page, name) {
+  const lookup = lookupCard(page, async (ids, signal) => (await rpc("IDService/CheckIDs", { set: name, ids: ids.map(toBase64) }, signal)).status.map(verdict));
+  lookup.hidden = true;
   page.main.append(heading(name, [h("a", { href: href("ids") }, "ID sets"), ` / ${name}`]));
   live(page, async () => {
     /** @type {{set: IDSet, stats?: Stats}} */
-    const { set, stats = {} } = await rpc("IDService/DescribeIDSet", { name }, page.signal);
+    const { set, stats = {} } = await rpc("IDService/DescribeIDSet", { name }, page.signal).catch((error) => {
+      lookup.hidden ||= !!error.gone;
+      throw error;
+    });
+    lookup.hidden = !(await rightsOn(page, "id-set", [name]))("read", name);
     return facts([
       ["Remembered", count(stats.ids)], ["Locked now", count(stats.locks)], ["Duplicates caught", count(stats.duplicates)],
       ["Retaken after a timeout", count(stats.retaken)], ["Window", duration(set.windowMs)], ["Lock timeout", duration(set.lockTimeoutMs)],
-      ["Oldest", num(stats.ids) > 0 ? duration(stats.oldestAgeMs) : "–"], ["Disk", size(stats.diskBytes)],
+      ["Oldest", num(stats.ids) > 0 ? age(stats.oldestAgeMs) : "–"], ["Disk", size(stats.diskBytes)],
     ]);
   });
-  const [box, results] = [h("textarea", { name: "ids", rows: 3, required: true, spellcheck: "false" }), h("div", { "aria-live": "polite" })];
-  /** @param {Event} event @returns {Promise<void>} */
-  async function lookUp(event) {
-    event.preventDefault();
-    const ids = box.value.split("\n").filter((id) => id !== "");
-    try {
-      /** @type {{status: number[]}} */
-      const { status } = await rpc("IDService/CheckIDs", { set: name, ids: ids.map(toBase64) }, page.signal);
-      update(results, table([["ID", (i) => h("code", {}, ids[i])], ["Status", (i) => verdict(status[i])]], [...ids.keys()]));
-    } catch (error) {
-      update(results, problem(error));
-    }
-  }
-  page.main.append(card("Look up", h("form", { class: "padded", onsubmit: lookUp },
-    field("IDs, one a line", box, "Only fingerprints are stored, so IDs can be looked up but not listed. Looking changes nothing."),
-    h("button", { class: "primary" }, "Look up")), results));
+  page.main.append(lookup);
 }

@@ -1,4 +1,4 @@
-import { request } from "../api.js";
+import { call } from "../api.js";
 import { h, update } from "../dom.js";
 import { field, input, problem, valuesOf } from "../ui.js";
 
@@ -10,7 +10,7 @@ export function loginPage(page, loggedIn) {
   /** @param {Event} event @returns {void} */
   function submit(event) {
     event.preventDefault();
-    request("v1/login", { body: valuesOf(form) }).then(loggedIn, (error) => update(status, problem(error)));
+    call("v1/login", valuesOf(form)).then(loggedIn, (error) => update(status, problem(error)));
   }
   const form = h("form", { class: "card login", onsubmit: submit },
     h("img", { src: "console/logo.svg", alt: "" }),

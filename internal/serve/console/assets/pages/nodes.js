@@ -1,7 +1,10 @@
 import { rpc } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { badge, card, heading, link, live, muted, table } from "../ui.js";
+import { live } from "../live.js";
+import { hiddenNote } from "../rights.js";
+import { figure, table } from "../table.js";
+import { badge, card, heading, link, muted } from "../ui.js";
 
 /** @typedef {{id: number, alive?: boolean, readOnly?: boolean, draining?: boolean, rack?: string, peer?: string, replicas?: number, leads?: number}} ClusterNode */
 /** @typedef {{kind: string, name?: string, index?: number, leader?: number, replicas?: number[], inSync?: number[], target?: number[]}} Shard */
@@ -26,9 +29,10 @@ export function nodesPage(page) {
         ["State", (n) => [n.alive ? badge("up", "good") : badge("down", "bad"), n.readOnly && badge("read-only"), n.draining && badge("draining", "info")]],
         ["Peer address", (n) => (n.peer ? h("code", {}, n.peer) : muted("none: a single node"))],
         ["Rack", (n) => n.rack ?? muted("–")],
-        ["Replicas", (n) => count(n.replicas), "number"],
-        ["Leads", (n) => count(n.leads), "number"],
+        figure("Replicas", (n) => n.replicas),
+        figure("Leads", (n) => n.leads),
       ], nodes)),
+      hiddenNote("shards", "topic", "id-set"),
       card("Replicas", table([
         ["Shard", (s) => (s.name ? [link(s.kind === "partition" ? "topics" : "ids", s.name), muted(` ${s.index ?? 0}`)]
           : [s.kind, s.kind !== "metadata" && muted(` ${s.index ?? 0}`)])],

@@ -1,32 +1,35 @@
-// The record browser.
+// The record browser. It reads a page at a time, and holds no connection in between: a browser has only six to a server.
 
-import { Failure, lines, recordsPath, request } from "../api.js";
+import { Failure, rpc, toBase64 } from "../api.js";
 import { h, update } from "../dom.js";
-import { plural } from "../format.js";
+import { clock, count, moment, now, num, plural, readPosition } from "../format.js";
+import { persist, rest } from "../live.js";
 import { recordRow } from "../record.js";
 import { button, empty, field, input, problem, valuesOf } from "../ui.js";
 
-const [pageRecords, rowsMax, lineCharsMax, retryMs] = [50, 500, 32 << 20, 2000];
+/** @typedef {Record<string, string>} Offsets by partition */
+/** @typedef {{partition?: number, from?: string, key?: string, limit?: number, newest?: boolean, resume?: Offsets, ends?: Offsets}} Search */
+/** @typedef {{records?: string[], from?: string, next?: Offsets, ends?: Offsets, remaining?: string, skipped?: boolean, tooFar?: boolean}} Found */
+
+const [pageRecords, rowsMax, lineCharsMax, tailMs] = [50, 500, 32 << 20, 500];
 
 /** @param {string} line @returns {HTMLElement} */
 function rowOf(line) {
-  const parsed = JSON.parse(line);
-  if (parsed.error) throw new Failure(parsed.error, 500);
-  const row = recordRow(parsed);
+  const row = recordRow(line);
   row.dataset.chars = String(line.length);
   return row;
 }
 
-/** @param {import("../ui.js").Page} page @param {string} topic @returns {void} */
+/** @param {import("../ui.js").Page} page @param {import("./topic.js").Topic} topic @returns {void} */
 export function recordsTab(page, topic) {
   let tailing = false;
   let reading = new AbortController();
   const [status, rows, footer] = [h("div", {}), h("div", { class: "rows" }), h("div", {})];
-  const tail = button([h("span", { class: "pulse" }), "Tail live"], () => (tailing ? stopTailing() : show(true)));
+  const tail = button([h("span", { class: "pulse" }), "Tail live"], () => (tailing ? stop("Paused.") : show(true)));
   /** @param {string} name @param {import("../dom.js").Attributes} attributes @returns {HTMLElement} */
   const box = (name, attributes) => input(name, { value: page.query.get(name) ?? "", ...attributes });
   const form = h("form", { class: "toolbar", onsubmit: (event) => (event.preventDefault(), show(false)) },
-    field("From", box("from", { placeholder: "earliest, 120, -15m or 2026-01-31T09:00:00Z" })),
+    field("From", box("from", { placeholder: "earliest, 120, -15m or 2026-01-31 09:00" })),
     field("Partition", box("partition", { type: "number", min: 0, placeholder: "All" })),
     field("Key", box("key", { placeholder: "Any" })),
     h("button", {}, "Show"), tail);
@@ -41,11 +44,11 @@ export function recordsTab(page, topic) {
     update(footer, h("p", { class: "note" }, ...content));
   }
 
-  /** @returns {void} */
-  function stopTailing() {
+  /** @param {string} note @returns {void} */
+  function stop(note) {
     reading.abort();
     tail.ariaPressed = String((tailing = false));
-    say("Paused.");
+    say(note);
   }
 
   /**
@@ -63,70 +66,103 @@ export function recordsTab(page, topic) {
     }
   }
 
+  /** @param {Search} search @param {AbortSignal} signal @returns {Promise<Found>} */
+  async function read({ key, ...search }, signal) {
+    const body = { topic: topic.name, topicId: topic.id, limit: pageRecords, key: key && toBase64(key), ...search };
+    const found = await persist(signal, rows, () => rpc("ConsoleService/ReadPage", body, signal));
+    signal.throwIfAborted();
+    return found;
+  }
+
+  /** Puts a search in the address, so that it can be shared. @param {Search} search @returns {void} */
+  function remember({ from, partition, key }) {
+    const query = new URLSearchParams(Object.entries({ from, partition, key }).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]])));
+    history.replaceState(null, "", `${location.hash.split("?")[0]}${query.size > 0 ? "?" : ""}${query}`);
+  }
+
   /** @param {boolean} follow @returns {Promise<void>} */
   async function show(follow) {
     reading.abort();
     const { signal } = (reading = new AbortController());
     tail.ariaPressed = String((tailing = follow));
-    const { from, ...filters } = valuesOf(form);
-    const query = new URLSearchParams(Object.entries({ ...filters, from: follow ? "" : from.trim() }).filter(([, value]) => value !== ""));
-    history.replaceState(null, "", `${location.hash.split("?")[0]}${query.size > 0 ? "?" : ""}${query}`);
-    const forwards = query.has("from");
-    const filtered = query.size > 0;
-    if (!forwards) query.set("last", String(pageRecords));
-    if (follow) query.set("follow", "true");
+    rows.replaceChildren();
+    update(status);
     say("Reading…");
     try {
-      const batches = lines(await request(`${recordsPath(topic)}?${query}`, { signal }));
-      update(status);
-      rows.replaceChildren();
-      if (follow) say("Waiting for records. New ones appear at the top.");
-      await (forwards ? pageThrough(batches, signal) : newestFirst(batches, signal));
-      if (signal.aborted) return;
-      if (follow) throw new Failure("The server ended the stream.", 0);
-      if (rows.childElementCount > 0) say(forwards ? "That is the end." : `The newest ${plural(rows.childElementCount, "record")}. Fill in From to read older ones.`);
-      else if (filtered) update(footer, empty("No record matches", "Try an earlier position, or fewer filters."));
-      else update(footer, empty("This topic has no records", "Send one from here, or from a shell:", `echo hello | oncelog produce ${topic}`));
+      const values = valuesOf(form);
+      const { at, partition } = readPosition(follow ? "" : values.from, values.partition === "" ? undefined : Number(values.partition));
+      const search = { from: at || undefined, partition, key: values.key || undefined };
+      remember(search);
+      await (follow ? keepUp(search, signal) : search.from ? forwards(search, signal) : newest(search, signal));
+      if (rows.childElementCount > 0) return;
+      if (Object.values(search).some((value) => value !== undefined)) update(footer, empty("No record matches", "Try an earlier position, or fewer filters."));
+      else update(footer, empty("This topic has no records", "None is committed. Write one from a shell:", `echo hello | oncelog produce ${topic.name}`));
     } catch (error) {
       if (signal.aborted) return;
+      stop("");
+      rows.replaceChildren();
+      update(footer);
       update(status, problem(error));
-      if (follow && !(error instanceof Failure && error.status >= 400 && error.status < 500)) {
-        say("Reconnecting…");
-        setTimeout(() => signal.aborted || show(true), retryMs);
+    }
+  }
+
+  /** @param {Found} found @returns {void} */
+  function prepend({ records = [] }) {
+    rows.prepend(...records.map(rowOf).reverse());
+    prune("lastElementChild");
+  }
+
+  /** @param {Search} search @param {AbortSignal} signal @returns {Promise<void>} */
+  async function newest(search, signal) {
+    let found = await read({ ...search, newest: true }, signal);
+    if (found.tooFar) {
+      update(status, h("p", { class: "hint" }, "Few recent records match, so the search goes forwards from the earliest."));
+      return forwards({ ...search, from: "earliest" }, signal);
+    }
+    for (prepend(found); num(found.remaining) > 0; prepend(found)) found = await read({ ...search, resume: found.next, ends: found.ends }, signal);
+    say(`The newest ${plural(rows.childElementCount, "record")} at ${clock(now())}. Fill in From to read older ones.`);
+  }
+
+  /** @param {Search} search @param {AbortSignal} signal @returns {Promise<void>} */
+  async function forwards(search, signal) {
+    for (let [next, wanted, began] = [search, pageRecords, clock(now())]; ;) {
+      const found = await read({ ...next, limit: wanted }, signal);
+      if (!next.resume) remember({ ...search, from: found.from }); // An age would mean other records to whoever opens it later.
+      next = { ...search, from: found.from, resume: found.next, ends: found.ends };
+      const records = found.records ?? [];
+      rows.append(...records.map(rowOf));
+      prune("firstElementChild");
+      const start = found.from?.includes("T") && `From ${moment(found.from)} UTC. `;
+      if (num(found.remaining) === 0) return say(start, `That is the end, as of ${began}.`);
+      if ((wanted -= records.length) === 0) {
+        await new Promise((resume) => say(start, button(`Show ${pageRecords} more`, () => resume(undefined))));
+        wanted = pageRecords;
+      }
+      say(`Searching, with ${count(found.remaining)} offsets to go. `, button("Stop", () => stop("Stopped before the end.")));
+    }
+  }
+
+  /** @param {Search} search @param {AbortSignal} signal @returns {Promise<void>} */
+  async function keepUp(search, signal) {
+    const gap = () => rows.prepend(h("p", { class: "note" }, "Some records are left out here."));
+    for (let /** @type {Search} */ next = { newest: true }; ;) {
+      /** @type {Found | undefined} */
+      const found = await read({ ...search, ...next }, signal).catch((error) => {
+        if (!(next.resume && error instanceof Failure && error.code === "offset_out_of_range")) throw error;
+        return undefined; // Retention has overtaken the tail.
+      });
+      if (!found) {
+        gap();
+        next = { newest: true };
+      } else if (found.tooFar) {
+        next = next.resume ? { ...next, newest: false } : { from: "latest" };
       } else {
-        stopTailing();
-        update(footer);
+        if (found.skipped) gap();
+        prepend(found);
+        say("Waiting for records. New ones appear at the top.");
+        next = { resume: found.next, newest: true, limit: rowsMax };
       }
-    }
-  }
-
-  /** @param {AsyncGenerator<string[], void>} batches @param {AbortSignal} signal @returns {Promise<void>} */
-  async function newestFirst(batches, signal) {
-    for await (const batch of batches) {
-      if (signal.aborted) return;
-      rows.prepend(...batch.slice(-rowsMax).map(rowOf).reverse());
-      prune("lastElementChild");
-    }
-  }
-
-  /**
-   * Shows a page of records, then leaves the stream unread until more are asked for.
-   * @param {AsyncGenerator<string[], void>} batches
-   * @param {AbortSignal} signal
-   * @returns {Promise<void>}
-   */
-  async function pageThrough(batches, signal) {
-    let shown = 0;
-    for await (const batch of batches) {
-      for (const line of batch) {
-        if (shown > 0 && shown % pageRecords === 0) {
-          await new Promise((resume) => say(button(`Show ${pageRecords} more`, () => resume(undefined))));
-        }
-        if (signal.aborted) return;
-        rows.append(rowOf(line));
-        prune("firstElementChild");
-        shown++;
-      }
+      await rest(tailMs, signal);
     }
   }
 }

@@ -1,0 +1,58 @@
+package broker
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/oncelog/oncelog/internal/model/record"
+)
+
+func TestPagesJoinUpWhereverASearchPauses(t *testing.T) {
+	withCursorRig(t, func(r cursorRig) {
+		ctx, random := r.t.Context(), rand.New(rand.NewPCG(1, 2))
+		topic, _, err := r.CreateTopic(ctx, NewTopic{Name: "paged", Partitions: 3, Replicas: Default})
+		r.check(nil, err)
+		want := map[string][]string{}
+		for range 40 {
+			records := make([]record.Record, 30)
+			for i := range records {
+				records[i] = record.Record{Partition: random.Int32N(3), Key: []byte("common"), Value: make([]byte, 16<<10)}
+				if random.IntN(400) == 0 {
+					records[i].Key = []byte("rare")
+				}
+			}
+			results, err := r.AppendRouted(ctx, topic, records, true)
+			r.check(nil, err)
+			for i, at := range results {
+				want[string(records[i].Key)] = append(want[string(records[i].Key)], fmt.Sprint(at.Partition, ":", at.Offset))
+			}
+		}
+		for _, key := range []string{"common", "rare", "absent"} {
+			var got []string
+			sel, pages := Selection{Key: []byte(key)}, 0
+			for more := true; more; pages++ {
+				room := 1 + random.IntN(200)
+				page, err := r.ReadPage(ctx, topic, sel, 0, func(rec *record.Record) bool {
+					if room--; room >= 0 {
+						got = append(got, fmt.Sprint(rec.Partition, ":", rec.Offset))
+					}
+					return room >= 0
+				})
+				r.check(nil, err)
+				sel.Resume, sel.Ends, more = page.Next, page.Ends, false
+				for index, end := range page.Ends {
+					more = more || page.Next[index] < end
+				}
+			}
+			slices.Sort(got)
+			if slices.Sort(want[key]); !slices.Equal(got, want[key]) || pages < 2 {
+				r.t.Errorf("%d pages have %d records with the key %s, want %d in several", pages, len(got), key, len(want[key]))
+			}
+		}
+		if page, err := r.ReadPage(ctx, topic, Selection{Key: []byte("absent"), Last: 5}, 0, nil); err != nil || !page.TooFar {
+			r.t.Errorf("a search backwards with no time gave %+v, %v", page, err)
+		}
+	})
+}
