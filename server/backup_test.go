@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -165,5 +166,54 @@ func checkRestoredRelay(t *testing.T, store *oncelog.Store, acknowledged [relayW
 	}
 	if result := must(must(store.IDSet(ctx, "seen")).Check(ctx, "", "x")); result.Status[0] != oncelog.IDExists {
 		t.Errorf("the ID set answers %v", result)
+	}
+}
+
+// Batches this large are written past their segment's visible end before they are journaled.
+func TestBackupsAmidLargeBatchesRestoreWithAQueueThatGoesOn(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	dir, store := t.TempDir(), newMember(t, server.Config{}).start().Store()
+	large := must(store.CreateTopic(ctx, "large", oncelog.TopicOptions{Partitions: 1}))
+	jobs := must(store.CreateTopic(ctx, "jobs", oncelog.TopicOptions{Partitions: 1}))
+	queue := must(jobs.Queue(ctx, "q"))
+	must(jobs.Append(ctx, oncelog.Record{Value: []byte("done")}, oncelog.Record{Value: []byte("waiting")}))
+	check(queue.Accept(ctx, must(queue.Receive(ctx, 1))...))
+
+	value := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 300<<10) }
+	const rounds, batches = 3, 10
+	for round := range rounds {
+		var writer sync.WaitGroup
+		writer.Go(func() {
+			for i := range batches {
+				must(large.Append(ctx, oncelog.Record{Value: value(round*batches + i)}))
+			}
+		})
+		check(store.Backup(ctx, filepath.Join(dir, "backup")))
+		writer.Wait()
+	}
+	check(oncelog.Restore(ctx, filepath.Join(dir, "backup"), filepath.Join(dir, "data")))
+	restored := must(oncelog.Open(filepath.Join(dir, "data"), nil))
+	defer restored.Close()
+	count := 0
+	for rec, err := range must(restored.Topic(ctx, "large")).Read(ctx) {
+		if check(err); !bytes.Equal(rec.Value, value(count)) {
+			t.Fatalf("record %d differs", count)
+		}
+		count++
+	}
+	if count < (rounds-1)*batches {
+		t.Errorf("the backup has only %d records", count)
+	}
+
+	jobs = must(restored.Topic(ctx, "jobs"))
+	must(jobs.Append(ctx, oncelog.Record{Value: []byte("new")}))
+	queue = must(jobs.Queue(ctx, "q"))
+	for _, want := range []string{"waiting", "new"} {
+		job := must(queue.Receive(ctx, 1))[0]
+		if check(job.Accept(ctx)); string(job.Value) != want {
+			t.Errorf("the queue gave %q, want %q", job.Value, want)
+		}
 	}
 }
