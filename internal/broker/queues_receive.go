@@ -176,7 +176,7 @@ func (r *receiver) await(ctx context.Context, reservation *budget.Reservation) e
 		} else if r.failure != nil {
 			return r.failure
 		}
-		wait := r.req.Wait - time.Since(r.began)
+		wait, wake := r.req.Wait-time.Since(r.began), r.q.wake
 		if wait <= 0 && r.req.Wait < shortWait {
 			// Nothing is an answer only if every partition has given it.
 			switch {
@@ -185,25 +185,25 @@ func (r *receiver) await(ctx context.Context, reservation *budget.Reservation) e
 				continue
 			case r.delay != nil && time.Since(r.began) > node.Patience:
 				return r.delay
-			case r.delay != nil:
-				wait = failurePause
+			case r.delay != nil: // A partition can be ready and still fail, and its own wake would end the pause.
+				wait, wake = failurePause, nil
 			}
 		}
 		if wait <= 0 {
 			return nil
 		}
 		reservation.Release()
-		r.sleep(ctx, v, wait)
+		r.sleep(ctx, v, wake, wait)
 		asked, r.delay = false, nil
 	}
 }
 
-func (r *receiver) sleep(ctx context.Context, v *meta.View, wait time.Duration) {
+func (r *receiver) sleep(ctx context.Context, v *meta.View, wake <-chan struct{}, wait time.Duration) {
 	watch := r.b.stopwatch(ctx)
 	watch.Stop()
 	defer watch.Resume()
 	select {
-	case <-r.q.wake:
+	case <-wake:
 	case <-v.Superseded():
 	case <-r.q.life.Done():
 	case <-ctx.Done():
