@@ -3,7 +3,8 @@
 // A [Store] is a directory of topics. A [Topic] has one or more partitions, and each
 // partition is a [Log]: records at rising offsets. An append is synced to disk before
 // it returns, and concurrent appends share one sync. On a topic with a deduplication
-// window, a record whose ID has been stored before is acknowledged and dropped.
+// window, a record whose ID has been stored before is acknowledged and dropped. A [Queue]
+// shares a topic's records among workers, and retries those that fail.
 //
 //	store, err := oncelog.Open("data", nil)
 //	defer store.Close()
