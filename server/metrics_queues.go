@@ -21,7 +21,7 @@ func queueMetrics(s *Server, sc *scrape) {
 			sc.gauge("queue_dead", "Records that were rejected, or failed their last attempt.", float64(t.Dead), labels...)
 			sc.gauge("queue_missed", "Records that were deleted before the queue had settled them.", float64(t.Missed), labels...)
 			sc.gauge("queue_oldest_seconds", "Age of the oldest record that is neither accepted nor dead.", t.Oldest.Seconds(), labels...)
-			sc.gauge("queue_paused", "Whether a limit keeps a partition from giving out new records.", oneIf(t.Paused != ""), labels...)
+			sc.gauge("queue_paused", "Whether a partition has reached the limit of waiting or dead records, and gives out no new ones.", oneIf(t.Full), labels...)
 			sc.gauge("queue_dead_letters_due", "Dead records that have yet to be copied to the dead-letter topic.", float64(t.DeadLettersDue), labels...)
 		}
 	}

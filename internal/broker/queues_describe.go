@@ -154,7 +154,10 @@ func (b *queueOps) countPart(ctx context.Context, part queuePart) QueuePartition
 		return QueuePartition{Partition: p, Err: errQueueDeleted(part.ref.Name, p.Topic)}
 	}
 	s := (*all)[0]
-	counts := QueueCounts{Waiting: s.Waiting, InFlight: s.InFlight, Retrying: s.Retrying, Dead: s.Dead, Missed: s.Missed, Paused: s.Paused}
+	counts := QueueCounts{
+		Waiting: s.Waiting, InFlight: s.InFlight, Retrying: s.Retrying, Dead: s.Dead,
+		Missed: s.Missed, Overtaken: s.Overtaken, Paused: s.Paused, Full: s.Full,
+	}
 	if !s.Oldest.IsZero() {
 		counts.Oldest = max(time.Since(s.Oldest), 0)
 	}
@@ -172,7 +175,13 @@ func (c *QueueCounts) add(more QueueCounts) {
 	c.Missed += more.Missed
 	c.DeadLettersDue += more.DeadLettersDue
 	c.Oldest = max(c.Oldest, more.Oldest)
-	c.Paused, c.DeadLetterError = cmp.Or(c.Paused, more.Paused), cmp.Or(c.DeadLetterError, more.DeadLetterError)
+	c.DeadLetterError = cmp.Or(c.DeadLetterError, more.DeadLetterError)
+	if c.Paused == "" || more.Full && !c.Full {
+		c.Paused, c.Full = more.Paused, more.Full
+	}
+	if more.Overtaken.After(c.Overtaken) {
+		c.Overtaken = more.Overtaken
+	}
 }
 
 // Silent returns how many of the partitions did not answer, and are missing from the counts.

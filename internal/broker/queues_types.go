@@ -77,11 +77,15 @@ type QueueCounts struct {
 	InFlight int64
 	Retrying int64 // have failed an attempt, and have not been given out again
 	Dead     int64
-	Missed   int64 // at least this many were deleted from the topic before they were settled
+	Missed   int64 // up to this many were deleted from the topic while unsettled, or dead with no letter
+	// Overtaken is when an unsettled record last was.
+	Overtaken time.Time
 	// Oldest is the age of the oldest record that is neither accepted nor dead.
 	Oldest time.Duration
 	// Paused says which limit keeps new records from being given out, if one does.
 	Paused string
+	// Full says that it is the limit on waiting or dead records. Busy workers reach that on leases too.
+	Full bool
 	// DeadLettersDue is how many dead records have yet to be copied to the dead-letter topic,
 	// and DeadLetterError is why the last try failed.
 	DeadLettersDue  int64

@@ -204,6 +204,9 @@ func (b *clusterOps) summarizeLags(ctx context.Context, s *Status) {
 	}
 }
 
+// overtakenShown is how long it stays a problem that a queue has lost jobs to retention.
+const overtakenShown = 24 * time.Hour
+
 func (b *clusterOps) summarizeQueues(ctx context.Context, s *Status) {
 	var err error
 	if s.Queues, err = b.queuesOf(ctx, b.View().Groups); err != nil {
@@ -211,14 +214,14 @@ func (b *clusterOps) summarizeQueues(ctx context.Context, s *Status) {
 	}
 	for _, q := range s.Queues {
 		for _, t := range q.Topics {
-			if t.Paused != "" {
+			if t.Full {
 				s.problemf("queue %q is paused on %s: %s", q.Name, t.Topic, t.Paused)
 			}
 			if t.DeadLetterError != "" {
 				s.problemf("queue %q has %d dead record(s) of %s that cannot be copied: %s", q.Name, t.DeadLettersDue, t.Topic, t.DeadLetterError)
 			}
-			if t.Missed > 0 {
-				s.problemf("queue %q missed at least %d record(s) of %s, which were deleted before it settled them", q.Name, t.Missed, t.Topic)
+			if time.Since(t.Overtaken) < overtakenShown {
+				s.problemf("queue %q missed up to %d record(s) of %s, which were deleted before it settled them", q.Name, t.Missed, t.Topic)
 			}
 		}
 	}
