@@ -17,7 +17,7 @@ func TestFranzSuite(t *testing.T) {
 		t.Skip("run by make compat-franz")
 	}
 	b := private(t, brokerKinds[0])
-	const needsOffsetsTopic = "^(TestConsumeRegex|Test848RegexBrokerResolves)$" // oncelog keeps offsets in no topic such as __consumer_offsets.
+	const needsOffsetsTopic = "^(TestConsumeRegex|TestConsumeRegexShareSkipsInternal|Test848RegexBrokerResolves)$" // oncelog keeps offsets in no topic such as __consumer_offsets.
 	cmd := testrig.Command("go", "test", "-count=1", "-timeout=20m", "-run", pattern, "-skip", needsOffsetsTopic, "github.com/twmb/franz-go/pkg/kgo")
 	if testing.Verbose() {
 		cmd.Args = append(cmd.Args, "-v")
