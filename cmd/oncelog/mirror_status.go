@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -48,10 +49,18 @@ func newMirrorStatus(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := a.print(m, func(t *table) { printMirror(t, m, partitions) }); err != nil || !wait || !stuck(m) {
+		if err := a.print(m, func(t *table) { printMirror(t, m, partitions) }); err != nil || !wait {
 			return err
 		}
-		return fmt.Errorf("mirror %s will not catch up by itself: its state is %s", name, m.State)
+		if stuck(m) {
+			return fmt.Errorf("mirror %s will not catch up by itself: its state is %s", name, m.State)
+		}
+		for _, t := range m.Topics {
+			if t.State == "conflict" {
+				return fmt.Errorf("the source's topic %s is not copied: %s", t.Name, t.Cause)
+			}
+		}
+		return nil
 	})
 	cmd.Flags().BoolVar(&wait, "wait", false, "first wait until all that the source has now is copied; exit 1 if it cannot be")
 	cmd.Flags().BoolVar(&partitions, "partitions", false, "show each partition")
@@ -86,17 +95,26 @@ func (a *app) awaitMirror(ctx context.Context, service mirrorClient, m *oncelogv
 	}
 	bar := a.progress(m.Name, -1)
 	defer func() { _ = bar.Finish() }()
-	for {
+	for failing := false; ; {
 		done := m.Cause == "" && (len(m.Topics) > 0 || m.State != "copying")
+		cause, hiddenLag := m.Cause, m.Progress.GetLag() // of the topics that the user may not describe
 		for _, t := range m.Topics {
+			if hiddenLag -= t.Progress.GetLag(); t.State == "retrying" {
+				cause = cmp.Or(cause, t.Name+": "+t.Cause)
+			}
 			done = done && (len(t.Partitions) > 0 || t.State != "retrying")
 			for _, p := range t.Partitions {
 				done = reached(place{t.Name, p.Partition}, p) && done
 			}
 		}
-		if done || stuck(m) || m.State == "promoted" {
+		if done && hiddenLag == 0 || stuck(m) || m.State == "promoted" {
 			return m, nil
 		}
+		if cause != "" && !failing {
+			_ = bar.Clear()
+			a.notef("still waiting, while the mirror retries: %s", printable(cause))
+		}
+		failing = cause != ""
 		bar.Describe(progressText(m))
 		_ = bar.Set64(m.Progress.GetBytes())
 		if err := retry.Sleep(ctx, mirrorPollEvery); err != nil {

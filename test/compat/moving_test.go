@@ -53,7 +53,7 @@ func TestMovingFromKafka(t *testing.T) {
 	create := []string{"mirror", "create", "kafka", "--from", m.from.bootstrap()}
 	plan := m.to.cli(nil, append(create, "--dry-run")...)
 	t.Log("\n" + plan)
-	for _, want := range []string{m.trimmed, "-changelog", "-repartition", "producer_byte_rate", "alice"} {
+	for _, want := range []string{m.trimmed, "-changelog", "-repartition", "1.0 MiB/s", "alice"} {
 		must(t, need(strings.Contains(plan, want), "the dry run does not mention %s", want))
 	}
 	must(t, need(!strings.Contains(m.to.cli(nil, "topic", "list"), m.trimmed), "the dry run made a topic"))
@@ -247,7 +247,7 @@ func (m *move) expectSameAccess() {
 	got := lines("acl", "list")
 	must(m.t, need(slices.Equal(got, want), "the ACLs are\n%s", strings.Join(got, "\n")))
 	got = lines("quota", "list")
-	must(m.t, need(slices.Equal(got, []string{"alice - 1 MiB/s - -"}), "the quotas are %q", got))
+	must(m.t, need(slices.Equal(got, []string{"alice - 1.0 MiB/s - -"}), "the quotas are %q", got))
 }
 
 // expectSameSettings compares those in effect. The source's topics only inherit the first two.
