@@ -8,7 +8,6 @@ import (
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/group"
-	"github.com/oncelog/oncelog/internal/machine/partition"
 	"github.com/oncelog/oncelog/internal/node"
 	"github.com/oncelog/oncelog/internal/security/acl"
 	"github.com/oncelog/oncelog/internal/shard"
@@ -119,7 +118,7 @@ func (b *groupOps) liftToStart(ctx context.Context, positions []group.Position) 
 	for i, p := range positions {
 		partitions[i] = p.Partition
 	}
-	for i, g := range b.PartitionStates(ctx, partitions, partition.DescribeRequest{}) {
+	for i, g := range b.patientStats(ctx, partitions) {
 		if p, ends := &positions[i], g.Stats.Ends; g.Err == nil && p.Offset >= 0 && p.Offset < ends.Start && ends.Missed(p.Offset) == 0 {
 			p.Offset, p.LeaderEpoch = ends.Start, -1
 		}

@@ -21,9 +21,26 @@ type PartitionState struct {
 // PartitionStates describes partitions, each apart from the others' failures. With an empty request
 // it fills in only Stats, and takes them from this node's replica where there is one.
 func (b *partitionOps) PartitionStates(ctx context.Context, partitions []Partition, req partition.DescribeRequest) []PartitionState {
+	began := time.Now()
+	return b.states(ctx, partitions, req, func(ctx context.Context, p Partition) (state PartitionState) {
+		err := b.whileLed(ctx, p, began, func(ctx context.Context) error {
+			state = b.describeOne(ctx, p, req)
+			return state.Err
+		})
+		return PartitionState{state.Description, err}
+	})
+}
+
+// patientStats is PartitionStates with an empty request, for a client's sake: it waits out an election if it can.
+func (b *partitionOps) patientStats(ctx context.Context, partitions []Partition) []PartitionState {
+	var req partition.DescribeRequest
+	return b.states(ctx, partitions, req, func(ctx context.Context, p Partition) PartitionState { return b.describeOne(ctx, p, req) })
+}
+
+func (b *partitionOps) states(ctx context.Context, partitions []Partition, req partition.DescribeRequest, fromLeader func(context.Context, Partition) PartitionState) []PartitionState {
 	ctx, cancel := context.WithTimeout(ctx, statesTimeout)
 	defer cancel()
-	all, began := make([]PartitionState, len(partitions)), time.Now()
+	all := make([]PartitionState, len(partitions))
 	_ = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p Partition) error {
 		if req == (partition.DescribeRequest{}) {
 			if local, r, err := b.Following(ctx, acl.Describe, p); err == nil {
@@ -31,11 +48,7 @@ func (b *partitionOps) PartitionStates(ctx context.Context, partitions []Partiti
 				return nil
 			}
 		}
-		err := b.whileLed(ctx, p, began, func(ctx context.Context) error {
-			all[i] = b.describeOne(ctx, p, req)
-			return all[i].Err
-		})
-		all[i].Err = err
+		all[i] = fromLeader(ctx, p)
 		return nil
 	})
 	return all
