@@ -3,7 +3,6 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -97,13 +96,13 @@ func (c *positions) store(ctx context.Context) error {
 
 // storeGroup returns the topics in which the group is in use here, and was left alone.
 func (c *positions) storeGroup(ctx context.Context, g *source.Group, offsets []group.Offset) (own []string, err error) {
+	req := &group.CopyRequest{Group: g.Name, Offsets: offsets, AsOf: c.asOf, Last: c.last}
 	switch {
 	case len(offsets) == 0:
 		return nil, nil
 	case g.Share:
-		return nil, errors.New("it is a share group")
+		return c.broker.FollowQueue(ctx, req)
 	}
-	req := &group.CopyRequest{Group: g.Name, Offsets: offsets, AsOf: c.asOf, Last: c.last}
 	reply, err := group.CopyOffsets.Call(ctx, c.node.Router(), c.node.View().GroupShard(g.Name), req)
 	if err != nil {
 		return nil, err

@@ -16,12 +16,11 @@ import (
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
-const (
-	// noteGap spaces out the entries that hold no records.
-	noteGap = time.Second
-	// tombstoneLifeMin stands in for a delete.retention.ms that is too short for any reader to rely on.
-	tombstoneLifeMin = 10 * time.Minute
-)
+// noteGap spaces out the entries that hold no records.
+const noteGap = time.Second
+
+// tombstoneLifeMin stands in for a delete.retention.ms that is too short for any reader to rely on. Tests lower it.
+var tombstoneLifeMin = 10 * time.Minute
 
 // errLookAgain sends a part back to the session, with nothing to report.
 var errLookAgain = errors.New("the partition must be placed again")

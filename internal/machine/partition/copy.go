@@ -6,6 +6,7 @@ import (
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/claim"
+	"github.com/oncelog/oncelog/internal/machine/queue"
 	"github.com/oncelog/oncelog/internal/shard"
 	"github.com/oncelog/oncelog/internal/storage/batch"
 )
@@ -17,6 +18,8 @@ import (
 var (
 	// TellCopy says how far the copy has got.
 	TellCopy = shard.DefineQuery[shard.None, CopyProgress](&requests, 0x02d0, "partition.TellCopy", (*Partition).tellCopy).Since(shard.Rules2)
+	// TellQueue says whether a queue.Follow is worth sending.
+	TellQueue = shard.DefineQuery[queue.Ref, queue.Following](&requests, 0x02d3, "partition.TellQueue", (*Partition).tellQueue).Since(shard.Rules2)
 	// NoteSourceEnd raises the offset at which promotion will open the partition.
 	NoteSourceEnd = shard.DefineDecision[int64, shard.None](&commands, 0x02d1, "partition.NoteSourceEnd", (*Partition).noteSourceEnd).Since(shard.Rules2)
 
@@ -57,6 +60,10 @@ func (p *Partition) CopyProgress() CopyProgress {
 
 func (p *Partition) tellCopy(context.Context, *shard.None) (*CopyProgress, error) {
 	return new(p.CopyProgress()), nil
+}
+
+func (p *Partition) tellQueue(_ context.Context, ref *queue.Ref) (*queue.Following, error) {
+	return p.queues.Following(*ref), nil
 }
 
 func (c *Config) mirrored() bool { return c != nil && c.Mirror.Name != "" }
@@ -143,6 +150,7 @@ func (p *Partition) decideCopy(e *shard.Entry, cmd *copyCommand) (stored bool, r
 		return false, refusal, err
 	}
 
+	start := st.Ends.Start
 	if !st.Copy.Begun { // What lay below the source's start was deleted, so a reader there has missed records.
 		st.Copy.Begun, st.Ends.Start, st.Ends.Deleted = true, cmd.From, cmd.From
 	}
@@ -161,7 +169,9 @@ func (p *Partition) decideCopy(e *shard.Entry, cmd *copyCommand) (stored bool, r
 	if cmd.Start > st.Ends.Start {
 		st.Ends.Start, st.Ends.Deleted = cmd.Start, max(st.Ends.Deleted, cmd.deleted)
 	}
-	p.settle()
+	if p.settle(); st.Ends.Start != start {
+		p.trimQueues(e.Wall)
+	}
 	st.Copy = CopyState{Begun: true, Epoch: cmd.Epoch, SourceEnd: max(st.Copy.SourceEnd, cmd.SourceEnd, cmd.To),
 		CurrentMs: cmd.CurrentMs, Bytes: st.Copy.Bytes + int64(len(cmd.Batches))}
 	p.counted.RecordsIn += int64(cmd.count)

@@ -51,6 +51,11 @@ func expect(e *shard.Entry, c *Config) segment.Expected {
 		if x.Unknown = cmd.DecodeCompact(e.Data) != nil || cmd.grant != nil && len(cmd.grant.Duplicates) > 0; !x.Unknown {
 			x.Batches, x.Altered = cmd.batches, c.Settings.LogAppendTime
 		}
+	case copyEntry.Code():
+		var cmd copyCommand
+		if x.Unknown = cmd.DecodeCompact(e.Data) != nil; !x.Unknown {
+			x.Batches, x.KeepsOffsets, x.Next = cmd.Batches, true, cmd.To
+		}
 	case EndTxn.Code(), ForceEndTxn.Code():
 		x.Batches, x.Altered = anyMarker, true
 	}

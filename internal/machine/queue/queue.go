@@ -26,6 +26,9 @@ type head struct {
 	Missed    int64  `cbor:"10,keyasint,omitempty"`
 	// Overtaken is when the log start last passed an unsettled record, in Unix nanoseconds.
 	Overtaken int64 `cbor:"11,keyasint,omitempty"`
+	// Followed is the index of the last Follow entry, and FollowedAsOf is that request's AsOf.
+	Followed     uint64 `cbor:"20,keyasint,omitempty"`
+	FollowedAsOf uint64 `cbor:"21,keyasint,omitempty"`
 }
 
 // queue is one queue's replicated state.
@@ -207,6 +210,9 @@ func (p *Policy) backoff(attempts int32) time.Duration {
 
 // trim forgets what the log no longer has. A record in flight or in a transaction goes once that has ended.
 func (q *queue) trim(start, deleted, wall int64) {
+	if q.Followed != 0 && q.unused() { // A mirror's source deletes what its own queue has settled, before that is known here.
+		q.Frontier = max(q.Frontier, start)
+	}
 	if q.first(unsettled) < min(start, deleted) {
 		q.Overtaken = wall
 	}

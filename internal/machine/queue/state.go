@@ -47,6 +47,7 @@ func HandleCommands[M any](c *shard.Commands[M], of func(M) (*State, Host)) []sh
 		handle(c, of, Open, (*State).open),
 		handle(c, of, Drop, (*State).drop),
 		handle(c, of, Seek, (*State).seek),
+		handle(c, of, Follow, (*State).follow),
 		handle(c, of, Copied, (*State).copied),
 		handle(c, of, TakeEntry, (*State).take),
 		handle(c, of, SettleEntry, (*State).settle),

@@ -106,7 +106,7 @@ func (l leftOut) list() (all []Skipped) {
 	return all
 }
 
-// groupSettings fills in the settings that each group has of its own.
+// groupSettings fills in the settings that each group has of its own, and those in effect for a share group.
 func (s *Source) groupSettings(ctx context.Context, groups []Group) ([]Skipped, error) {
 	// Groups have settings from Kafka 4.0, whose brokers all have the consumer protocol's requests.
 	if ok, err := s.offers(ctx, kmsg.ConsumerGroupDescribe); !ok {
@@ -141,10 +141,13 @@ func (s *Source) groupSettings(ctx context.Context, groups []Group) ([]Skipped, 
 
 func (g *Group) takeSettings(configs []config, left leftOut) {
 	for _, c := range configs {
-		if c.Source != kmsg.ConfigSourceGroupConfig || c.Value == nil {
+		info, unknown := settings.GroupInfo(c.Name)
+		// A queue's defaults depend on its node, and on whether a Kafka client made it.
+		inherited := g.Share && unknown == nil && settings.OfQueues(c.Name) && !info.NoEffect && text(c.Value) != info.Default
+		if c.Value == nil || c.Source != kmsg.ConfigSourceGroupConfig && !inherited {
 			continue
 		}
-		if _, unknown := settings.GroupInfo(c.Name); unknown != nil {
+		if unknown != nil {
 			left.add(c.Name, "There is no such setting here.", g.Name)
 			continue
 		}

@@ -1,0 +1,5 @@
+package mirror
+
+import "time"
+
+func init() { tombstoneLifeMin = 200 * time.Millisecond }
