@@ -110,8 +110,12 @@ func (pr *promoting) force(ctx context.Context, v *meta.View) error {
 		return err
 	}
 	for _, t := range status.Topics {
-		if t.Lag > 0 && pr.pattern.MatchString(t.Name) {
-			pr.warnings = append(pr.warnings, fmt.Sprintf("topic %q lacks at least %d of the source's offsets, which stay unused here", t.Name, t.Lag))
+		var unused int64
+		for _, p := range t.Partitions {
+			unused += p.unused
+		}
+		if unused > 0 && pr.pattern.MatchString(t.Name) {
+			pr.warnings = append(pr.warnings, fmt.Sprintf("topic %q lacks at least %d of the source's offsets, which stay unused here", t.Name, unused))
 		}
 	}
 	pr.warnings = append(pr.warnings, "the source was not asked: what it took after it last answered is missing, and groups may read again what they read since then")

@@ -100,6 +100,8 @@ type MirrorPartition struct {
 	Index int32
 	// Next is the next offset to copy. SourceEnd is the source's last stable offset, or -1 before it is known.
 	Next, SourceEnd int64
+	// unused is how many offsets a forced promotion would skip. It counts those of open transactions too.
+	unused int64
 	MirrorProgress
 	// Contact is when the source last answered for it, or zero.
 	Contact time.Time
@@ -294,6 +296,7 @@ func describeMirrored(m *meta.Mirror, t *meta.Topic, survey *node.MirrorSurvey, 
 		} else if topic.State = MirrorCopying; state.CurrentMs > 0 {
 			p.CaughtUp = time.UnixMilli(state.CurrentMs)
 		}
+		p.unused = max(p.Lag, state.SourceEnd-p.Next)
 		topic.Partitions, topic.Cause = append(topic.Partitions, p), cmp.Or(topic.Cause, p.Cause)
 		topic.add(p.MirrorProgress)
 	}

@@ -29,7 +29,9 @@ type position struct {
 	next int64
 	// current is CurrentMs, also where no stretch has been stored since.
 	current int64
-	noted   time.Time // when the last stretch was proposed
+	// aim is a stable end that the source had at aimMs, unless that is zero, and that the copy has yet to reach.
+	aim, aimMs int64
+	noted      time.Time // when the last stretch was proposed
 
 	topicID     meta.UUID
 	leaderEpoch int32

@@ -67,13 +67,14 @@ func (c *positions) partitionOf(at source.Position) (broker.Partition, bool) {
 
 // store copies the positions that it can. An error says that some must wait for the next time.
 func (c *positions) store(ctx context.Context) error {
-	unready, failure := c.reserve(ctx)
+	ends, failure := c.reserve(ctx)
 	skipped := make([]source.Skipped, len(c.groups))
 	err := fanout.Each(ctx, c.groups, func(ctx context.Context, i int, g source.Group) error {
 		var offsets []group.Offset
 		for _, at := range g.Positions {
-			if p, ok := c.partitionOf(at); ok && !unready[p.Shard] {
-				offsets = append(offsets, group.Offset{Partition: p, Offset: at.Offset, LeaderEpoch: -1, Metadata: at.Metadata})
+			p, _ := c.partitionOf(at)
+			if end, ok := ends[p.Shard]; ok { // A position past the source's end would skip the first records written here.
+				offsets = append(offsets, group.Offset{Partition: p, Offset: min(at.Offset, end), LeaderEpoch: -1, Metadata: at.Metadata})
 			}
 		}
 		own, err := c.storeGroup(ctx, &g, offsets)
@@ -111,8 +112,8 @@ func (c *positions) storeGroup(ctx context.Context, g *source.Group, offsets []g
 }
 
 // reserve tells each partition in which a group is ahead of the copy where the source ends. A forced promotion
-// would otherwise put new records below that position. It returns the partitions that it could not tell.
-func (c *positions) reserve(ctx context.Context) (unready map[shard.ID]bool, err error) {
+// would otherwise put new records below that position. It returns the end that each knows, but for those that it could not tell.
+func (c *positions) reserve(ctx context.Context) (ends map[shard.ID]int64, err error) {
 	furthest := map[broker.Partition]int64{}
 	for _, g := range c.groups {
 		for _, at := range g.Positions {
@@ -137,25 +138,28 @@ func (c *positions) reserve(ctx context.Context) (unready map[shard.ID]bool, err
 	_ = c.origin.Offsets(ctx, c.topics.only(func(t *source.Topic) bool { return behind[t.Name] })) // Each partition has its own error.
 	err = fanout.Each(ctx, partitions, func(ctx context.Context, i int, p broker.Partition) error {
 		if errs[i] == nil && furthest[p] > known[i] {
-			errs[i] = c.noteEnd(ctx, p, c.topics.named(p.Topic), known[i])
+			known[i], errs[i] = c.noteEnd(ctx, p, known[i])
 		}
 		return errs[i]
 	})
-	unready = map[shard.ID]bool{}
+	ends = map[shard.ID]int64{}
 	for i, p := range partitions {
-		unready[p.Shard] = errs[i] != nil
+		if errs[i] == nil {
+			ends[p.Shard] = known[i]
+		}
 	}
-	return unready, err
+	return ends, err
 }
 
-// noteEnd tells a partition where the source ends, if that is past what it knows. t has its offsets.
-func (r *Runner) noteEnd(ctx context.Context, p broker.Partition, t *source.Topic, known int64) (err error) {
+// noteEnd tells a partition where the source ends, if that is past what it knows, and returns the later of the two.
+func (c *positions) noteEnd(ctx context.Context, p broker.Partition, known int64) (end int64, err error) {
+	t := c.topics.named(p.Topic)
 	if t.Err != nil || int(p.Index) >= len(t.Partitions) {
-		return cmp.Or(t.Err, error(fault.New(fault.SourceUnavailable, "the source does not list %s", p)))
+		return 0, cmp.Or(t.Err, error(fault.New(fault.SourceUnavailable, "the source does not list %s", p)))
 	}
 	there := &t.Partitions[p.Index]
 	if err = there.Err; err == nil && there.End > known {
-		_, err = partition.NoteSourceEnd.Call(ctx, r.node.Router(), p.Shard, &there.End)
+		_, err = partition.NoteSourceEnd.Call(ctx, c.node.Router(), p.Shard, &there.End)
 	}
-	return err
+	return max(known, there.End), err
 }

@@ -22,10 +22,11 @@ func TestPositionsFollowTheSourceUntilAGroupMovesHere(t *testing.T) {
 	})
 	p.to.commit("audit", "orders", 9)
 	p.from.commit("audit", "orders", 8)
+	p.from.commit("past-the-end", "orders", 1000)
 	p.from.commit("billing", "orders", 2) // A rewind is followed too.
 
 	warnings := p.promote(oncelog.PromoteOptions{}).Warnings
-	want(t, "positions", []int64{p.to.position("billing"), p.to.position("audit")}, []int64{2, 9})
+	want(t, "positions", []int64{p.to.position("billing"), p.to.position("audit"), p.to.position("past-the-end")}, []int64{2, 9, 10})
 	if len(warnings) != 1 || !strings.Contains(warnings[0], `"audit"`) {
 		t.Errorf("the warnings are %q", warnings)
 	}
@@ -69,9 +70,7 @@ func TestAPromotionWarnsOfASourceInUse(t *testing.T) {
 func TestAForcedPromotionPutsNothingBelowACopiedPosition(t *testing.T) {
 	p := newPair(t).copying()
 	check(p.Alter(p.ctx, name, oncelog.MirrorChange{Throttle: new(int64(1))}))
-	p.from.fill("orders", 0, "uses up the throttle", 10)
-	p.awaitState("", "caught_up", "")
-	for range 4 {
+	for range 5 {
 		p.from.fill("orders", 0, "perhaps never copied", 10)
 	}
 	p.from.commit("billing", "orders", 55)

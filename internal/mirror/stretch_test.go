@@ -111,6 +111,16 @@ func TestABadBatchEndsAStretchWithItsCause(t *testing.T) {
 	}
 }
 
+func TestACopyThatNeverCatchesUpStillKnowsItsAge(t *testing.T) {
+	at := position{current: 1}
+	for second := int64(1); second <= 100; second++ { // It stays three seconds behind.
+		at.reach(10*second, 10*(second+3), time.Unix(second, 0))
+		if age := second - at.current/1000; second > 3 && (age < 3 || age > 6) {
+			t.Fatalf("after %d seconds it takes itself to be %d behind", second, age)
+		}
+	}
+}
+
 func FuzzCut(f *testing.F) {
 	for seed := range uint64(3) {
 		f.Add(randomLog(rand.New(rand.NewPCG(seed, 0))).reply.RecordBatches, uint16(3*seed))

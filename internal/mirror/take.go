@@ -56,9 +56,7 @@ func (f *fetcher) take(ctx context.Context, p *part, reply *kmsg.FetchResponseTo
 	if stable < 0 {
 		stable = reply.HighWatermark
 	}
-	if s.next >= stable {
-		at.current = a.asked.UnixMilli()
-	}
+	at.reach(s.next, stable, a.asked)
 	idle := f.heard(p, reply.LogStartOffset, stable, failure == nil)
 
 	news := reply.HighWatermark > at.SourceEnd || min(reply.LogStartOffset, s.next) > p.machine.Ends().Start ||
@@ -91,6 +89,19 @@ func (at *position) check(index int32, reply *kmsg.FetchResponseTopicPartition, 
 	}
 	at.dials = dials
 	return nil
+}
+
+// reach moves current on, for a copy that gets to next while the source had committed up to stable.
+// One that never quite catches up thus still knows how old it is.
+func (at *position) reach(next, stable int64, asked time.Time) {
+	if at.aimMs != 0 && next >= at.aim {
+		at.current, at.aimMs = max(at.current, at.aimMs), 0
+	}
+	if next >= stable {
+		at.current, at.aimMs = asked.UnixMilli(), 0
+	} else if at.aimMs == 0 {
+		at.aim, at.aimMs = stable, asked.UnixMilli()
+	}
 }
 
 // tombstoneLife returns how long a compacted source keeps a tombstone for its readers.

@@ -91,9 +91,10 @@ func (p *Partition) noteSourceEnd(_ *shard.Entry, end *int64) (*shard.None, erro
 	if p.state.Config == nil {
 		return nil, p.errUnconfigured()
 	}
-	if p.state.Config.mirrored() {
-		p.state.Copy.SourceEnd = max(p.state.Copy.SourceEnd, *end)
+	if !p.state.Config.mirrored() { // The sender would go on to copy a position that new records may lie below.
+		return nil, p.checkCopying(p.state.Config)
 	}
+	p.state.Copy.SourceEnd = max(p.state.Copy.SourceEnd, *end)
 	return none, nil
 }
 
