@@ -14,6 +14,8 @@ import (
 	"time"
 
 	oncelogv1 "github.com/oncelog/oncelog/api/oncelog/v1"
+	"github.com/oncelog/oncelog/api/oncelog/v1/oncelogv1connect"
+	"github.com/oncelog/oncelog/internal/apiclient"
 	"github.com/oncelog/oncelog/internal/backend/worker"
 	"github.com/oncelog/oncelog/internal/base/retry"
 	"github.com/oncelog/oncelog/internal/broker"
@@ -76,10 +78,27 @@ func consumeQueue(ctx context.Context, a *app, o *consumeOptions, out *recordWri
 	}
 	report := func(err error) { a.notef("warning: %s: %v", o.topic, err) }
 	err = worker.Work(ctx, q, worker.Options{Workers: o.workers, UntilIdle: !o.follow, Report: report}, handle)
-	if err == nil && !o.follow {
-		return ctx.Err() // A signal is how following ends, but otherwise it leaves the work undone.
+	if err != nil || o.follow {
+		return err
 	}
-	return err
+	c.noteLeftovers(ctx, apiclient.Stub(conn, oncelogv1connect.NewQueueServiceClient))
+	return ctx.Err() // A signal is how following ends, but otherwise it leaves the work undone.
+}
+
+// noteLeftovers says which failed jobs remain, since a run that ends well could pass for one that did them all.
+func (c *queueConsumer) noteLeftovers(ctx context.Context, queues queueService) {
+	res, _ := queues.DescribeQueue(ctx, &oncelogv1.DescribeQueueRequest{Name: c.queue}) // The work is done either way.
+	for _, t := range res.GetQueue().GetTopics() {
+		if t.Topic != c.topic {
+			continue
+		}
+		if n := t.Counts.GetRetrying(); n > 0 {
+			c.app.notef("%s left to retry: run this again later, or with --follow", plural(n, "job"))
+		}
+		if n := t.Counts.GetDead(); n > 0 {
+			c.app.notef("%s in the queue: see 'oncelog queue dead'", plural(n, "dead record"))
+		}
+	}
 }
 
 // checkSyntax refuses a command that the shell cannot read, which would fail every job.

@@ -38,6 +38,7 @@ func TestExecSettlesByItsStatus(t *testing.T) {
 		t.Errorf("ran %s", got)
 	}
 	c.said("attempt 3 at partition 0, offset 1 failed: --exec: exit status 3")
+	c.said("1 dead record in the queue")
 	mentions(t, c.ok("queue", "dead", "q"), "t 0 1 3", "exit status 3 - b")
 	c.fails(exitUsage, "--offset or --all", "queue", "discard", "q")
 	for _, dryRun := range []string{"--dry-run", "--dry-run=false"} {

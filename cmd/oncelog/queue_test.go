@@ -49,6 +49,7 @@ func TestQueueCommands(t *testing.T) {
 	c.fails(exitUsage, "--topic needs a name", "queue", "delete", "q", "--topic", "")
 	c.prints(`{"retried":1}`+"\n", "queue", "retry", "q", "--offset", "1", "--json")
 	c.prints("b\ne\n", "consume", "t", "--queue", "q")
+	c.said("1 job left to retry")
 	c.ok("queue", "retry", "q")
 	c.prints("a\n", "consume", "t", "--queue", "q")
 

@@ -38,14 +38,8 @@ var shortcuts = []struct{ name, file, text, replacement, harm string }{
 		text: "s, now+int64(l.Length))", replacement: "s, now+int64(l.Length)/4)",
 	},
 	{
-		name: "a key's order is kept only while a job is in flight", file: "queue/order.go", harm: "a key's order was broken",
-		text: "if first.item == nil || !unsettled.has(first.stage) {",
-		replacement: `if first.item != nil && to == waiting && first.offset == s.offset {
-			s.key = noKey
-			l.offsets.pop()
-			continue
-		}
-		if first.item == nil || !unsettled.has(first.stage) {`,
+		name: "keys are not kept in order", file: "queue/order.go", harm: "a key's order was broken",
+		text: "q.Policy.ByKey && s.key > noKey", replacement: "false",
 	},
 	{
 		name: "an aborted transaction accepts its jobs", file: "queue/settle.go", harm: "did not happen together",
