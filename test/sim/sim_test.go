@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -66,6 +67,9 @@ func simulateSeeds(t *testing.T, shapeOf func(seed uint64) shape, story func(*wo
 		})
 	}
 	t.Log(seen)
+	if adopted, stored := seen["bytes adopted"], seen["bytes stored while staging"]; adopted < stored/2 && slices.Contains(events, "bytes adopted") {
+		t.Errorf("only %d of %d bytes were written once", adopted, stored)
+	}
 	for _, event := range events {
 		if seen[event] == 0 && to-from >= quickSeeds && !t.Failed() {
 			t.Errorf("no run had any %s", event)
@@ -87,5 +91,6 @@ func TestSimulation(t *testing.T) {
 		h.verify()
 	}
 	simulateSeeds(t, func(uint64) shape { return shape{} }, story, "snapshots", "deltas", "duplicates", "duplicates across partitions",
-		"transactions", "ID verdicts", "cursor acks", "late acks refused", "group commits", "stale commits refused", "records trimmed behind readers")
+		"transactions", "ID verdicts", "cursor acks", "late acks refused", "group commits", "stale commits refused", "records trimmed behind readers",
+		"bytes adopted", "bytes staged in vain")
 }

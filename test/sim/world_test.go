@@ -189,12 +189,16 @@ func (w *world) start(n *node) error {
 	log := slog.New(slog.NewTextHandler(nodeLog{w, n, n.fs}, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	values, err := settings.ParseBroker(settings.Values{
 		"log.retention.check.interval.ms": "2000", "log.cleaner.backoff.ms": "500", "log.cleaner.dedupe.buffer.size": "4096",
-		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096",
+		"disk.reserve.bytes": "0", "ids.memory.bytes": "4096", "segment.buffer.bytes": "8192",
 	})
 	w.check(err)
 	cfg := brokertest.Config{
 		Dir: dataDir, FS: n.fs, Clock: n, Log: log, Settings: &values, MaxDiskBytes: n.diskBytes, SyncNever: w.syncNever,
-		Tune: func(c *engine.Config) { c.JournalBytesMax = 64 << 10 << (w.seed % 4) },
+		Tune: func(c *engine.Config) {
+			if c.JournalBytesMax = 64 << 10 << (w.seed % 4); w.stages() {
+				c.StageBytesMin = 1
+			}
+		},
 	}
 	if !w.alone {
 		return w.startMember(n, cfg)
@@ -254,6 +258,7 @@ func (w *world) crash(loss memfs.Loss, nodes ...*node) {
 
 func (w *world) end(n *node) {
 	if p := n.process.Swap(nil); p != nil {
+		w.countStaged(p)
 		if !w.alone {
 			stats := p.member.Driver().Stats()
 			w.count("snapshots", int(stats.SnapshotsInstalled))

@@ -21,7 +21,10 @@ import (
 var ordersSpec = shard.Spec{ID: 20, Kind: shard.KindPartition, Dir: "topics/orders-0", Name: "orders"}
 
 // orders is a compacted, deduplicating partition on three nodes.
-type orders struct{ *rig }
+type orders struct {
+	*rig
+	segments map[shard.NodeID]*segment.Pool // of each node's last start
+}
 
 // TestAReplicaThatMissedCompactionReturnsAndLeads takes a replica down while it holds a key
 // and the records of two open transactions. The others delete the key, abort one transaction,
@@ -59,7 +62,12 @@ func TestAReplicaThatMissedCompactionReturnsAndLeads(t *testing.T) {
 }
 
 func TestAPowerCutAtAnyStepOfAPartitionsDeltaLosesNothing(t *testing.T) {
-	withOrders(t, func(o orders) {
+	t.Run("journaled", func(t *testing.T) { cutPowerInADelta(t, nil) })
+	t.Run("staged", func(t *testing.T) { cutPowerInADelta(t, stageAll) })
+}
+
+func cutPowerInADelta(t *testing.T, tune func(*cluster.Config)) {
+	withTunedOrders(t, tune, func(o orders) {
 		o.missCompaction(1)
 		o.isolate(3)
 		o.start(3)
@@ -88,11 +96,17 @@ func TestAPowerCutAtAnyStepOfAPartitionsDeltaLosesNothing(t *testing.T) {
 	})
 }
 
-func withOrders(t *testing.T, story func(orders)) {
-	var o orders
+func withOrders(t *testing.T, story func(orders)) { withTunedOrders(t, nil, story) }
+
+func withTunedOrders(t *testing.T, tune func(*cluster.Config), story func(orders)) {
+	o := orders{segments: map[shard.NodeID]*segment.Pool{}}
 	hostPartitions := func(c *cluster.Config) {
+		if tune != nil {
+			tune(c)
+		}
+		o.segments[c.NodeID] = segment.NewPool(segment.PoolOptions{FlushAfter: -1})
 		c.Factory = partition.Factory(&partition.Options{
-			Segments: segment.NewPool(segment.PoolOptions{FlushAfter: -1}), IDs: idstore.NewPool(4096),
+			Segments: o.segments[c.NodeID], IDs: idstore.NewPool(4096),
 			Commit: func() { o.nodes[c.NodeID].Dispatch() },
 		})
 	}

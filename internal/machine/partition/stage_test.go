@@ -196,6 +196,18 @@ func TestStagingWaitsForTheFormatAndForSyncs(t *testing.T) {
 	}
 }
 
+func TestReferencesOutliveAChangeToNoSyncs(t *testing.T) {
+	r := newStagingRig(t, nil)
+	r.store("a", "b")
+	r.Config.SyncNever = true
+	r.Crash(memfs.DropUnsynced, 0)
+	r.check()
+	_, err := r.produce(r.large(nil, "unsynced"))
+	r.ok(err)
+	r.Crash(memfs.DropUnsynced, 0)
+	r.checkThroughCrashes()
+}
+
 func TestStagedBytesAreNotReadBeforeTheyAreApplied(t *testing.T) {
 	r := newStagingRig(t, nil)
 	r.store("a")
@@ -393,6 +405,52 @@ func TestABatchThatCannotBeStagedIsJournaled(t *testing.T) {
 		}
 		r.checkThroughCrashes()
 	}
+}
+
+func TestAFullDiskTakesNoStagedBatchThatWasAcknowledged(t *testing.T) {
+	for writes := range int64(3) {
+		r := newStagingRig(t, nil)
+		r.store("a", "b")
+		size := r.p().Log().Size()
+		var left atomic.Int64
+		left.Store(writes)
+		r.FS.SetHook(func(s memfs.Step) error {
+			if s.Op == memfs.OpWrite && strings.HasSuffix(s.Path, segment.LogSuffix) && left.Add(-1) < 0 {
+				return vfs.ErrNoSpace
+			}
+			return nil
+		})
+		for _, name := range strings.Split("cdefghijkl", "") {
+			if _, err := r.produce(r.large(nil, name)); err != nil {
+				break
+			}
+			r.want = append(r.want, name)
+		}
+		if len(r.want) == 12 || r.opts.Segments.Stats().AdoptedBytes < size {
+			t.Fatalf("with room for %d writes, %q were stored", writes, r.want)
+		}
+		r.Crash(memfs.DropUnsynced, 0)
+		if got := r.stored(); len(got) == len(r.want)+1 { // The journal may have the one that failed.
+			r.want = append(r.want, got[len(r.want)])
+		}
+		r.checkThroughCrashes()
+	}
+}
+
+// The journal may refer to a file that is no longer in the log.
+func TestRetentionSparesAFileWhileTheJournalRefersToIt(t *testing.T) {
+	r := newStagingRig(t, nil)
+	r.store("a")
+	_, err := r.p().Log().DropBefore(1)
+	r.ok(err)
+	cp, err := r.p().Log().Checkpoint()
+	r.ok(err)
+	cp.Done(true) // As for a checkpoint from before the reference.
+	if len(r.filesWith(strings.Repeat("a;", 1000))) != 1 {
+		t.Fatal("the only copy of a batch was deleted")
+	}
+	r.Crash(memfs.KeepUnsynced, 0)
+	r.checkThroughCrashes()
 }
 
 func TestAFailedSyncOfStagedBytesStopsThePartition(t *testing.T) {

@@ -9,6 +9,7 @@
 //   - A file is deleted only after a durable checkpoint no longer lists it. A cleaned
 //     segment has a new name, so a swap is one change of state and a crash sees all or none.
 //   - Appended bytes may wait in memory, since the journal holds them. Readers see them there.
+//     A full buffer is written in the background, and every other write of the log waits for that one.
 //   - Large batches may be staged: written and synced where their append is expected to put them, so
 //     that the journal needs only a reference. Readers see them only once Append has adopted them.
 //   - Staged bytes are held until Release. Nothing overwrites, cuts or deletes held bytes, not even

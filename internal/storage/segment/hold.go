@@ -164,7 +164,8 @@ func (l *Log) tidy() {
 	l.staged = slices.DeleteFunc(l.staged, func(s *segment) bool {
 		var err error
 		if !s.unused() || len(s.holds) > 0 {
-			if err = s.log.cutBack(max(s.written.Pos, s.heldEnd())); errors.Is(err, fault.Damaged) {
+			// A handover may have written as far as End.
+			if err = s.log.cutBack(max(s.End.Pos, s.heldEnd())); errors.Is(err, fault.Damaged) {
 				err = nil // It is no longer than it should be.
 			}
 		} else if err = l.fs.Remove(s.log.path); err == nil || errors.Is(err, fs.ErrNotExist) {

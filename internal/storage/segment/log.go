@@ -49,8 +49,9 @@ type Log struct {
 	note        []byte
 	rollBytes   int64
 	rollAge     time.Duration
-	buffer      *buffer // the active segment's unwritten batches
-	gathered    int     // the size of the last write
+	handed      *handover // the first of the active segment's unwritten batches, if they are on their way
+	buffer      *buffer   // the rest of them
+	gathered    int       // the size of the last write
 	flushQueued bool
 	recent      [recentMarks]Mark // of the active segment, in no order
 	appends     uint
@@ -165,7 +166,10 @@ func (l *Log) reserve(n int) bool {
 	}
 	share := l.pool.share()
 	if size > share {
-		return false
+		if n > share/2 || !l.handOver() {
+			return false
+		}
+		size = share
 	}
 	// Room for a few such batches, or for as much as last time, spares growing through each size.
 	grown := l.pool.growBuffer(l.buffer, min(max(size, 4*n, l.gathered), share))
@@ -177,6 +181,9 @@ func (l *Log) reserve(n int) bool {
 
 // write empties the buffer, and then one more batch if given, into s, which then reaches end.
 func (l *Log) write(s *segment, end Mark, header, records []byte) error {
+	if err := l.finishHandover(); err != nil {
+		return err
+	}
 	bufs := l.vector[:0]
 	for _, part := range [...][]byte{l.buffer.bytes(), header, records} {
 		if len(part) > 0 {
@@ -188,18 +195,23 @@ func (l *Log) write(s *segment, end Mark, header, records []byte) error {
 	if err != nil {
 		return err
 	}
-	l.pool.writes.Add(1)
 	l.pool.freeBuffer(l.buffer)
 	l.buffer, l.gathered = nil, int(end.Pos-s.written.Pos)
+	l.wrote(s, end)
+	return nil
+}
+
+// wrote notes that s's file has its batches up to end.
+func (l *Log) wrote(s *segment, end Mark) {
+	l.pool.writes.Add(1)
 	s.log.wrote(end.Pos)
 	s.checked.wrote(s.written)
 	s.written = end
-	return nil
 }
 
 func (l *Log) flush() error {
 	if l.buffer == nil {
-		return nil
+		return l.finishHandover()
 	}
 	s := l.active()
 	return l.write(s, s.End, nil, nil)
@@ -340,6 +352,7 @@ func (l *Log) Close() error {
 }
 
 func (l *Log) reset() {
+	l.dropHandover()
 	for _, s := range slices.Concat(l.segments, l.garbage, l.staged) {
 		for _, f := range s.files() {
 			f.retire()

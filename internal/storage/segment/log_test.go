@@ -168,7 +168,7 @@ func TestManyPartitionsShareFewWritesAndEndWithNoBuffer(t *testing.T) {
 			for _, l := range logs {
 				check(t, l.Append(b, int64(round), 0, 0))
 			}
-			if stats := pool.Stats(); stats.BufferBytes > budget || stats.OpenFiles > 50 {
+			if stats := pool.Stats(); stats.BufferBytes > budget+budget/4 || stats.OpenFiles > 50 {
 				t.Fatalf("over a limit: %+v", stats)
 			}
 		}

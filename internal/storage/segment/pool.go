@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"log/slog"
 	"math/bits"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,11 +15,12 @@ type PoolOptions struct {
 	// OpenFilesMax is how many files stay open. Beyond it the least recently used is
 	// closed, and reads are copied so that they pin nothing. The default is 2048.
 	OpenFilesMax int
-	// BufferBytesMax is the memory for appended batches that are not yet written.
-	// Beyond it an append writes at once. The default is 16 MiB.
+	// BufferBytesMax is the memory in which appended batches gather. Full buffers may take a quarter
+	// more while they are written. Beyond either an append writes at once. The default is 16 MiB.
 	BufferBytesMax int
 	// FlushAfter is the longest that a batch waits in memory. The default is half a
-	// second. If negative, it waits for more batches, a roll or a checkpoint.
+	// second. If negative, it waits for more batches, a roll or a checkpoint,
+	// and nothing is written in the background.
 	FlushAfter time.Duration
 	// MarkInterval is the distance in bytes between seek index entries. The default is 32 KiB.
 	MarkInterval int64
@@ -38,7 +40,7 @@ const (
 type Pool struct {
 	opts PoolOptions
 
-	bufferBytes                            atomic.Int64
+	bufferBytes, handedBytes               atomic.Int64
 	busyLogs                               atomic.Int64 // logs that are waiting in flushes
 	writes                                 atomic.Int64
 	rebuilds                               atomic.Int64
@@ -46,6 +48,9 @@ type Pool struct {
 	stagedBytes, adoptedBytes, copiedBytes atomic.Int64
 	damaged                                chan struct{}
 	syncedDirs                             sync.Map // directories above those of logs, whose names are durable
+
+	handing sync.WaitGroup
+	writers chan struct{} // has a token for each handover that the pool is writing
 
 	flushes    later[*Log]
 	writebacks later[*file]
@@ -79,6 +84,7 @@ func NewPool(opts PoolOptions) *Pool {
 	opts.MarkInterval = cmp.Or(opts.MarkInterval, 32<<10)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	p := &Pool{opts: opts, turn: make(chan struct{}, 1), damaged: make(chan struct{}, 1)}
+	p.writers = make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
 	p.flushes.after, p.flushes.visit = opts.FlushAfter, p.flushWaiting
 	p.writebacks.after, p.writebacks.visit = writebackAfter, (*file).writeBackQueued
 	p.idle.prev, p.idle.next = &p.idle, &p.idle
@@ -92,7 +98,7 @@ func (p *Pool) Stats() PoolStats {
 	return PoolStats{
 		OpenFiles:      p.open,
 		PinnedFiles:    p.pinned,
-		BufferBytes:    p.bufferBytes.Load(),
+		BufferBytes:    p.bufferBytes.Load() + p.handedBytes.Load(),
 		Writes:         p.writes.Load(),
 		IndexesRebuilt: p.rebuilds.Load(),
 		CheckedBytes:   p.checkedBytes.Load(),
@@ -104,6 +110,7 @@ func (p *Pool) Stats() PoolStats {
 
 // Close waits for background work. Close the logs first.
 func (p *Pool) Close() error {
+	p.handing.Wait()
 	p.flushes.close()
 	p.writebacks.close()
 	return nil

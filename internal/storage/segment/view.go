@@ -13,7 +13,7 @@ import (
 const hopWindowBytes = 4 << 10
 
 // view is the batches of one segment between two marks, as they were at one moment: those
-// in its file, or those in the log's buffer. A view of the buffer lasts only while Log.mu is held.
+// in its file, or those in one of the log's buffers. A view of a buffer lasts only while Log.mu is held.
 type view struct {
 	meta
 	log         *Log
@@ -44,7 +44,7 @@ func (l *Log) withView(offset int64, use func(view) error) (found bool, err erro
 	v := l.fileView(s)
 	if s.written.Pos == 0 || offset >= s.written.Offset {
 		defer l.mu.Unlock()
-		v.first, v.last, v.buffered = s.written, s.End, l.buffer.bytes()
+		v.first, v.last, v.buffered = l.unwritten(s, offset)
 	} else {
 		l.mu.Unlock()
 	}
