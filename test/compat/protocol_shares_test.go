@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -161,6 +162,19 @@ func caseShareLimits(s *session) {
 	s.note("none", w.shareFetch(atMost(0, recordLimit)))
 	s.note("one byte", w.shareFetch(patiently, func(r *request) { r.MaxBytes = 1 }))
 	s.note("the rest", w.shareFetch(patiently))
+
+	for _, limit := range []int{2, 3} {
+		topic = s.topic(1)
+		s.store(topic, newBatch("a", "b"))
+		w = s.sharer(s.shareGroup(fmt.Sprint("share.delivery.count.limit=", limit)), topic).awaitShare(1)
+		for range limit - 1 {
+			w.gather(2)
+			w.acknowledge(acks(0, 1, release))
+		}
+		s.store(topic, newBatch("c"))
+		s.note(words("the last of", limit, "attempts"), w.shareFetch(patiently))
+	}
+	s.note("and the next", w.shareFetch(patiently), "and then", w.shareFetch(patiently))
 }
 
 func caseShareLeases(s *session) {

@@ -70,6 +70,9 @@ type takeCommand struct {
 	Records int           `cbor:"7,keyasint,omitempty"`
 	Owner   string        `cbor:"8,keyasint,omitempty"`
 	Length  time.Duration `cbor:"9,keyasint,omitempty"`
+	// LastAlone gives a record's last attempt a lease of its own if there are more than two, as Kafka does.
+	// A record that crashes its worker then takes no others with it when it dies.
+	LastAlone bool `cbor:"10,keyasint,omitempty"`
 }
 
 type taken struct {

@@ -32,17 +32,18 @@ func (q *queue) setDeadline(l *lease, s slot, at int64) {
 	s.changed()
 }
 
-// take leases up to limit records: first those whose retry is due, and then the earliest.
-func (q *queue) take(e *shard.Entry, owner string, length time.Duration, limit int) []Range {
+// take leases up to c.Records records: first those whose retry is due, and then the earliest.
+func (q *queue) take(e *shard.Entry, c *takeCommand) []Range {
 	now := int64(e.Clock)
-	limit = min(limit, int(q.Policy.InFlight)-q.count(inFlight), len(q.ready)+len(q.waiting))
+	limit := min(c.Records, int(q.Policy.InFlight)-q.count(inFlight), len(q.ready)+len(q.waiting))
 	if limit <= 0 || q.needsKeys() {
 		return nil
 	}
+	length := c.Length
 	if length <= 0 {
 		length = q.Policy.Lease
 	}
-	l := &lease{Number: e.Index, Owner: owner, Length: min(length, DelayMax), offsets: make([]int64, 0, limit), nextLapse: never}
+	l := &lease{Number: e.Index, Owner: c.Owner, Length: min(length, DelayMax), offsets: make([]int64, 0, limit), nextLapse: never}
 	for len(l.offsets) < limit {
 		next := &q.waiting
 		if len(q.waiting) == 0 || q.waiting[0].at > now {
@@ -50,10 +51,17 @@ func (q *queue) take(e *shard.Entry, owner string, length time.Duration, limit i
 				break
 			}
 		}
-		s := q.items.find(next.pop())
-		if !q.hasTurn(s) {
+		s := q.items.find((*next)[0].offset)
+		alone := c.LastAlone && q.Policy.Attempts > 2 && s.attempts+1 >= q.Policy.Attempts
+		if alone && len(l.offsets) > 0 {
+			break
+		}
+		if next.pop(); !q.hasTurn(s) {
 			q.move(s, behind)
 			continue
+		}
+		if alone {
+			limit = 1
 		}
 		s.attempts, s.lease, l.offsets = s.attempts+1, l.Number, append(l.offsets, s.offset)
 		q.setDeadline(l, s, now+int64(l.Length))

@@ -106,7 +106,7 @@ func (l *Leader) propose(ctx context.Context, req *ReceiveRequest, r *reader, mi
 	}
 
 	*r = reader{l: l, uncommitted: o.policy.Uncommitted}
-	c := &takeCommand{Queue: req.Queue, By: l.by, Policy: o.news, Owner: req.Owner, Length: req.Lease}
+	c := &takeCommand{Queue: req.Queue, By: l.by, Policy: o.news, Owner: req.Owner, Length: req.Lease, LastAlone: req.Batches}
 	want, available := min(req.MaxRecords, max(o.free, 0)), max(o.available, 0)
 	switch c.Records = min(want, available); {
 	case o.needsKeys:

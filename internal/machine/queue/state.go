@@ -170,7 +170,7 @@ func (s *State) take(host Host, e *shard.Entry, c *takeCommand) (*taken, error) 
 	q.ticket = max(q.ticket, c.Ticket)
 	q.learn(c.Learned)
 	q.admit(&c.Found)
-	reply := &taken{Ranges: q.take(e, c.Owner, c.Length, c.Records), Uncommitted: q.Policy.Uncommitted}
+	reply := &taken{Ranges: q.take(e, c), Uncommitted: q.Policy.Uncommitted}
 	if len(reply.Ranges) > 0 {
 		reply.Lease, reply.Length = Lease{Epoch: q.Epoch, Number: e.Index}, q.leases[e.Index].Length
 	}

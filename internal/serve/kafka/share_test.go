@@ -231,6 +231,21 @@ func TestAcknowledgementsAndCountsOutlastARestart(t *testing.T) {
 	expect(t, "afterwards", s.sharer("n", w.topic).fetch(4), []leasedRecord{{0, 2, 2}, {0, 3, 2}})
 }
 
+func TestARecordThatCrashesMembersTakesNoOtherWithIt(t *testing.T) {
+	s := startServer(t, inMemory)
+	topic := s.topic("t", 1)
+	s.dial().produce("t", 0, batchOf("before", "poison", "after"))
+	for range 4 {
+		w := s.sharer("m", topic)
+		expect(t, "records in a batch", len(w.fetch(10)), 3)
+		expect(t, "crashing", w.Close(), nil)
+	}
+	w := s.sharer("m", topic)
+	for offset := range int64(3) {
+		expect(t, "a last attempt", w.fetch(10), []leasedRecord{{0, offset, 5}})
+	}
+}
+
 func TestKafkaMembersKeepOrderByKeyAndWaitOutTheBackoff(t *testing.T) {
 	withSimulatedServer(t, func(s *testServer, _ *memfs.FS) {
 		s.setShare("share.ordering", "key")
