@@ -17,7 +17,7 @@ import (
 const (
 	queueWorkers    = 16
 	queuePartitions = 6
-	queueBacklog    = 12_000_000
+	queueBacklog    = 6_000_000
 	queueRetrying   = 1_000_000
 	// Every stuckEvery-th record has stuckKey, and the others take turns with queueKeys.
 	stuckKey, stuckEvery, queueKeys = "stuck", 100, 100_000

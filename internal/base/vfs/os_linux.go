@@ -46,6 +46,11 @@ func (f osFile) StartWriteback(off, n int64) {
 	})
 }
 
+func (f osFile) Uncache(off, n int64) {
+	// It is only advice, and dirty pages stay.
+	_ = control(f.f, "fadvise", func(fd int) error { return unix.Fadvise(fd, off, n, unix.FADV_DONTNEED) })
+}
+
 func (f osFile) Writeback(off, n int64) error {
 	err := control(f.f, "sync_file_range", func(fd int) error {
 		return unix.SyncFileRange(fd, off, n, unix.SYNC_FILE_RANGE_WRITE|unix.SYNC_FILE_RANGE_WAIT_AFTER)

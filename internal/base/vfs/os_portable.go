@@ -12,6 +12,8 @@ func (f osFile) Sync() error { return f.f.Sync() }
 
 func (f osFile) StartWriteback(off, n int64) {}
 
+func (f osFile) Uncache(off, n int64) {}
+
 func (f osFile) Writeback(off, n int64) error { return nil }
 
 func (f osFile) WriteVecAt(bufs [][]byte, off int64) error {

@@ -47,6 +47,8 @@ type File interface {
 	Sync() error
 	// StartWriteback asks the system to begin writing a range out. It promises nothing.
 	StartWriteback(off, n int64)
+	// Uncache lets the system free the memory that holds a range, as far as that is on the disk.
+	Uncache(off, n int64)
 	// Writeback writes a range out and waits for it, where the system can. That is not yet
 	// durable. Its failure counts as a failed Sync, and a later Sync may not repeat it.
 	Writeback(off, n int64) error

@@ -22,6 +22,7 @@ type file struct {
 	unsynced atomic.Bool // written since the last sync
 	unnamed  atomic.Bool // created since its directory was last synced
 	backlog  backlog
+	readers  *readership // of its log
 
 	// Guarded by pool.mu.
 	handle     vfs.File

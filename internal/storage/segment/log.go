@@ -38,6 +38,7 @@ type Log struct {
 	indexMu sync.Mutex
 	// dirDurable is whether dir's own name is.
 	dirDurable atomic.Bool
+	readers    readership
 	staging    sync.WaitGroup // counts the plans that have not been written
 
 	mu          sync.Mutex

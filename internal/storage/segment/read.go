@@ -77,6 +77,7 @@ func (s *Span) AppendTo(dst []byte) ([]byte, error) {
 // Read returns the batches that r selects, or those before any damage. It reads the large
 // runs among them only the first time, to check them. Damage gives a *fault.CorruptionError.
 func (l *Log) Read(r Range) (*Span, error) {
+	l.readers.seen()
 	span := new(Span)
 	err := l.consistently(r.Aborted, func() (err error) {
 		span.Release()
@@ -150,6 +151,7 @@ type Chunk struct {
 // ReadBytes returns the batches that r selects, or just the first ones: it stays within a
 // segment. It uses buf if that is large enough. Damage gives a *fault.CorruptionError.
 func (l *Log) ReadBytes(buf []byte, r Range) (Chunk, error) {
+	l.readers.seen()
 	var chunk Chunk
 	err := l.consistently(r.Aborted, func() error {
 		chunk = Chunk{Next: max(r.From, r.To), Buffer: buf}

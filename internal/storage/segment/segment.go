@@ -155,7 +155,7 @@ func (l *Log) newSegment(m meta) *segment {
 	s := &segment{meta: m, written: m.End}
 	for i, suffix := range [...]string{LogSuffix, SeekSuffix, TxnSuffix} {
 		f := s.files()[i]
-		f.pool, f.fs, f.path = l.pool, l.fs, filepath.Join(l.dir, m.name(suffix))
+		f.pool, f.fs, f.readers, f.path = l.pool, l.fs, &l.readers, filepath.Join(l.dir, m.name(suffix))
 	}
 	s.txnChecked.Store(m.Aborts.Count == 0)
 	return s

@@ -27,6 +27,8 @@ type backlog struct {
 	// write only once, so a sync must know what the pieces before it were told.
 	mu  vfs.Mutex
 	err error
+	// uncached is the position before which the cache was last emptied.
+	uncached int64
 }
 
 func (b *backlog) large() bool { return b.to.Load()-b.from.Load() >= writebackBytes }
@@ -84,6 +86,7 @@ func (f *file) writePiece(end int64) bool {
 	defer f.unpin()
 	b.err = h.Writeback(from, to-from)
 	b.from.Store(to)
+	f.uncache(h, to)
 	return true
 }
 
@@ -124,5 +127,6 @@ func (f *file) syncStaged(end int64) error {
 	defer f.unpin()
 	b.from.Store(end)
 	b.err = h.Sync()
+	f.uncache(h, end)
 	return b.err
 }

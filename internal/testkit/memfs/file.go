@@ -162,4 +162,6 @@ func (f *memFile) Writeback(off, n int64) error {
 }
 
 func (f *memFile) StartWriteback(off, n int64) {}
+
+func (f *memFile) Uncache(off, n int64) {}
 func (f *memFile) OS() *os.File                { return nil }
