@@ -19,6 +19,8 @@ var errPaused = errors.New("the search has had its time")
 type Page struct {
 	// Next and Ends are the Resume and Ends of the next page. Ends is where the partitions ended at the first.
 	Next, Ends map[int32]int64
+	// Passed is how many offsets the page went through, with or without a match.
+	Passed int64
 	// Skipped says that a page with both Resume and Last left out records that were not among the last.
 	Skipped bool
 	// TooFar says that the Last records could not be found in time. Nothing else is set.
@@ -38,12 +40,11 @@ func (b *partitionOps) ReadPage(ctx context.Context, t *meta.Topic, sel Selectio
 	if err != nil {
 		return nil, err
 	}
-	if sel.Key != nil {
+	if sel.searches() {
 		r.pauseAt = time.Now().Add(searchTime)
 	}
-	page := &Page{Ends: r.Ends()}
+	page, before := &Page{Ends: r.Ends()}, r.Starts()
 	if last > 0 {
-		before := r.Starts()
 		r.sel.Last = last
 		if err := r.keepLast(ctx); errors.Is(err, errPaused) {
 			return &Page{TooFar: true}, nil
@@ -72,6 +73,9 @@ func (b *partitionOps) ReadPage(ctx context.Context, t *meta.Topic, sel Selectio
 	for index, offset := range declined {
 		page.Next[index] = offset
 	}
+	for index, next := range page.Next {
+		page.Passed += next - before[index]
+	}
 	return page, nil
 }
 
@@ -92,4 +96,4 @@ func (b *partitionOps) requireLeaders(ctx context.Context, t *meta.Topic, indexe
 	})
 }
 
-func (r *Reader) paused() bool { return !r.pauseAt.IsZero() && time.Now().After(r.pauseAt) }
+func (r *Reader) paused() bool { return !r.pauseAt.IsZero() && !time.Now().Before(r.pauseAt) }

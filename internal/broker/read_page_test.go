@@ -21,6 +21,7 @@ func TestPagesJoinUpWhereverASearchPauses(t *testing.T) {
 				records[i] = record.Record{Partition: random.Int32N(3), Key: []byte("common"), Value: make([]byte, 16<<10)}
 				if random.IntN(400) == 0 {
 					records[i].Key = []byte("rare")
+					copy(records[i].Value[random.IntN(16<<10-6):], "needle")
 				}
 			}
 			results, err := r.AppendRouted(ctx, topic, records, true)
@@ -29,9 +30,15 @@ func TestPagesJoinUpWhereverASearchPauses(t *testing.T) {
 				want[string(records[i].Key)] = append(want[string(records[i].Key)], fmt.Sprint(at.Partition, ":", at.Offset))
 			}
 		}
-		for _, key := range []string{"common", "rare", "absent"} {
+		for _, search := range []struct {
+			sel Selection
+			key string // of the records that it finds
+		}{
+			{Selection{Key: []byte("common")}, "common"}, {Selection{Key: []byte("rare")}, "rare"}, {Selection{Key: []byte("absent")}, "absent"},
+			{Selection{ValueContains: []byte("needle")}, "rare"}, {Selection{ValueContains: []byte("needle"), Key: []byte("common")}, "absent"},
+		} {
 			var got []string
-			sel, pages := Selection{Key: []byte(key)}, 0
+			sel, key, pages, passed := search.sel, search.key, 0, int64(0)
 			for more := true; more; pages++ {
 				room := 1 + random.IntN(200)
 				page, err := r.ReadPage(ctx, topic, sel, 0, func(rec *record.Record) bool {
@@ -42,9 +49,13 @@ func TestPagesJoinUpWhereverASearchPauses(t *testing.T) {
 				})
 				r.check(nil, err)
 				sel.Resume, sel.Ends, more = page.Next, page.Ends, false
+				passed += page.Passed
 				for index, end := range page.Ends {
 					more = more || page.Next[index] < end
 				}
+			}
+			if passed != 40*30 {
+				r.t.Errorf("the pages went through %d offsets of %d", passed, 40*30)
 			}
 			slices.Sort(got)
 			if slices.Sort(want[key]); !slices.Equal(got, want[key]) || pages < 2 {

@@ -26,10 +26,23 @@ type Selection struct {
 	Follow     bool            // wait for more at the end, until To if that is set
 	// Uncommitted includes the records of open and aborted transactions.
 	Uncommitted bool
+	// ValueContains keeps only the records whose value has these bytes, and WithoutID only those that have no ID.
+	ValueContains []byte
+	WithoutID     bool
 
 	// Resume and Ends continue an earlier Reader: they are its Starts, moved past what
 	// was received, and its Ends. They replace From and Last.
 	Resume, Ends map[int32]int64
+}
+
+// searches reports whether the selection looks at what records hold.
+func (sel *Selection) searches() bool {
+	return sel.Key != nil || len(sel.ValueContains) > 0 || sel.WithoutID
+}
+
+func (sel *Selection) matches(rec *record.Record) bool {
+	return (sel.Key == nil || rec.Key != nil && bytes.Equal(rec.Key, sel.Key)) &&
+		(!sel.WithoutID || len(rec.ID) == 0) && bytes.Contains(rec.Value, sel.ValueContains)
 }
 
 // Reader is a Selection resolved to offsets.
@@ -245,8 +258,8 @@ func (r *Reader) filter(s *span, records []record.Record) []record.Record {
 			s.to, records = records[i].Offset, records[:i]
 		}
 	}
-	if key := r.sel.Key; key != nil {
-		records = slices.DeleteFunc(records, func(rec record.Record) bool { return rec.Key == nil || !bytes.Equal(rec.Key, key) })
+	if r.sel.searches() {
+		records = slices.DeleteFunc(records, func(rec record.Record) bool { return !r.sel.matches(&rec) })
 	}
 	return records
 }

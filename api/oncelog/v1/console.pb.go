@@ -304,8 +304,12 @@ type ReadPageRequest struct {
 	// Start so late that only limit records are left.
 	Newest bool `protobuf:"varint,7,opt,name=newest,proto3" json:"newest,omitempty"`
 	// The last page's next and ends. Without ends, records that have arrived since are read too.
-	Resume        map[int32]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	Ends          map[int32]int64 `protobuf:"bytes,9,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Resume map[int32]int64 `protobuf:"bytes,8,rep,name=resume,proto3" json:"resume,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Ends   map[int32]int64 `protobuf:"bytes,9,rep,name=ends,proto3" json:"ends,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Only records whose value has these bytes.
+	ValueContains []byte `protobuf:"bytes,10,opt,name=value_contains,json=valueContains,proto3" json:"value_contains,omitempty"`
+	// Only records that have no ID.
+	WithoutId     bool `protobuf:"varint,11,opt,name=without_id,json=withoutId,proto3" json:"without_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +407,20 @@ func (x *ReadPageRequest) GetEnds() map[int32]int64 {
 	return nil
 }
 
+func (x *ReadPageRequest) GetValueContains() []byte {
+	if x != nil {
+		return x.ValueContains
+	}
+	return nil
+}
+
+func (x *ReadPageRequest) GetWithoutId() bool {
+	if x != nil {
+		return x.WithoutId
+	}
+	return false
+}
+
 type ReadPageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first, each in the JSON of the HTTP interface.
@@ -417,7 +435,9 @@ type ReadPageResponse struct {
 	// With newest, offsets after resume were passed over.
 	Skipped bool `protobuf:"varint,6,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	// The newest matches could not be found in time. Search forwards instead.
-	TooFar        bool `protobuf:"varint,7,opt,name=too_far,json=tooFar,proto3" json:"too_far,omitempty"`
+	TooFar bool `protobuf:"varint,7,opt,name=too_far,json=tooFar,proto3" json:"too_far,omitempty"`
+	// The offsets that this page went through.
+	Passed        int64 `protobuf:"varint,8,opt,name=passed,proto3" json:"passed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -499,6 +519,13 @@ func (x *ReadPageResponse) GetTooFar() bool {
 		return x.TooFar
 	}
 	return false
+}
+
+func (x *ReadPageResponse) GetPassed() int64 {
+	if x != nil {
+		return x.Passed
+	}
+	return 0
 }
 
 type GetOverviewRequest struct {
@@ -1036,6 +1063,172 @@ func (x *TimelineSegment) GetNewest() *timestamppb.Timestamp {
 	return nil
 }
 
+type GetIntakeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	TopicId       string                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetIntakeRequest) Reset() {
+	*x = GetIntakeRequest{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetIntakeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetIntakeRequest) ProtoMessage() {}
+
+func (x *GetIntakeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetIntakeRequest.ProtoReflect.Descriptor instead.
+func (*GetIntakeRequest) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetIntakeRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *GetIntakeRequest) GetTopicId() string {
+	if x != nil {
+		return x.TopicId
+	}
+	return ""
+}
+
+type GetIntakeResponse struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Deduplicates bool                   `protobuf:"varint,1,opt,name=deduplicates,proto3" json:"deduplicates,omitempty"`
+	// Its settings of that, if the caller may read them.
+	WindowMs int64  `protobuf:"varint,2,opt,name=window_ms,json=windowMs,proto3" json:"window_ms,omitempty"`
+	IdSource string `protobuf:"bytes,3,opt,name=id_source,json=idSource,proto3" json:"id_source,omitempty"`
+	// Expired and forgotten IDs count until their space is freed.
+	Ids int64 `protobuf:"varint,4,opt,name=ids,proto3" json:"ids,omitempty"`
+	// It starts again when a node does.
+	Duplicates       int64 `protobuf:"varint,5,opt,name=duplicates,proto3" json:"duplicates,omitempty"`
+	RecordsWithoutId int64 `protobuf:"varint,6,opt,name=records_without_id,json=recordsWithoutId,proto3" json:"records_without_id,omitempty"`
+	// The partitions that could not say, and are left out of the sums.
+	UnknownPartitions int32 `protobuf:"varint,7,opt,name=unknown_partitions,json=unknownPartitions,proto3" json:"unknown_partitions,omitempty"`
+	// Empty unless the caller may describe the cluster.
+	Refusals []*RefusalSummary `protobuf:"bytes,8,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// Why some node's refusals are left out, if they are.
+	RefusalsError string `protobuf:"bytes,9,opt,name=refusals_error,json=refusalsError,proto3" json:"refusals_error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetIntakeResponse) Reset() {
+	*x = GetIntakeResponse{}
+	mi := &file_oncelog_v1_console_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetIntakeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetIntakeResponse) ProtoMessage() {}
+
+func (x *GetIntakeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_oncelog_v1_console_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetIntakeResponse.ProtoReflect.Descriptor instead.
+func (*GetIntakeResponse) Descriptor() ([]byte, []int) {
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GetIntakeResponse) GetDeduplicates() bool {
+	if x != nil {
+		return x.Deduplicates
+	}
+	return false
+}
+
+func (x *GetIntakeResponse) GetWindowMs() int64 {
+	if x != nil {
+		return x.WindowMs
+	}
+	return 0
+}
+
+func (x *GetIntakeResponse) GetIdSource() string {
+	if x != nil {
+		return x.IdSource
+	}
+	return ""
+}
+
+func (x *GetIntakeResponse) GetIds() int64 {
+	if x != nil {
+		return x.Ids
+	}
+	return 0
+}
+
+func (x *GetIntakeResponse) GetDuplicates() int64 {
+	if x != nil {
+		return x.Duplicates
+	}
+	return 0
+}
+
+func (x *GetIntakeResponse) GetRecordsWithoutId() int64 {
+	if x != nil {
+		return x.RecordsWithoutId
+	}
+	return 0
+}
+
+func (x *GetIntakeResponse) GetUnknownPartitions() int32 {
+	if x != nil {
+		return x.UnknownPartitions
+	}
+	return 0
+}
+
+func (x *GetIntakeResponse) GetRefusals() []*RefusalSummary {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *GetIntakeResponse) GetRefusalsError() string {
+	if x != nil {
+		return x.RefusalsError
+	}
+	return ""
+}
+
 type ExplainSettingsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1045,7 +1238,7 @@ type ExplainSettingsRequest struct {
 
 func (x *ExplainSettingsRequest) Reset() {
 	*x = ExplainSettingsRequest{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[14]
+	mi := &file_oncelog_v1_console_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1250,7 @@ func (x *ExplainSettingsRequest) String() string {
 func (*ExplainSettingsRequest) ProtoMessage() {}
 
 func (x *ExplainSettingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[14]
+	mi := &file_oncelog_v1_console_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1263,7 @@ func (x *ExplainSettingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainSettingsRequest.ProtoReflect.Descriptor instead.
 func (*ExplainSettingsRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{14}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExplainSettingsRequest) GetTopic() string {
@@ -1089,7 +1282,7 @@ type ExplainSettingsResponse struct {
 
 func (x *ExplainSettingsResponse) Reset() {
 	*x = ExplainSettingsResponse{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[15]
+	mi := &file_oncelog_v1_console_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1294,7 @@ func (x *ExplainSettingsResponse) String() string {
 func (*ExplainSettingsResponse) ProtoMessage() {}
 
 func (x *ExplainSettingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[15]
+	mi := &file_oncelog_v1_console_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1307,7 @@ func (x *ExplainSettingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainSettingsResponse.ProtoReflect.Descriptor instead.
 func (*ExplainSettingsResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{15}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExplainSettingsResponse) GetSettings() []*ExplainedSetting {
@@ -1139,7 +1332,7 @@ type ExplainedSetting struct {
 
 func (x *ExplainedSetting) Reset() {
 	*x = ExplainedSetting{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[16]
+	mi := &file_oncelog_v1_console_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1344,7 @@ func (x *ExplainedSetting) String() string {
 func (*ExplainedSetting) ProtoMessage() {}
 
 func (x *ExplainedSetting) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[16]
+	mi := &file_oncelog_v1_console_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1357,7 @@ func (x *ExplainedSetting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainedSetting.ProtoReflect.Descriptor instead.
 func (*ExplainedSetting) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{16}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ExplainedSetting) GetName() string {
@@ -1210,7 +1403,7 @@ type GetTopologyRequest struct {
 
 func (x *GetTopologyRequest) Reset() {
 	*x = GetTopologyRequest{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[17]
+	mi := &file_oncelog_v1_console_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1415,7 @@ func (x *GetTopologyRequest) String() string {
 func (*GetTopologyRequest) ProtoMessage() {}
 
 func (x *GetTopologyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[17]
+	mi := &file_oncelog_v1_console_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1428,7 @@ func (x *GetTopologyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopologyRequest.ProtoReflect.Descriptor instead.
 func (*GetTopologyRequest) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{17}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{19}
 }
 
 type GetTopologyResponse struct {
@@ -1251,7 +1444,7 @@ type GetTopologyResponse struct {
 
 func (x *GetTopologyResponse) Reset() {
 	*x = GetTopologyResponse{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[18]
+	mi := &file_oncelog_v1_console_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1456,7 @@ func (x *GetTopologyResponse) String() string {
 func (*GetTopologyResponse) ProtoMessage() {}
 
 func (x *GetTopologyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[18]
+	mi := &file_oncelog_v1_console_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1469,7 @@ func (x *GetTopologyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopologyResponse.ProtoReflect.Descriptor instead.
 func (*GetTopologyResponse) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{18}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetTopologyResponse) GetClusterId() string {
@@ -1323,7 +1516,7 @@ type TopologyNode struct {
 
 func (x *TopologyNode) Reset() {
 	*x = TopologyNode{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[19]
+	mi := &file_oncelog_v1_console_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1528,7 @@ func (x *TopologyNode) String() string {
 func (*TopologyNode) ProtoMessage() {}
 
 func (x *TopologyNode) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[19]
+	mi := &file_oncelog_v1_console_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1541,7 @@ func (x *TopologyNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopologyNode.ProtoReflect.Descriptor instead.
 func (*TopologyNode) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{19}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TopologyNode) GetId() int32 {
@@ -1424,7 +1617,7 @@ type TopologyShard struct {
 
 func (x *TopologyShard) Reset() {
 	*x = TopologyShard{}
-	mi := &file_oncelog_v1_console_proto_msgTypes[20]
+	mi := &file_oncelog_v1_console_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1629,7 @@ func (x *TopologyShard) String() string {
 func (*TopologyShard) ProtoMessage() {}
 
 func (x *TopologyShard) ProtoReflect() protoreflect.Message {
-	mi := &file_oncelog_v1_console_proto_msgTypes[20]
+	mi := &file_oncelog_v1_console_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1642,7 @@ func (x *TopologyShard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopologyShard.ProtoReflect.Descriptor instead.
 func (*TopologyShard) Descriptor() ([]byte, []int) {
-	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{20}
+	return file_oncelog_v1_console_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TopologyShard) GetKind() string {
@@ -1506,7 +1699,7 @@ var File_oncelog_v1_console_proto protoreflect.FileDescriptor
 const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\n" +
 	"\x18oncelog/v1/console.proto\x12\n" +
-	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x12\n" +
+	"oncelog.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17oncelog/v1/status.proto\"\x12\n" +
 	"\x10GetViewerRequest\"\xad\x03\n" +
 	"\x11GetViewerResponse\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
@@ -1529,7 +1722,7 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
 	"\x05names\x18\x02 \x03(\tR\x05names\"C\n" +
 	"\x11GetRightsResponse\x12.\n" +
-	"\x06rights\x18\x01 \x03(\v2\x16.oncelog.v1.OperationsR\x06rights\"\xc4\x03\n" +
+	"\x06rights\x18\x01 \x03(\v2\x16.oncelog.v1.OperationsR\x06rights\"\x8a\x04\n" +
 	"\x0fReadPageRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\tR\atopicId\x12!\n" +
@@ -1539,7 +1732,11 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x05limit\x18\x06 \x01(\x05R\x05limit\x12\x16\n" +
 	"\x06newest\x18\a \x01(\bR\x06newest\x12?\n" +
 	"\x06resume\x18\b \x03(\v2'.oncelog.v1.ReadPageRequest.ResumeEntryR\x06resume\x129\n" +
-	"\x04ends\x18\t \x03(\v2%.oncelog.v1.ReadPageRequest.EndsEntryR\x04ends\x1a9\n" +
+	"\x04ends\x18\t \x03(\v2%.oncelog.v1.ReadPageRequest.EndsEntryR\x04ends\x12%\n" +
+	"\x0evalue_contains\x18\n" +
+	" \x01(\fR\rvalueContains\x12\x1d\n" +
+	"\n" +
+	"without_id\x18\v \x01(\bR\twithoutId\x1a9\n" +
 	"\vResumeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
@@ -1548,7 +1745,7 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\f\n" +
 	"\n" +
 	"_partitionB\x06\n" +
-	"\x04_key\"\xfb\x02\n" +
+	"\x04_key\"\x93\x03\n" +
 	"\x10ReadPageResponse\x12\x18\n" +
 	"\arecords\x18\x01 \x03(\tR\arecords\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\tR\x04from\x12:\n" +
@@ -1556,7 +1753,8 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x04ends\x18\x04 \x03(\v2&.oncelog.v1.ReadPageResponse.EndsEntryR\x04ends\x12\x1c\n" +
 	"\tremaining\x18\x05 \x01(\x03R\tremaining\x12\x18\n" +
 	"\askipped\x18\x06 \x01(\bR\askipped\x12\x17\n" +
-	"\atoo_far\x18\a \x01(\bR\x06tooFar\x1a7\n" +
+	"\atoo_far\x18\a \x01(\bR\x06tooFar\x12\x16\n" +
+	"\x06passed\x18\b \x01(\x03R\x06passed\x1a7\n" +
 	"\tNextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
@@ -1615,7 +1813,22 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x04base\x18\x01 \x01(\x03R\x04base\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x122\n" +
-	"\x06newest\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x06newest\".\n" +
+	"\x06newest\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x06newest\"C\n" +
+	"\x10GetIntakeRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\tR\atopicId\"\xdf\x02\n" +
+	"\x11GetIntakeResponse\x12\"\n" +
+	"\fdeduplicates\x18\x01 \x01(\bR\fdeduplicates\x12\x1b\n" +
+	"\twindow_ms\x18\x02 \x01(\x03R\bwindowMs\x12\x1b\n" +
+	"\tid_source\x18\x03 \x01(\tR\bidSource\x12\x10\n" +
+	"\x03ids\x18\x04 \x01(\x03R\x03ids\x12\x1e\n" +
+	"\n" +
+	"duplicates\x18\x05 \x01(\x03R\n" +
+	"duplicates\x12,\n" +
+	"\x12records_without_id\x18\x06 \x01(\x03R\x10recordsWithoutId\x12-\n" +
+	"\x12unknown_partitions\x18\a \x01(\x05R\x11unknownPartitions\x126\n" +
+	"\brefusals\x18\b \x03(\v2\x1a.oncelog.v1.RefusalSummaryR\brefusals\x12%\n" +
+	"\x0erefusals_error\x18\t \x01(\tR\rrefusalsError\".\n" +
 	"\x16ExplainSettingsRequest\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\"S\n" +
 	"\x17ExplainSettingsResponse\x128\n" +
@@ -1650,13 +1863,14 @@ const file_oncelog_v1_console_proto_rawDesc = "" +
 	"\x06leader\x18\x04 \x01(\x05R\x06leader\x12\x1a\n" +
 	"\breplicas\x18\x05 \x03(\x05R\breplicas\x12\x17\n" +
 	"\ain_sync\x18\x06 \x03(\x05R\x06inSync\x12\x16\n" +
-	"\x06target\x18\a \x03(\x05R\x06target2\xb7\x04\n" +
+	"\x06target\x18\a \x03(\x05R\x06target2\x81\x05\n" +
 	"\x0eConsoleService\x12H\n" +
 	"\tGetViewer\x12\x1c.oncelog.v1.GetViewerRequest\x1a\x1d.oncelog.v1.GetViewerResponse\x12H\n" +
 	"\tGetRights\x12\x1c.oncelog.v1.GetRightsRequest\x1a\x1d.oncelog.v1.GetRightsResponse\x12E\n" +
 	"\bReadPage\x12\x1b.oncelog.v1.ReadPageRequest\x1a\x1c.oncelog.v1.ReadPageResponse\x12N\n" +
 	"\vGetOverview\x12\x1e.oncelog.v1.GetOverviewRequest\x1a\x1f.oncelog.v1.GetOverviewResponse\x12N\n" +
-	"\vGetTimeline\x12\x1e.oncelog.v1.GetTimelineRequest\x1a\x1f.oncelog.v1.GetTimelineResponse\x12Z\n" +
+	"\vGetTimeline\x12\x1e.oncelog.v1.GetTimelineRequest\x1a\x1f.oncelog.v1.GetTimelineResponse\x12H\n" +
+	"\tGetIntake\x12\x1c.oncelog.v1.GetIntakeRequest\x1a\x1d.oncelog.v1.GetIntakeResponse\x12Z\n" +
 	"\x0fExplainSettings\x12\".oncelog.v1.ExplainSettingsRequest\x1a#.oncelog.v1.ExplainSettingsResponse\x12N\n" +
 	"\vGetTopology\x12\x1e.oncelog.v1.GetTopologyRequest\x1a\x1f.oncelog.v1.GetTopologyResponseB5Z3github.com/oncelog/oncelog/api/oncelog/v1;oncelogv1b\x06proto3"
 
@@ -1672,7 +1886,7 @@ func file_oncelog_v1_console_proto_rawDescGZIP() []byte {
 	return file_oncelog_v1_console_proto_rawDescData
 }
 
-var file_oncelog_v1_console_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_oncelog_v1_console_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_oncelog_v1_console_proto_goTypes = []any{
 	(*GetViewerRequest)(nil),        // 0: oncelog.v1.GetViewerRequest
 	(*GetViewerResponse)(nil),       // 1: oncelog.v1.GetViewerResponse
@@ -1688,60 +1902,66 @@ var file_oncelog_v1_console_proto_goTypes = []any{
 	(*GetTimelineResponse)(nil),     // 11: oncelog.v1.GetTimelineResponse
 	(*PartitionTimeline)(nil),       // 12: oncelog.v1.PartitionTimeline
 	(*TimelineSegment)(nil),         // 13: oncelog.v1.TimelineSegment
-	(*ExplainSettingsRequest)(nil),  // 14: oncelog.v1.ExplainSettingsRequest
-	(*ExplainSettingsResponse)(nil), // 15: oncelog.v1.ExplainSettingsResponse
-	(*ExplainedSetting)(nil),        // 16: oncelog.v1.ExplainedSetting
-	(*GetTopologyRequest)(nil),      // 17: oncelog.v1.GetTopologyRequest
-	(*GetTopologyResponse)(nil),     // 18: oncelog.v1.GetTopologyResponse
-	(*TopologyNode)(nil),            // 19: oncelog.v1.TopologyNode
-	(*TopologyShard)(nil),           // 20: oncelog.v1.TopologyShard
-	nil,                             // 21: oncelog.v1.GetViewerResponse.OnSomeEntry
-	nil,                             // 22: oncelog.v1.GetViewerResponse.OnAllEntry
-	nil,                             // 23: oncelog.v1.ReadPageRequest.ResumeEntry
-	nil,                             // 24: oncelog.v1.ReadPageRequest.EndsEntry
-	nil,                             // 25: oncelog.v1.ReadPageResponse.NextEntry
-	nil,                             // 26: oncelog.v1.ReadPageResponse.EndsEntry
-	(*timestamppb.Timestamp)(nil),   // 27: google.protobuf.Timestamp
+	(*GetIntakeRequest)(nil),        // 14: oncelog.v1.GetIntakeRequest
+	(*GetIntakeResponse)(nil),       // 15: oncelog.v1.GetIntakeResponse
+	(*ExplainSettingsRequest)(nil),  // 16: oncelog.v1.ExplainSettingsRequest
+	(*ExplainSettingsResponse)(nil), // 17: oncelog.v1.ExplainSettingsResponse
+	(*ExplainedSetting)(nil),        // 18: oncelog.v1.ExplainedSetting
+	(*GetTopologyRequest)(nil),      // 19: oncelog.v1.GetTopologyRequest
+	(*GetTopologyResponse)(nil),     // 20: oncelog.v1.GetTopologyResponse
+	(*TopologyNode)(nil),            // 21: oncelog.v1.TopologyNode
+	(*TopologyShard)(nil),           // 22: oncelog.v1.TopologyShard
+	nil,                             // 23: oncelog.v1.GetViewerResponse.OnSomeEntry
+	nil,                             // 24: oncelog.v1.GetViewerResponse.OnAllEntry
+	nil,                             // 25: oncelog.v1.ReadPageRequest.ResumeEntry
+	nil,                             // 26: oncelog.v1.ReadPageRequest.EndsEntry
+	nil,                             // 27: oncelog.v1.ReadPageResponse.NextEntry
+	nil,                             // 28: oncelog.v1.ReadPageResponse.EndsEntry
+	(*timestamppb.Timestamp)(nil),   // 29: google.protobuf.Timestamp
+	(*RefusalSummary)(nil),          // 30: oncelog.v1.RefusalSummary
 }
 var file_oncelog_v1_console_proto_depIdxs = []int32{
-	27, // 0: oncelog.v1.GetViewerResponse.now:type_name -> google.protobuf.Timestamp
-	21, // 1: oncelog.v1.GetViewerResponse.on_some:type_name -> oncelog.v1.GetViewerResponse.OnSomeEntry
-	22, // 2: oncelog.v1.GetViewerResponse.on_all:type_name -> oncelog.v1.GetViewerResponse.OnAllEntry
+	29, // 0: oncelog.v1.GetViewerResponse.now:type_name -> google.protobuf.Timestamp
+	23, // 1: oncelog.v1.GetViewerResponse.on_some:type_name -> oncelog.v1.GetViewerResponse.OnSomeEntry
+	24, // 2: oncelog.v1.GetViewerResponse.on_all:type_name -> oncelog.v1.GetViewerResponse.OnAllEntry
 	2,  // 3: oncelog.v1.GetRightsResponse.rights:type_name -> oncelog.v1.Operations
-	23, // 4: oncelog.v1.ReadPageRequest.resume:type_name -> oncelog.v1.ReadPageRequest.ResumeEntry
-	24, // 5: oncelog.v1.ReadPageRequest.ends:type_name -> oncelog.v1.ReadPageRequest.EndsEntry
-	25, // 6: oncelog.v1.ReadPageResponse.next:type_name -> oncelog.v1.ReadPageResponse.NextEntry
-	26, // 7: oncelog.v1.ReadPageResponse.ends:type_name -> oncelog.v1.ReadPageResponse.EndsEntry
+	25, // 4: oncelog.v1.ReadPageRequest.resume:type_name -> oncelog.v1.ReadPageRequest.ResumeEntry
+	26, // 5: oncelog.v1.ReadPageRequest.ends:type_name -> oncelog.v1.ReadPageRequest.EndsEntry
+	27, // 6: oncelog.v1.ReadPageResponse.next:type_name -> oncelog.v1.ReadPageResponse.NextEntry
+	28, // 7: oncelog.v1.ReadPageResponse.ends:type_name -> oncelog.v1.ReadPageResponse.EndsEntry
 	9,  // 8: oncelog.v1.GetOverviewResponse.topics:type_name -> oncelog.v1.TopicActivity
 	12, // 9: oncelog.v1.GetTimelineResponse.partitions:type_name -> oncelog.v1.PartitionTimeline
-	27, // 10: oncelog.v1.PartitionTimeline.first_time:type_name -> google.protobuf.Timestamp
-	27, // 11: oncelog.v1.PartitionTimeline.last_time:type_name -> google.protobuf.Timestamp
+	29, // 10: oncelog.v1.PartitionTimeline.first_time:type_name -> google.protobuf.Timestamp
+	29, // 11: oncelog.v1.PartitionTimeline.last_time:type_name -> google.protobuf.Timestamp
 	13, // 12: oncelog.v1.PartitionTimeline.segments:type_name -> oncelog.v1.TimelineSegment
-	27, // 13: oncelog.v1.TimelineSegment.newest:type_name -> google.protobuf.Timestamp
-	16, // 14: oncelog.v1.ExplainSettingsResponse.settings:type_name -> oncelog.v1.ExplainedSetting
-	19, // 15: oncelog.v1.GetTopologyResponse.nodes:type_name -> oncelog.v1.TopologyNode
-	20, // 16: oncelog.v1.GetTopologyResponse.shards:type_name -> oncelog.v1.TopologyShard
-	2,  // 17: oncelog.v1.GetViewerResponse.OnSomeEntry.value:type_name -> oncelog.v1.Operations
-	2,  // 18: oncelog.v1.GetViewerResponse.OnAllEntry.value:type_name -> oncelog.v1.Operations
-	0,  // 19: oncelog.v1.ConsoleService.GetViewer:input_type -> oncelog.v1.GetViewerRequest
-	3,  // 20: oncelog.v1.ConsoleService.GetRights:input_type -> oncelog.v1.GetRightsRequest
-	5,  // 21: oncelog.v1.ConsoleService.ReadPage:input_type -> oncelog.v1.ReadPageRequest
-	7,  // 22: oncelog.v1.ConsoleService.GetOverview:input_type -> oncelog.v1.GetOverviewRequest
-	10, // 23: oncelog.v1.ConsoleService.GetTimeline:input_type -> oncelog.v1.GetTimelineRequest
-	14, // 24: oncelog.v1.ConsoleService.ExplainSettings:input_type -> oncelog.v1.ExplainSettingsRequest
-	17, // 25: oncelog.v1.ConsoleService.GetTopology:input_type -> oncelog.v1.GetTopologyRequest
-	1,  // 26: oncelog.v1.ConsoleService.GetViewer:output_type -> oncelog.v1.GetViewerResponse
-	4,  // 27: oncelog.v1.ConsoleService.GetRights:output_type -> oncelog.v1.GetRightsResponse
-	6,  // 28: oncelog.v1.ConsoleService.ReadPage:output_type -> oncelog.v1.ReadPageResponse
-	8,  // 29: oncelog.v1.ConsoleService.GetOverview:output_type -> oncelog.v1.GetOverviewResponse
-	11, // 30: oncelog.v1.ConsoleService.GetTimeline:output_type -> oncelog.v1.GetTimelineResponse
-	15, // 31: oncelog.v1.ConsoleService.ExplainSettings:output_type -> oncelog.v1.ExplainSettingsResponse
-	18, // 32: oncelog.v1.ConsoleService.GetTopology:output_type -> oncelog.v1.GetTopologyResponse
-	26, // [26:33] is the sub-list for method output_type
-	19, // [19:26] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	29, // 13: oncelog.v1.TimelineSegment.newest:type_name -> google.protobuf.Timestamp
+	30, // 14: oncelog.v1.GetIntakeResponse.refusals:type_name -> oncelog.v1.RefusalSummary
+	18, // 15: oncelog.v1.ExplainSettingsResponse.settings:type_name -> oncelog.v1.ExplainedSetting
+	21, // 16: oncelog.v1.GetTopologyResponse.nodes:type_name -> oncelog.v1.TopologyNode
+	22, // 17: oncelog.v1.GetTopologyResponse.shards:type_name -> oncelog.v1.TopologyShard
+	2,  // 18: oncelog.v1.GetViewerResponse.OnSomeEntry.value:type_name -> oncelog.v1.Operations
+	2,  // 19: oncelog.v1.GetViewerResponse.OnAllEntry.value:type_name -> oncelog.v1.Operations
+	0,  // 20: oncelog.v1.ConsoleService.GetViewer:input_type -> oncelog.v1.GetViewerRequest
+	3,  // 21: oncelog.v1.ConsoleService.GetRights:input_type -> oncelog.v1.GetRightsRequest
+	5,  // 22: oncelog.v1.ConsoleService.ReadPage:input_type -> oncelog.v1.ReadPageRequest
+	7,  // 23: oncelog.v1.ConsoleService.GetOverview:input_type -> oncelog.v1.GetOverviewRequest
+	10, // 24: oncelog.v1.ConsoleService.GetTimeline:input_type -> oncelog.v1.GetTimelineRequest
+	14, // 25: oncelog.v1.ConsoleService.GetIntake:input_type -> oncelog.v1.GetIntakeRequest
+	16, // 26: oncelog.v1.ConsoleService.ExplainSettings:input_type -> oncelog.v1.ExplainSettingsRequest
+	19, // 27: oncelog.v1.ConsoleService.GetTopology:input_type -> oncelog.v1.GetTopologyRequest
+	1,  // 28: oncelog.v1.ConsoleService.GetViewer:output_type -> oncelog.v1.GetViewerResponse
+	4,  // 29: oncelog.v1.ConsoleService.GetRights:output_type -> oncelog.v1.GetRightsResponse
+	6,  // 30: oncelog.v1.ConsoleService.ReadPage:output_type -> oncelog.v1.ReadPageResponse
+	8,  // 31: oncelog.v1.ConsoleService.GetOverview:output_type -> oncelog.v1.GetOverviewResponse
+	11, // 32: oncelog.v1.ConsoleService.GetTimeline:output_type -> oncelog.v1.GetTimelineResponse
+	15, // 33: oncelog.v1.ConsoleService.GetIntake:output_type -> oncelog.v1.GetIntakeResponse
+	17, // 34: oncelog.v1.ConsoleService.ExplainSettings:output_type -> oncelog.v1.ExplainSettingsResponse
+	20, // 35: oncelog.v1.ConsoleService.GetTopology:output_type -> oncelog.v1.GetTopologyResponse
+	28, // [28:36] is the sub-list for method output_type
+	20, // [20:28] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_oncelog_v1_console_proto_init() }
@@ -1749,6 +1969,7 @@ func file_oncelog_v1_console_proto_init() {
 	if File_oncelog_v1_console_proto != nil {
 		return
 	}
+	file_oncelog_v1_status_proto_init()
 	file_oncelog_v1_console_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1756,7 +1977,7 @@ func file_oncelog_v1_console_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_oncelog_v1_console_proto_rawDesc), len(file_oncelog_v1_console_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

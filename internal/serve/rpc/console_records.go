@@ -27,7 +27,7 @@ func (s consoleService) ReadPage(ctx context.Context, req *oncelogv1.ReadPageReq
 		return nil, err
 	}
 	limit := int(min(max(req.Limit, 1), pageRecordsMax))
-	sel := broker.Selection{From: from, Key: req.Key, Resume: req.Resume, Ends: req.Ends}
+	sel := broker.Selection{From: from, Key: req.Key, ValueContains: req.ValueContains, WithoutID: req.WithoutId, Resume: req.Resume, Ends: req.Ends}
 	if req.Partition != nil {
 		sel.Partitions = []int32{*req.Partition}
 	}
@@ -46,7 +46,7 @@ func (s consoleService) ReadPage(ctx context.Context, req *oncelogv1.ReadPageReq
 	if err != nil {
 		return nil, err
 	}
-	res.Next, res.Ends, res.Skipped, res.TooFar = page.Next, page.Ends, page.Skipped, page.TooFar
+	res.Next, res.Ends, res.Passed, res.Skipped, res.TooFar = page.Next, page.Ends, page.Passed, page.Skipped, page.TooFar
 	for index, end := range page.Ends {
 		res.Remaining += max(0, end-page.Next[index])
 	}

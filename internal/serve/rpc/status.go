@@ -40,11 +40,7 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 	for _, m := range status.Mirrors {
 		res.Mirrors = append(res.Mirrors, mirrorMessage(m, false))
 	}
-	for _, r := range status.Refusals {
-		res.Refusals = append(res.Refusals, &oncelogv1.RefusalSummary{
-			Topic: r.Topic, Cause: r.Cause, Count: r.Count, Last: protoconv.FromTime(r.Last), Message: protoconv.Text(r.Message),
-		})
-	}
+	res.Refusals = refusalMessages(status.Refusals)
 	if len(status.OpenTxns) > 0 {
 		oldest := status.OpenTxns[0]
 		res.OldestTransaction = &oncelogv1.TransactionSummary{Id: protoconv.Text(oldest.ID), Began: protoconv.FromTime(oldest.Began)}
@@ -56,4 +52,13 @@ func (s statusService) GetStatus(ctx context.Context, _ *oncelogv1.GetStatusRequ
 		res.Problems = append(res.Problems, protoconv.Text(text))
 	}
 	return res, nil
+}
+
+func refusalMessages(all []broker.Refusal) (messages []*oncelogv1.RefusalSummary) {
+	for _, r := range all {
+		messages = append(messages, &oncelogv1.RefusalSummary{
+			Topic: r.Topic, Cause: r.Cause, Count: r.Count, Last: protoconv.FromTime(r.Last), Message: protoconv.Text(r.Message),
+		})
+	}
+	return messages
 }

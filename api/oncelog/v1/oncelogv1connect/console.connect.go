@@ -47,6 +47,9 @@ const (
 	// ConsoleServiceGetTimelineProcedure is the fully-qualified name of the ConsoleService's
 	// GetTimeline RPC.
 	ConsoleServiceGetTimelineProcedure = "/oncelog.v1.ConsoleService/GetTimeline"
+	// ConsoleServiceGetIntakeProcedure is the fully-qualified name of the ConsoleService's GetIntake
+	// RPC.
+	ConsoleServiceGetIntakeProcedure = "/oncelog.v1.ConsoleService/GetIntake"
 	// ConsoleServiceExplainSettingsProcedure is the fully-qualified name of the ConsoleService's
 	// ExplainSettings RPC.
 	ConsoleServiceExplainSettingsProcedure = "/oncelog.v1.ConsoleService/ExplainSettings"
@@ -67,6 +70,8 @@ type ConsoleServiceClient interface {
 	GetOverview(context.Context, *v1.GetOverviewRequest) (*v1.GetOverviewResponse, error)
 	// GetTimeline returns the segments of a page of a topic's partitions, and what holds their data back.
 	GetTimeline(context.Context, *v1.GetTimelineRequest) (*v1.GetTimelineResponse, error)
+	// GetIntake says what a topic has dropped, stored unchecked and refused.
+	GetIntake(context.Context, *v1.GetIntakeRequest) (*v1.GetIntakeResponse, error)
 	// ExplainSettings returns every setting of a topic, with its meaning.
 	ExplainSettings(context.Context, *v1.ExplainSettingsRequest) (*v1.ExplainSettingsResponse, error)
 	// GetTopology returns the nodes and where the shards are.
@@ -114,6 +119,12 @@ func NewConsoleServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(consoleServiceMethods.ByName("GetTimeline")),
 			connect.WithClientOptions(opts...),
 		),
+		getIntake: connect.NewClient[v1.GetIntakeRequest, v1.GetIntakeResponse](
+			httpClient,
+			baseURL+ConsoleServiceGetIntakeProcedure,
+			connect.WithSchema(consoleServiceMethods.ByName("GetIntake")),
+			connect.WithClientOptions(opts...),
+		),
 		explainSettings: connect.NewClient[v1.ExplainSettingsRequest, v1.ExplainSettingsResponse](
 			httpClient,
 			baseURL+ConsoleServiceExplainSettingsProcedure,
@@ -136,6 +147,7 @@ type consoleServiceClient struct {
 	readPage        *connect.Client[v1.ReadPageRequest, v1.ReadPageResponse]
 	getOverview     *connect.Client[v1.GetOverviewRequest, v1.GetOverviewResponse]
 	getTimeline     *connect.Client[v1.GetTimelineRequest, v1.GetTimelineResponse]
+	getIntake       *connect.Client[v1.GetIntakeRequest, v1.GetIntakeResponse]
 	explainSettings *connect.Client[v1.ExplainSettingsRequest, v1.ExplainSettingsResponse]
 	getTopology     *connect.Client[v1.GetTopologyRequest, v1.GetTopologyResponse]
 }
@@ -185,6 +197,15 @@ func (c *consoleServiceClient) GetTimeline(ctx context.Context, req *v1.GetTimel
 	return nil, err
 }
 
+// GetIntake calls oncelog.v1.ConsoleService.GetIntake.
+func (c *consoleServiceClient) GetIntake(ctx context.Context, req *v1.GetIntakeRequest) (*v1.GetIntakeResponse, error) {
+	response, err := c.getIntake.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ExplainSettings calls oncelog.v1.ConsoleService.ExplainSettings.
 func (c *consoleServiceClient) ExplainSettings(ctx context.Context, req *v1.ExplainSettingsRequest) (*v1.ExplainSettingsResponse, error) {
 	response, err := c.explainSettings.CallUnary(ctx, connect.NewRequest(req))
@@ -215,6 +236,8 @@ type ConsoleServiceHandler interface {
 	GetOverview(context.Context, *v1.GetOverviewRequest) (*v1.GetOverviewResponse, error)
 	// GetTimeline returns the segments of a page of a topic's partitions, and what holds their data back.
 	GetTimeline(context.Context, *v1.GetTimelineRequest) (*v1.GetTimelineResponse, error)
+	// GetIntake says what a topic has dropped, stored unchecked and refused.
+	GetIntake(context.Context, *v1.GetIntakeRequest) (*v1.GetIntakeResponse, error)
 	// ExplainSettings returns every setting of a topic, with its meaning.
 	ExplainSettings(context.Context, *v1.ExplainSettingsRequest) (*v1.ExplainSettingsResponse, error)
 	// GetTopology returns the nodes and where the shards are.
@@ -258,6 +281,12 @@ func NewConsoleServiceHandler(svc ConsoleServiceHandler, opts ...connect.Handler
 		connect.WithSchema(consoleServiceMethods.ByName("GetTimeline")),
 		connect.WithHandlerOptions(opts...),
 	)
+	consoleServiceGetIntakeHandler := connect.NewUnaryHandlerSimple(
+		ConsoleServiceGetIntakeProcedure,
+		svc.GetIntake,
+		connect.WithSchema(consoleServiceMethods.ByName("GetIntake")),
+		connect.WithHandlerOptions(opts...),
+	)
 	consoleServiceExplainSettingsHandler := connect.NewUnaryHandlerSimple(
 		ConsoleServiceExplainSettingsProcedure,
 		svc.ExplainSettings,
@@ -282,6 +311,8 @@ func NewConsoleServiceHandler(svc ConsoleServiceHandler, opts ...connect.Handler
 			consoleServiceGetOverviewHandler.ServeHTTP(w, r)
 		case ConsoleServiceGetTimelineProcedure:
 			consoleServiceGetTimelineHandler.ServeHTTP(w, r)
+		case ConsoleServiceGetIntakeProcedure:
+			consoleServiceGetIntakeHandler.ServeHTTP(w, r)
 		case ConsoleServiceExplainSettingsProcedure:
 			consoleServiceExplainSettingsHandler.ServeHTTP(w, r)
 		case ConsoleServiceGetTopologyProcedure:
@@ -313,6 +344,10 @@ func (UnimplementedConsoleServiceHandler) GetOverview(context.Context, *v1.GetOv
 
 func (UnimplementedConsoleServiceHandler) GetTimeline(context.Context, *v1.GetTimelineRequest) (*v1.GetTimelineResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.ConsoleService.GetTimeline is not implemented"))
+}
+
+func (UnimplementedConsoleServiceHandler) GetIntake(context.Context, *v1.GetIntakeRequest) (*v1.GetIntakeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("oncelog.v1.ConsoleService.GetIntake is not implemented"))
 }
 
 func (UnimplementedConsoleServiceHandler) ExplainSettings(context.Context, *v1.ExplainSettingsRequest) (*v1.ExplainSettingsResponse, error) {
