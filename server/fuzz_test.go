@@ -100,7 +100,7 @@ func seedOperations(f *testing.F) {
 	for _, m := range apitest.Methods() {
 		methods[string(m.Parent().Name()+"/"+m.Name())] = m
 	}
-	names := strings.NewReplacer("$T", "t", "{topic}", "t", "$G", "g", "{name}", "g", "$X", "x", "$S", "s", "{set}", "s", "{$}", "", "{file...}", "index.html",
+	names := strings.NewReplacer("$T", "t", "{topic}", "t", "$G", "g", "$Q", "q", "queues/{name}", "queues/q", "{name}", "g", "$X", "x", "$S", "s", "{set}", "s", "{$}", "", "{file...}", "index.html",
 		`"password":"cA=="`, `"password":""`) // Hashing one is slow.
 	for _, row := range regexp.MustCompile(`(?m)^(rpc|GET|POST) (\S+) *\|[^|]*\| *(.*)$`).FindAllStringSubmatch(names.Replace(string(table)), -1) {
 		switch method, path, body := row[1], row[2], []byte(row[3]); method {

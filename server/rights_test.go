@@ -27,7 +27,7 @@ import (
 
 // Whatever a stranger must not learn of has "secret" in its name.
 var resources = map[string]string{
-	"topic": "topic secret-topic", "group": "group secret-group", "txn": "transactional-id secret-txn",
+	"topic": "topic secret-topic", "group": "group secret-group", "queue": "group secret-queue", "txn": "transactional-id secret-txn",
 	"set": "id-set secret-set", "default-set": "id-set default", "cluster": "cluster",
 }
 
@@ -93,6 +93,10 @@ func (r *rightsRig) prepare(request string) string {
 		must(topic.Append(ctx, oncelog.Record{Key: []byte("k"), Value: []byte("v")}))
 	}
 	must(r.Store().IDSet(ctx, "secret-set"))
+	must(must(r.Store().Topic(ctx, "secret-topic")).Queue(ctx, "secret-queue", oncelog.QueueSettings(map[string]string{"share.isolation.level": "read_uncommitted"})))
+	if strings.Contains(request, "$RECEIPT") {
+		request = strings.ReplaceAll(request, "$RECEIPT", r.receipt())
+	}
 	c := r.kafka("root")
 	defer c.Close()
 	commit := kmsg.NewPtrOffsetCommitRequest()
@@ -105,8 +109,17 @@ func (r *rightsRig) prepare(request string) string {
 		"$TID", string(must(json.Marshal(metadata.(*kmsg.MetadataResponse).Topics[0].TopicID))),
 		"$MIRRORED", r.mirrored.KafkaAddr(),
 		"$BATCH", `"`+base64.StdEncoding.EncodeToString(records)+`"`,
-		"$T", "secret-topic", "$G", "secret-group", "$X", "secret-txn", "$S", "secret-set",
+		"$T", "secret-topic", "$G", "secret-group", "$Q", "secret-queue", "$X", "secret-txn", "$S", "secret-set",
 	).Replace(request)
+}
+
+// receipt leases a job.
+func (r *rightsRig) receipt() string {
+	r.send("root", http.MethodPost, "/v1/topics/secret-topic/records", `{"value":"v"}`)
+	_, answer := r.send("root", http.MethodPost, "/v1/queues/secret-queue/receive", `{"topic":"secret-topic"}`)
+	var job struct{ Receipt string }
+	check(json.Unmarshal([]byte(answer), &job))
+	return job.Receipt
 }
 
 // An attempt makes one operation's request as a user, and returns the verdict with the answer.
@@ -140,7 +153,7 @@ func (r *rightsRig) kafkaAttempt(key, version int16) attempt {
 
 func (r *rightsRig) httpAttempt(operation string) attempt {
 	method, path, _ := strings.Cut(operation, " ")
-	path = strings.NewReplacer("{topic}", "secret-topic", "cursors/{name}", "cursors/secret-group", "{set}", "secret-set",
+	path = strings.NewReplacer("{topic}", "secret-topic", "cursors/{name}", "cursors/secret-group", "queues/{name}", "queues/secret-queue", "{set}", "secret-set",
 		"pprof/{name}", "pprof/goroutine", "{$}", "", "{file...}", "index.html").Replace(path)
 	if method == "rpc" {
 		method, path = http.MethodPost, "/oncelog.v1."+path
