@@ -25,6 +25,8 @@ const (
 	// finishPatience is how long it waits without progress. Kafka ends a forgotten transaction within 70 seconds by default.
 	finishPatience = 90 * time.Second
 	finishPoll     = 100 * time.Millisecond
+	// electionPatience is how long it asks again for the ends of a source that cannot give them.
+	electionPatience = 15 * time.Second
 	// namesShown bounds the names in a warning.
 	namesShown = 10
 )
@@ -35,6 +37,8 @@ type finishing struct {
 	origin *origin
 	mirror *meta.Mirror
 	topics []*meta.Topic
+	// reached has how far each partition's copy was last seen to have got.
+	reached map[shard.ID]int64
 }
 
 // Finish implements broker.MirrorRunner.
@@ -44,7 +48,7 @@ func (r *Runner) Finish(ctx context.Context, m *meta.Mirror, topics []*meta.Topi
 		return nil, err
 	}
 	defer o.Close()
-	f := &finishing{r, o, m, topics}
+	f := &finishing{r, o, m, topics, map[shard.ID]int64{}}
 	quiet, last, c, err := f.prepare(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("nothing was promoted: %w", err)
@@ -52,7 +56,7 @@ func (r *Runner) Finish(ctx context.Context, m *meta.Mirror, topics []*meta.Topi
 	if err := open(); err != nil {
 		return nil, err
 	}
-	if after, err := f.ends(ctx); err == nil {
+	if after, err := f.readEnds(ctx); err == nil {
 		last = after
 	}
 	return f.warnings(quiet, last, c), nil
@@ -81,6 +85,18 @@ func (f *finishing) prepare(ctx context.Context) (quiet, last sourceTopics, c *p
 
 // ends returns the topics as the source has them now, with their offsets.
 func (f *finishing) ends(ctx context.Context) (sourceTopics, error) {
+	for began := time.Now(); ; {
+		topics, err := f.readEnds(ctx)
+		if fault.CodeOf(err) != fault.SourceUnavailable || time.Since(began) > electionPatience {
+			return topics, err
+		}
+		if err := retry.Sleep(ctx, lookInterval); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (f *finishing) readEnds(ctx context.Context) (sourceTopics, error) {
 	listed, err := f.origin.list(ctx)
 	if err != nil {
 		return nil, err
@@ -100,7 +116,17 @@ func (f *finishing) ends(ctx context.Context) (sourceTopics, error) {
 		}
 		topics[i] = *t
 	}
-	return topics, f.origin.Offsets(ctx, topics)
+	if err := f.origin.Offsets(ctx, topics); err != nil {
+		return nil, err
+	}
+	for i, local := range f.topics {
+		for k, id := range local.Partitions {
+			if end := topics[i].Partitions[k].End; end < f.reached[id] { // Its leader may not have found that out yet.
+				return nil, cannotCatchUp(local.Name, truncated(int32(k), end, f.reached[id]).Error())
+			}
+		}
+	}
+	return topics, nil
 }
 
 func cannotCatchUp(topic, cause string) error {
@@ -137,6 +163,9 @@ func (f *finishing) catchUp(ctx context.Context) (sourceTopics, error) {
 		})
 		if total(goals) != before {
 			moved = time.Now()
+		}
+		for _, g := range goals {
+			f.reached[g.Shard] = g.next
 		}
 		if err := f.checkCopying(); err != nil {
 			return nil, err

@@ -154,7 +154,7 @@ func (s *session) settleDoubt(ctx context.Context, p *part, there *source.Partit
 		if time.Since(at.shortSince) < patience {
 			return fmt.Errorf("partition %d ends at offset %d at the source, and the copy has got to %d", p.Index, there.End, at.next)
 		}
-		return stopf("the source has been truncated: its partition %d ends at offset %d, and the copy has got to %d", p.Index, there.End, at.next)
+		return truncated(p.Index, there.End, at.next)
 	}
 	if at.anchor != nil && at.anchor.offset < there.Start {
 		at.anchor = nil
@@ -171,6 +171,10 @@ func (s *session) settleDoubt(ctx context.Context, p *part, there *source.Partit
 	}
 	at.doubted = false
 	return nil
+}
+
+func truncated(index int32, end, next int64) error {
+	return stopf("the source has been truncated: its partition %d ends at offset %d, and the copy has got to %d", index, end, next)
 }
 
 // purges reports whether a topic is one in which Kafka Streams deletes each record once it has processed it.

@@ -39,6 +39,8 @@ func TestASourceThatWasSetBackStopsTheCopy(t *testing.T) {
 			p.from.stop()
 			p.from.dir = earlier
 			p.from.start()
+			_, err := p.Promote(p.ctx, name, oncelog.PromoteOptions{}) // It may come before the copy has noticed.
+			wantError(t, err, cause)
 			p.wantStopped(cause, kept)
 		})
 	}
@@ -150,4 +152,19 @@ func TestASourceThatDroppedAnUncopiedTombstoneStopsTheCopy(t *testing.T) {
 	time.Sleep(300 * time.Millisecond)
 	p.pause(false)
 	p.wantStopped("may have deleted tombstones", kept)
+}
+
+func TestAFullCopyShowsWhyAndGoesOnWithRoom(t *testing.T) {
+	p := newPair(t).copying()
+	p.to.stop()
+	p.to.cfg.MaxDiskBytes = 4 << 20
+	p.to.start()
+	for range 10 {
+		must(p.from.topic("orders").Append(p.ctx, oncelog.Record{Value: make([]byte, 600<<10)}))
+	}
+	p.awaitState("orders", "retrying", "cannot store the copy")
+	p.to.stop()
+	p.to.cfg.MaxDiskBytes = 0
+	p.to.start()
+	p.awaitCopy("orders")
 }

@@ -235,6 +235,7 @@ func wireSamples() []shard.Compact {
 		&AppendReply{Base: 9, Count: 7, Duplicates: []int32{0, 5}, AppendTime: -1, Start: 2},
 		&ReadReply{Records: records, Next: 6, Ends: Ends{1, 2, 3, 4, 5}},
 		&appendCommand{flags: flagNative, count: 2, writer: 8, ids: idList{indexes: []byte{}}, batches: batch.Build(nil, records, batch.Options{})},
+		copyOf(7, 12, 9),
 	}
 }
 

@@ -16,6 +16,11 @@ import (
 
 // ACLs returns the source's ACLs, in order. It has none if it runs without an authorizer.
 func (s *Source) ACLs(ctx context.Context) (rules []acl.Rule, skipped []Skipped, err error) {
+	if ok, err := s.offers(ctx, kmsg.DescribeACLs); err != nil {
+		return nil, nil, err
+	} else if !ok {
+		return nil, []Skipped{{"acl", "all", "The source does not list them."}}, nil
+	}
 	req := kmsg.NewPtrDescribeACLsRequest()
 	req.ResourceType, req.ResourcePatternType = kmsg.ACLResourceTypeAny, kmsg.ACLResourcePatternTypeAny
 	req.Operation, req.PermissionType = kmsg.ACLOperationAny, kmsg.ACLPermissionTypeAny
