@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	queueActs = 10
+	queueActs = 7
 
 	eventsTopic  = "events" // deduplicates, and deletes what its queues have settled
 	latestTopic  = "latest" // is compacted

@@ -228,7 +228,8 @@ func (l *ledger) workInPool(c call) error {
 		}
 		stop()
 	}).Stop()
-	return worker.Work(life, d, worker.Options{Workers: 3, Report: func(error) {}}, func(ctx context.Context, j *worker.Job) error {
+	// The handler ignores its context, whose cause is the pool's guess at a lost lease and not the queue's verdict.
+	return worker.Work(life, d, worker.Options{Workers: 3, Report: func(error) {}}, func(_ context.Context, j *worker.Job) error {
 		time.Sleep(3 * leaseLength / 2 >> (crc32.ChecksumIEEE([]byte(j.Receipt)) % 12))
 		switch {
 		case poisoned(j.Record):
