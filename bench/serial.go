@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -68,6 +69,8 @@ func measureSerialShare(t *Trial) error {
 	}
 	profiles := make([]bytes.Buffer, len(t.Servers))
 	var downloads errgroup.Group
+	save := t.profilePath
+	t.profilePath = "" // A server takes one profile at a time.
 	t.started = func() {
 		for i, n := range t.Servers {
 			downloads.Go(func() error { return download(&profiles[i], profileURL(n, t.Duration)) })
@@ -78,12 +81,17 @@ func measureSerialShare(t *Trial) error {
 		return err
 	}
 	var spent cpuByKind
+	parsed := make([]*profile.Profile, len(profiles))
 	for i := range profiles {
-		p, err := profile.Parse(&profiles[i])
-		if err != nil {
+		if parsed[i], err = profile.Parse(&profiles[i]); err != nil {
 			return err
 		}
-		spent.add(p)
+		spent.add(parsed[i])
+	}
+	if save != "" {
+		if err := saveMerged(save, parsed); err != nil {
+			return err
+		}
 	}
 	if spent.locked == 0 || spent.roles == 0 {
 		return errors.New("the profile shows no lock or no serial role: have their names changed?")
@@ -93,6 +101,15 @@ func measureSerialShare(t *Trial) error {
 	t.Report(peerShare, 100*spent.peers/spent.all)
 	t.Report(speedUpBound, 1/(serial+(1-serial)/16))
 	return t.ExpectStored(topic, l.partitions, acked)
+}
+
+func saveMerged(path string, profiles []*profile.Profile) error {
+	merged, err := profile.Merge(profiles)
+	if err != nil {
+		return err
+	}
+	var data bytes.Buffer
+	return errors.Join(merged.Write(&data), os.WriteFile(path, data.Bytes(), 0o644))
 }
 
 // cpuByKind counts samples.
