@@ -29,7 +29,7 @@ var (
 	// not listed, since the build tag "serial" labels it.
 	serialRoles = []string{").writeBatches", ").finishBatches", ").runTicker", "Checkpointer).loop"}
 	// parallelWork can be called from a serial role, while other goroutines do the same.
-	parallelWork = []string{"(*task).run"}
+	parallelWork = []string{"(*task).run", "(*pieces).work"}
 	peerRoles    = []string{").readRaft", ").writeRaft"}
 )
 

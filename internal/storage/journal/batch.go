@@ -18,6 +18,7 @@ type Batch struct {
 	lent      []lentRecord
 	lentBytes int
 	staged    []Staged
+	copies    []lateCopy // what buf lacks, in a batch that encoded has made
 }
 
 // lentRecord belongs before the byte at of a batch's buffer.
@@ -102,7 +103,7 @@ func (b *Batch) Each(visit func(offset Pos, r Record)) {
 // SetStaged has some records written as references. They are given in the batch's order.
 func (b *Batch) SetStaged(staged []Staged) { b.staged = staged }
 
-// encoded returns a batch whose buffer is b as it is to be written: b itself, or else scratch.
+// encoded returns a batch whose buffer is b as it is to be written, but for its copies: b itself, or else scratch.
 func (b *Batch) encoded(scratch *Batch) *Batch {
 	b.filling.Wait()
 	if len(b.lent) == 0 && len(b.staged) == 0 {
@@ -115,7 +116,13 @@ func (b *Batch) encoded(scratch *Batch) *Batch {
 			r.Data, r.Omitted, r.Reference = r.Data[:len(r.Data)-staged[0].Omitted], staged[0].Omitted, staged[0].Reference
 			staged = staged[1:]
 		}
-		scratch.Add(r)
+		if len(r.Data) < lendBytesMin {
+			scratch.Add(r)
+			return
+		}
+		scratch.reserve(r.storedBytes())
+		at := len(appendHeader(scratch.buf, &r, 0))
+		scratch.buf, scratch.copies = scratch.buf[:at+len(r.Data)], append(scratch.copies, lateCopy{at, r.Data})
 	})
 	return scratch
 }
@@ -127,5 +134,6 @@ func (b *Batch) Reset(keepBytes int) {
 		b.buf = nil
 	}
 	clear(b.lent)
-	b.lent, b.lentBytes, b.staged = b.lent[:0], 0, nil
+	clear(b.copies)
+	b.lent, b.lentBytes, b.staged, b.copies = b.lent[:0], 0, nil, b.copies[:0]
 }

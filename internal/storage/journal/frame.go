@@ -44,8 +44,8 @@ type frame struct {
 
 func (f frame) span() int64 { return int64(frameHeaderBytes + len(f.payload) + f.pad) }
 
-// putHeader fills in the start of buf, whose rest is the payload.
-func (f frame) putHeader(buf []byte) {
+// putHeader fills in the start of buf, whose rest is the payload once the copies have been made.
+func (f frame) putHeader(buf []byte, copies ...lateCopy) {
 	if le.PutUint16(buf[4:], formatVersion); f.staged {
 		le.PutUint16(buf[4:], stagedVersion)
 	}
@@ -54,7 +54,7 @@ func (f frame) putHeader(buf []byte) {
 	le.PutUint64(buf[16:], uint64(f.pos))
 	le.PutUint64(buf[24:], uint64(f.synced))
 	le.PutUint32(buf[32:], uint32(len(buf)-frameHeaderBytes))
-	le.PutUint32(buf, crc32.Checksum(buf[4:], castagnoli))
+	le.PutUint32(buf, complete(buf, 4, copies))
 }
 
 // reader finds the frames of one file.

@@ -131,7 +131,8 @@ func (j *Journal) write(b *Batch) error {
 		return err
 	}
 	defer j.scratch.Reset(scratchBytesMax)
-	encoded := b.encoded(&j.scratch).buf
+	laid := b.encoded(&j.scratch)
+	encoded := laid.buf
 	buf, omitted := encoded, int64(max(frameHeaderBytes+b.Len()-len(encoded), 0))
 	if !j.syncNever { // Whole blocks suit direct I/O, and never rewrite a synced sector.
 		buf = buf[:roundUp(len(buf))]
@@ -141,7 +142,7 @@ func (j *Journal) write(b *Batch) error {
 		return err
 	}
 	file := j.current
-	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(encoded), staged: len(b.staged) > 0}.putHeader(encoded)
+	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(encoded), staged: len(b.staged) > 0}.putHeader(encoded, laid.copies...)
 	if _, err := file.handle.WriteAt(buf, file.used); err != nil {
 		if vfs.IsNoSpace(err) {
 			return j.takeBack(file, err)
