@@ -4,5 +4,11 @@ package main
 
 import "os/exec"
 
-// ownProcessGroup does nothing where there are no process groups.
-func ownProcessGroup(*exec.Cmd) {}
+// supervisor only runs commands where there are no process groups.
+type supervisor struct{}
+
+func supervise(int) (*supervisor, error) { return new(supervisor), nil }
+
+func (*supervisor) run(cmd *exec.Cmd) error { return cmd.Run() }
+
+func (*supervisor) close() {}

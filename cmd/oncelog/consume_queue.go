@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -36,6 +37,7 @@ type queueConsumer struct {
 	app      *app
 	out      *recordWriter
 	stopping context.Context // ends with a signal
+	commands *supervisor
 }
 
 func (o *consumeOptions) checkQueue() error {
@@ -57,7 +59,7 @@ func (o *consumeOptions) checkQueue() error {
 }
 
 func consumeQueue(ctx context.Context, a *app, o *consumeOptions, out *recordWriter) error {
-	c := &queueConsumer{o, a, out, ctx}
+	c := &queueConsumer{consumeOptions: o, app: a, out: out, stopping: ctx}
 	handle := c.execute
 	if o.exec == "" {
 		// Without this, a reader that has gone would kill the process, and what it holds would lose an attempt.
@@ -75,6 +77,12 @@ func consumeQueue(ctx context.Context, a *app, o *consumeOptions, out *recordWri
 	q, err := conn.OpenQueue(ctx, &oncelogv1.OpenQueueRequest{Name: o.queue, Topic: o.topic}, 0)
 	if err != nil {
 		return err
+	}
+	if o.exec != "" {
+		if c.commands, err = supervise(o.workers); err != nil {
+			return err
+		}
+		defer c.commands.close()
 	}
 	report := func(err error) { a.notef("warning: %s: %v", o.topic, err) }
 	err = worker.Work(ctx, q, worker.Options{Workers: o.workers, UntilIdle: !o.follow, Report: report}, handle)
@@ -113,6 +121,23 @@ func checkSyntax(ctx context.Context, command string) error {
 	return nil
 }
 
+// shellWord matches a word of a command that runs nothing when it is expanded.
+const shellWord = `(?:[^\s;&|<>()\x60'"\\]|\\.|'[^']*'|"[^"\x60(\\]*")+`
+
+// firstProgram finds the word that names the program with which a command begins.
+var firstProgram = regexp.MustCompile(`^\s*((?:\w+=(?:` + shellWord + `)?\s+)*)(?:exec\s+)?(` + shellWord + `)(?:$|[\s;&|])`)
+
+// lacksProgram reports whether the shell cannot run the program with which a command begins. A status alone does not
+// tell: a script passes on that of a tool which one record needs, and that record would then stop every worker.
+func lacksProgram(ctx context.Context, command string) bool {
+	words := firstProgram.FindStringSubmatch(command)
+	if words == nil || strings.ContainsAny(words[2], "=#") || runtime.GOOS == "windows" {
+		return false
+	}
+	script := words[1] + "\nset -- " + words[2] + `; case $1 in */*) test -f "$1" && test -x "$1";; *) command -v "$1";; esac`
+	return exec.CommandContext(ctx, "/bin/sh", "-c", script).Run() != nil //nolint:gosec // Words of the user's own command.
+}
+
 // giveUp releases a job whose failure is not its own, and stops before others fail likewise.
 func giveUp(format string, args ...any) error {
 	return &worker.Outcome{Err: fmt.Errorf(format, args...), Action: broker.GiveBack, Stop: true}
@@ -145,14 +170,13 @@ func (c *queueConsumer) execute(ctx context.Context, j *worker.Job) error {
 	}
 	cmd := c.app.recordCommand(ctx, c.consumeOptions, &j.Record, input)
 	cmd.Env = append(cmd.Env, recordVariable+"ATTEMPT="+strconv.Itoa(j.Attempt))
-	ownProcessGroup(cmd)
-	err := cmd.Run()
+	err := c.commands.run(cmd)
 	switch state := cmd.ProcessState; {
 	case state != nil && state.Success():
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case state == nil || state.ExitCode() == shellCannotRun || state.ExitCode() == shellNotFound:
+	case state == nil || (state.ExitCode() == shellCannotRun || state.ExitCode() == shellNotFound) && lacksProgram(ctx, c.exec):
 		return giveUp("--exec could not be started (%w); the job at %s-%d, offset %d, was released with its attempts", err, c.topic, j.Record.Partition, j.Record.Offset)
 	case interrupted(state) && retry.Sleep(c.stopping, signalLag) != nil:
 		return &worker.Outcome{Action: broker.GiveBack} // A service manager signals every process.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,6 +55,50 @@ func TestACommandThatCannotStartSpendsNoAttempt(t *testing.T) {
 	}
 	c.fails(exitUsage, "--exec", "consume", "t", "--queue", "q", "--exec", "echo 'open")
 	c.hasLeft("a1 b1 c1 d1 e1")
+}
+
+func TestARecordThatNeedsAMissingToolStopsNoOther(t *testing.T) {
+	c := newQueueCLI(t)
+	script := c.file("send", "#!/bin/sh\n"+showJob+"; test $v != a || no-such-converter")
+	if err := os.Chmod(script, 0o700); err != nil { //nolint:gosec // It is to be run.
+		t.Fatal(err)
+	}
+	if got := sortedWords(c.ok("consume", "t", "--queue", "q", "--exec", script)); got != "a1 a2 a3 b1 c1 d1 e1" {
+		t.Errorf("ran %s", got)
+	}
+	mentions(t, c.ok("queue", "dead", "q"), "exit status 127 - a")
+}
+
+func TestTheFirstProgramOfACommandIsLookedFor(t *testing.T) {
+	for command, want := range map[string]bool{
+		"./missing": true, "no-such-tool --flag": true, ` A=1 B="x y" exec "$PWD/mis sing"|cat`: true, "/": true, "PATH=/missing cat": true,
+		"cat": false, "/bin/sh missing": false, `D=/bin; $D/sh`: false, `A= 'cat' >x`: false, "if true; then missing; fi": false,
+		"(missing)": false, "$(echo cat)": false, "A=$(echo a b) cat": false, "{ missing; }": false, "# note\ncat": false, "2>&1 cat": false,
+	} {
+		if got := lacksProgram(t.Context(), command); got != want {
+			t.Errorf("%q lacks its program: %t, want %t", command, got, want)
+		}
+	}
+}
+
+func TestCommandsDoNotOutliveTheirWorker(t *testing.T) {
+	s, err := supervise(3)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out output
+	ended := make(chan error)
+	for _, name := range []string{"a", "b"} {
+		cmd := exec.CommandContext(t.Context(), "/bin/sh", "-c", `(trap 'echo $0 stopped; exit' TERM; sleep 0.2; echo $0 started; while :; do sleep 0.05; done); true`, name)
+		cmd.Stdout = &out
+		go func() { ended <- s.run(cmd) }()
+		out.await(t, name+" started")
+	}
+	s.close()
+	out.await(t, "a stopped")
+	out.await(t, "b stopped")
+	<-ended
+	<-ended
 }
 
 func TestASignalLetsRunningCommandsFinish(t *testing.T) {
