@@ -100,8 +100,9 @@ type Partition struct {
 	counted   Stats  // only its counters
 	lost      []Span // as in saved; replaced, never changed
 
-	queues  queue.State
-	tallies tallies
+	queues queue.State
+	// The first counts committed records, and the second all.
+	tallies, uncommittedTallies tallies
 
 	viewMu  sync.Mutex
 	view    view

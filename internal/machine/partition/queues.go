@@ -2,7 +2,6 @@ package partition
 
 import (
 	"context"
-	"math"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/machine/queue"
@@ -61,29 +60,11 @@ func (p *Partition) countForQueue(ctx context.Context, from, to int64, uncommitt
 	if from >= to {
 		return 0, nil
 	}
-	v, tallied := p.show(), &TallyReply{Records: []int64{0}}
-	stable := max(from, min(to, v.Ends.Stable))
-	if uncommitted {
-		aborted, err := p.log.Aborted(from, stable)
-		if err != nil {
-			return 0, err
-		}
-		bytes, err := p.log.BytesFrom(from)
-		if err != nil {
-			return 0, err
-		}
-		if len(aborted) > 0 && bytes <= readBytesMax { // A tally leaves those out, but its cost is bounded.
-			stable = from
-		}
-	}
-	rest, err := p.skipForward(ctx, &v, stable, to, math.MaxInt64, !uncommitted)
-	if err == nil && from < stable {
-		tallied, err = p.Tally(ctx, &TallyRequest{Spans: []Span{{From: from, To: stable}}, ReadBytes: readBytesMax})
-	}
+	tallied, err := p.tally(ctx, &TallyRequest{Spans: []Span{{From: from, To: to}}, ReadBytes: readBytesMax}, uncommitted)
 	if err != nil {
 		return 0, err
 	}
-	return tallied.Records[0] + rest.Skipped, nil
+	return tallied.Records[0], nil
 }
 
 // trimQueues follows a move of the log start.

@@ -37,8 +37,8 @@ type TallyReply struct {
 	Ends    Ends    `cbor:"2,keyasint"`
 }
 
-// tallies is what a replica has counted. It covers only offsets below the last stable one, so
-// it holds until a segment is rewritten.
+// tallies is what a replica has counted at one isolation level. It covers only offsets that a
+// reader of that level sees, so it holds until a segment is rewritten.
 type tallies struct {
 	mu       sync.Mutex
 	segments map[segmentName]*segmentTally
@@ -57,7 +57,7 @@ type segmentTally struct {
 	needed    bool // the last call used marks
 }
 
-// tallyMark says how many committed records a segment has below an offset.
+// tallyMark says how many records a segment has below an offset.
 type tallyMark struct{ offset, records int64 }
 
 // tallying is one call of Tally. After an error its counts mean nothing.
@@ -67,16 +67,26 @@ type tallying struct {
 	view   view
 	budget int64
 	err    error
+
+	uncommitted bool // the records of open and aborted transactions count
 }
 
 // Tally answers the Tally message from this replica.
 func (p *Partition) Tally(ctx context.Context, req *TallyRequest) (*TallyReply, error) {
-	p.tallies.mu.Lock()
-	defer p.tallies.mu.Unlock()
-	t := &tallying{ctx: ctx, p: p, view: p.show(), budget: req.ReadBytes}
+	return p.tally(ctx, req, false)
+}
+
+func (p *Partition) tally(ctx context.Context, req *TallyRequest, uncommitted bool) (*TallyReply, error) {
+	all := &p.tallies
+	if uncommitted {
+		all = &p.uncommittedTallies
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	t := &tallying{ctx: ctx, p: p, view: p.show(), budget: req.ReadBytes, uncommitted: uncommitted}
 	ends, segments := t.view.Ends, p.log.Segments()
 	t.view.Ends.Start = 0 // A segment is counted from its base, even if the log starts later.
-	kept := p.tallies.of(segments)
+	kept := all.of(segments)
 
 	counts := map[Span]int64{}
 	for _, span := range req.Spans {
@@ -84,7 +94,7 @@ func (p *Partition) Tally(ctx context.Context, req *TallyRequest) (*TallyReply, 
 	}
 	// The shortest lags come first, since an estimate would be most wrong for them.
 	for _, span := range slices.SortedFunc(maps.Keys(counts), func(a, b Span) int { return cmp.Compare(b.From, a.From) }) {
-		from, to := max(span.From, ends.Start), ends.Stable
+		from, to := max(span.From, ends.Start), ends.End(!uncommitted)
 		if span.To >= 0 {
 			to = min(to, span.To)
 		}
@@ -142,14 +152,14 @@ func stepOffsets(s *segment.Info) int64 {
 	return max(1, int64(float64(s.End-s.Base)*min(1, tallyStepBytes/float64(max(s.Bytes, 1)))))
 }
 
-// below counts a segment's committed records below an offset, which is at most the last stable one.
+// below counts a segment's records below an offset, which is at most the end that their readers see.
 func (t *tallying) below(s *segment.Info, k *segmentTally, offset int64) int64 {
 	switch {
 	case offset == s.Base:
 		return 0
 	case offset == k.whole.offset:
 		return k.whole.records
-	case offset == s.End && !t.hasAborts(s, k):
+	case offset == s.End && (t.uncommitted || !t.hasAborts(s, k)):
 		return s.Records
 	}
 	k.needed = true
@@ -207,7 +217,7 @@ func (t *tallying) read(from, to int64) (records int64, ok bool) {
 		return 0, false
 	}
 	t.budget -= max(bytes, readCostMin)
-	counted, err := t.p.skipForward(t.ctx, &t.view, from, to, math.MaxInt64, true)
+	counted, err := t.p.skipForward(t.ctx, &t.view, from, to, math.MaxInt64, !t.uncommitted)
 	t.err = err
 	return counted.Skipped, err == nil
 }

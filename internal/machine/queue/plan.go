@@ -154,16 +154,22 @@ func (l *Leader) propose(ctx context.Context, req *ReceiveRequest, r *reader, mi
 }
 
 // readKeys reads the keys of some records that were taken up before the queue kept order.
+// It reads no more than a scan does, or a request could time out each time before it had proposed any.
 func (l *Leader) readKeys(ref Ref, r *reader) (keys []keyAt, err error) {
 	var offsets []int64
 	if err := l.with(ref, func(q *queue, _ *desk) { offsets = q.withoutKeys(scanRecordsMax) }); err != nil {
 		return nil, err
 	}
-	err = r.each(offsets, true, func(i int, _ *stored, rec *record.Record) bool {
+	var last *stored
+	room := scanBytesMax
+	err = r.each(offsets, true, func(i int, in *stored, rec *record.Record) bool {
 		if keys = append(keys, keyAt{Offset: offsets[i], Key: noKey}); rec != nil {
 			keys[i].Key = hashKey(rec.Key)
 		}
-		return true
+		if in != nil && in != last {
+			last, room = in, room-in.Size()
+		}
+		return room > 0
 	})
 	return keys, err
 }

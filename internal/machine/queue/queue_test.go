@@ -408,3 +408,41 @@ func TestRecordsBehindOneKeyStallNoOther(t *testing.T) {
 	r.settle(r.given(9, "0#2"), queue.Accept)
 	r.given(9, "1#1")
 }
+
+func TestALongBacklogOfAbortedRecordsCountsWhereTheyAreJobs(t *testing.T) {
+	const batches = 80 // of a megabyte, which is more than one count may read
+	r := newRig(t, with(func(p *queue.Policy) { p.Uncommitted = true }), nil)
+	r.add(nil, "a")
+	r.settle(r.given(1, "0#1"), queue.Accept)
+	aborted, large := r.begin(), strings.Repeat("k", 500_000)
+	for range batches {
+		r.add(aborted, large)
+	}
+	r.end(aborted, false)
+	r.add(r.begin(), "open")
+	if s := r.stats(); s.Start != 1 || s.Waiting < batches || s.Waiting > batches+2 {
+		t.Errorf("the first count is %+v", s)
+	}
+	r.counts(batches+1, 0, 0, 0)
+}
+
+func TestTheKeysOfLargeRecordsAreLearnedInSteps(t *testing.T) {
+	const records = 20 // of a megabyte
+	r := newRig(t, plain, nil)
+	large := strings.Repeat("k", 500_000)
+	for range records {
+		r.add(nil, large)
+	}
+	var before *queue.ReceiveReply
+	for range records {
+		before = r.receive(1)
+		r.settle(before, queue.Reject)
+	}
+	r.add(nil, "a", "a")
+	ordered := with(func(p *queue.Policy) { p.Version, p.ByKey = 2, true })
+	must(r, queue.Open, queue.OpenRequest{Queue: mail, Policy: ordered})
+	// A lease's number is its entry's. Three are this test's own, and one is the take that leases.
+	if steps := r.given(9, "20#1").Lease.Number - before.Lease.Number - 4; steps != 3 {
+		t.Errorf("20 MB were read for %d entries, want 3", steps)
+	}
+}
