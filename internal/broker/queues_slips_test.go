@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/oncelog/oncelog/internal/base/fault"
 	"github.com/oncelog/oncelog/internal/model/record"
+	"github.com/oncelog/oncelog/internal/shard"
 )
 
 // problems fails unless the status has one problem with queues that says something, or with empty text has none.
@@ -103,5 +105,27 @@ func TestBusyWorkersAreNoProblemOfTheStatus(t *testing.T) {
 			r.t.Errorf("the queue says %+v", c)
 		}
 		r.problems("")
+	})
+}
+
+// beforeQueues is a node whose metadata has yet to say that the cluster has queues.
+type beforeQueues struct{ nodeAccess }
+
+func (beforeQueues) Rules() uint16 { return shard.Rules2 - 1 }
+
+func TestANodeWhoseMetadataIsBehindDropsNoQueue(t *testing.T) {
+	withQueueRig(t, 1, nil, func(r *queueRig) {
+		r.put(0, "a", "b", "c")
+		jobs := r.get("a#1 b#1 c#1")
+		r.settle(Accept, jobs[0])
+		r.settle(Reject, jobs[1])
+		synctest.Wait()
+		r.nodeAccess = beforeQueues{r.node}
+		r.check(r.dropOrphans(r.ctx))
+		synctest.Wait()
+		r.nodeAccess = r.node
+		r.check(r.dropOrphans(r.ctx))
+		r.counts(0, 1, 0, 1)
+		r.settle(Accept, jobs[2])
 	})
 }

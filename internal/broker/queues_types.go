@@ -65,7 +65,7 @@ const (
 type Settlement struct {
 	Receipt string
 	Action  Action
-	// Delay is the wait before a Retry, or the lease that Extend asks for. Nil goes by the queue's settings.
+	// Delay is the wait before a Retry, or the lease that Extend asks for. Nil is the queue's backoff, or the job's first lease again.
 	Delay *time.Duration
 	// Reason says why a job failed. It is kept if the job dies.
 	Reason string

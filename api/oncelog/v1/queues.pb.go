@@ -410,7 +410,7 @@ type Settlement struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Action   JobAction              `protobuf:"varint,1,opt,name=action,proto3,enum=oncelog.v1.JobAction" json:"action,omitempty"`
 	Receipts []string               `protobuf:"bytes,2,rep,name=receipts,proto3" json:"receipts,omitempty"`
-	// The wait before a retry, or the lease that an extension asks for. Absent: as the queue's settings say.
+	// The wait before a retry, or the lease that an extension asks for. Absent: the queue's backoff, or as long as when the job was received.
 	DelayMs *int64 `protobuf:"varint,3,opt,name=delay_ms,json=delayMs,proto3,oneof" json:"delay_ms,omitempty"`
 	// Why the jobs failed. The first 256 bytes are kept with each that dies.
 	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
