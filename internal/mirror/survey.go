@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// Surveys take a tenth of the time, with a pause between these.
+	// Surveys take at most a quarter of the time, with a pause between these.
 	surveyGapMin, surveyGapMax = 2 * time.Second, 30 * time.Second
 	surveyTimeout              = 5 * time.Minute
 	// topicsInChange is how many topics one change of the metadata creates.
@@ -28,6 +28,7 @@ const (
 
 // keepSurveying follows the source whenever this node leads the metadata.
 func (s *session) keepSurveying(ctx context.Context) {
+	var last time.Duration
 	for gap := time.Duration(0); retry.Sleep(ctx, gap) == nil; {
 		m, err := s.node.View().MirrorOf(s.mirror.Ref())
 		if gap = lookInterval; err != nil || !s.node.Leads(shard.MetaID) {
@@ -37,7 +38,8 @@ func (s *session) keepSurveying(ctx context.Context) {
 		began := time.Now()
 		_, err = s.survey(ctx, s.origin, m)
 		if gap = surveyGapMin; err == nil {
-			gap = min(max(10*time.Since(began), surveyGapMin), surveyGapMax)
+			took := time.Since(began) // One that is slow, as for creating topics, must not leave the positions stale.
+			gap, last = min(max(3*min(took, last), surveyGapMin), surveyGapMax), took
 		}
 	}
 }
