@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/oncelog/oncelog"
+	"github.com/oncelog/oncelog/client"
 )
 
 var codecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
@@ -178,7 +179,9 @@ func TestTheCopyGoesOnAfterEitherSideRestarts(t *testing.T) {
 	p.from.stop()
 	p.awaitState("", "retrying", "the source")
 	p.awaitState("orders", "retrying", "the source")
-	_, err := p.Promote(p.ctx, name, oncelog.PromoteOptions{})
+	hasty := must(client.Dial(p.to.URL(), client.WithRetryFor(time.Millisecond)))
+	defer hasty.Close()
+	_, err := must(hasty.Mirrors()).Promote(p.ctx, name, oncelog.PromoteOptions{})
 	wantError(t, err, "--force")
 	p.from.start()
 	p.from.fill("orders", 0, "after the source was down", 5)
