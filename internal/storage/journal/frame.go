@@ -19,6 +19,7 @@ const (
 	formatVersion    = 1
 	stagedVersion    = 2
 	frameHeaderBytes = 36
+	checksumBytes    = 4
 	tagOffset        = 8
 	// PayloadBytesMax is the most that one frame holds.
 	PayloadBytesMax = 1 << 30
@@ -44,8 +45,14 @@ type frame struct {
 
 func (f frame) span() int64 { return int64(frameHeaderBytes + len(f.payload) + f.pad) }
 
-// putHeader fills in the start of buf, whose rest is the payload once the copies have been made.
-func (f frame) putHeader(buf []byte, copies ...lateCopy) {
+// putHeader fills in the start of buf, whose rest is the payload.
+func (f frame) putHeader(buf []byte) {
+	f.putFields(buf)
+	le.PutUint32(buf, crc32.Checksum(buf[checksumBytes:], castagnoli))
+}
+
+// putFields is putHeader without the checksum.
+func (f frame) putFields(buf []byte) {
 	if le.PutUint16(buf[4:], formatVersion); f.staged {
 		le.PutUint16(buf[4:], stagedVersion)
 	}
@@ -54,7 +61,6 @@ func (f frame) putHeader(buf []byte, copies ...lateCopy) {
 	le.PutUint64(buf[16:], uint64(f.pos))
 	le.PutUint64(buf[24:], uint64(f.synced))
 	le.PutUint32(buf[32:], uint32(len(buf)-frameHeaderBytes))
-	le.PutUint32(buf, complete(buf, 4, copies))
 }
 
 // reader finds the frames of one file.

@@ -142,8 +142,8 @@ func (j *Journal) write(b *Batch) error {
 		return err
 	}
 	file := j.current
-	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(encoded), staged: len(b.staged) > 0}.putHeader(encoded, laid.copies...)
-	if _, err := file.handle.WriteAt(buf, file.used); err != nil {
+	frame{tag: file.tag, pos: j.End(), synced: j.Synced(), pad: len(buf) - len(encoded), staged: len(b.staged) > 0}.putFields(encoded)
+	if err := (frameWrite{buf, len(buf) - len(encoded), laid.copies, file.handle, file.used}).run(); err != nil {
 		if vfs.IsNoSpace(err) {
 			return j.takeBack(file, err)
 		}

@@ -1,18 +1,24 @@
 package journal
 
 import (
+	"cmp"
 	"hash/crc32"
+	"io"
 	"runtime"
+	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
+
+	"github.com/oncelog/oncelog/internal/base/vfs"
 )
 
-// Only one write is under way on a node, so a large frame is copied together and checksummed in
-// pieces, on every processor that is free. Each piece is summed while it is still in the cache.
+// A node writes one frame at a time. So a large one is put together, checksummed and written in
+// pieces, one for each processor, and the disk starts on the first while the rest are copied.
+// Until the sync, a crash may keep any part of a write anyway.
 const (
-	pieceBytes = 128 << 10
-	piecesMin  = 4
+	pieceBytesMin = 128 << 10
+	piecesMin     = 4
 )
 
 // lateCopy is data that belongs at a position of a frame, and is not there yet.
@@ -21,42 +27,82 @@ type lateCopy struct {
 	data []byte
 }
 
-// complete makes the copies, which are in order, and returns the checksum of buf[from:].
-func complete(buf []byte, from int, copies []lateCopy) uint32 {
-	if len(buf)-from < piecesMin*pieceBytes {
-		return completeRange(buf, from, len(buf), copies)
+// frameWrite is one frame on its way to a file.
+type frameWrite struct {
+	buf    []byte // the header without its checksum, the payload and the padding
+	pad    int
+	copies []lateCopy // in order
+	to     io.WriterAt
+	off    int64
+}
+
+// run returns once nothing more will be written. After an error any part may have been.
+func (w frameWrite) run() error {
+	n := min(len(w.buf)/pieceBytesMin, max(runtime.GOMAXPROCS(0), piecesMin))
+	if n < piecesMin {
+		le.PutUint32(w.buf, completeRange(w.buf, checksumBytes, len(w.buf)-w.pad, w.copies))
+		_, err := w.to.WriteAt(w.buf, w.off)
+		return err
 	}
-	p := &pieces{buf: buf, from: from, copies: copies, sums: make([]uint32, (len(buf)-from+pieceBytes-1)/pieceBytes)}
-	p.left.Add(len(p.sums))
-	for range min(len(p.sums), runtime.GOMAXPROCS(0)) - 1 {
+	size := roundUp((len(w.buf) + n - 1) / n)
+	n = (len(w.buf) + size - 1) / size
+	p := &pieces{frameWrite: w, size: size, sums: make([]uint32, n), errs: make([]error, n)}
+	p.left.Add(n)
+	for range n - 1 {
 		go p.work()
 	}
 	p.work() // A helper that starts late finds nothing to do, and nobody waits for it.
 	p.left.Wait()
-	sum := uint32(0)
-	for i, next := range p.sums {
-		sum = extendChecksum(sum, next, min(pieceBytes, len(buf)-from-i*pieceBytes))
+	// Only a lack of room may be retried, so it must not hide another failure.
+	if i := slices.IndexFunc(p.errs, func(err error) bool { return err != nil && !vfs.IsNoSpace(err) }); i >= 0 {
+		return p.errs[i]
 	}
-	return sum
+	return cmp.Or(p.errs...)
 }
 
 type pieces struct {
-	buf    []byte
-	from   int
-	copies []lateCopy
-	sums   []uint32
-	taken  atomic.Int64
-	left   sync.WaitGroup
+	frameWrite
+	size          int
+	sums          []uint32
+	errs          []error
+	taken, summed atomic.Int64
+	left          sync.WaitGroup // counts the writes
 }
 
 func (p *pieces) work() {
 	for i := int(p.taken.Add(1) - 1); i < len(p.sums); i = int(p.taken.Add(1) - 1) {
-		from := p.from + i*pieceBytes
-		p.sums[i] = completeRange(p.buf, from, min(from+pieceBytes, len(p.buf)), p.copies)
-		p.left.Done()
+		from, to := p.summedRange(i)
+		p.sums[i] = completeRange(p.buf, from, to, p.copies)
+		if int(p.summed.Add(1)) == len(p.sums) { // The first piece holds the checksum of them all.
+			le.PutUint32(p.buf, p.checksum())
+			p.write(0)
+		}
+		if i > 0 {
+			p.write(i)
+		}
 	}
 }
 
+func (p *pieces) summedRange(i int) (from, to int) {
+	end := len(p.buf) - p.pad
+	return min(max(i*p.size, checksumBytes), end), min((i+1)*p.size, end)
+}
+
+func (p *pieces) checksum() (sum uint32) {
+	for i, next := range p.sums {
+		from, to := p.summedRange(i)
+		sum = extendChecksum(sum, next, to-from)
+	}
+	return sum
+}
+
+func (p *pieces) write(i int) {
+	from := i * p.size
+	_, p.errs[i] = p.to.WriteAt(p.buf[from:min(from+p.size, len(p.buf))], p.off+int64(from))
+	p.left.Done()
+}
+
+// completeRange makes the copies as far as they lie in a range, and returns its checksum.
 func completeRange(buf []byte, from, to int, copies []lateCopy) uint32 {
 	first := sort.Search(len(copies), func(i int) bool { return copies[i].at+len(copies[i].data) > from })
 	for _, c := range copies[first:] {
