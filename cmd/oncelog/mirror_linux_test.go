@@ -13,7 +13,7 @@ func TestATerminalShowsAMirrorsProgress(t *testing.T) {
 		source.ok("produce", "t")
 	}
 	c.ok("mirror", "create", "old", "--from", source.srv.KafkaAddr(), "--throttle", "512KiB")
-	mentions(t, c.shownOnTerminal("mirror", "status", "old", "--wait"), ", lag ", "Lag 0 offsets")
+	mentions(t, c.shownOnTerminal("mirror", "status", "old", "--wait"), ", lag ", "Lag 0 Behind")
 	c.ok("mirror", "alter", "old", "--throttle", "0")
 	mentions(t, c.shownOnTerminal("mirror", "verify", "old"), "Compared 1536 records")
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -35,7 +36,7 @@ func newMirrorList(a *app) *cobra.Command {
 func printMirrors(t *table, mirrors []*oncelogv1.Mirror) {
 	t.row("MIRROR", "STATE", "LAG", "TIME LEFT", "COPIED", "SOURCE")
 	for _, m := range mirrors {
-		t.row(m.Name, m.State, m.Progress.GetLag(), timeLeft(m.State, m.Progress), settings.FormatSize(m.Progress.GetBytes()), strings.Join(m.Brokers, ","))
+		t.row(m.Name, m.State, mirrorLag(m.State, m.Progress), timeLeft(m.State, m.Progress), bytesCopied(m.State, m.Progress), strings.Join(m.Brokers, ","))
 	}
 }
 
@@ -150,11 +151,29 @@ func (a *app) showMirrorProgress(ctx context.Context, service mirrorClient, name
 }
 
 func progressText(m *oncelogv1.Mirror) string {
-	text := fmt.Sprintf("%s, lag %d", m.State, m.Progress.GetLag())
+	text := m.State + ", lag " + mirrorLag(m.State, m.Progress)
 	if left := timeLeft(m.State, m.Progress); left != "-" {
 		text += ", time left " + left
 	}
 	return printable(text)
+}
+
+// mirrorLag shows 0 only where the source has said so.
+func mirrorLag(state string, p *oncelogv1.MirrorProgress) string {
+	switch {
+	case state == "promoted":
+		return "-"
+	case p.GetLag() == 0 && state != "caught_up":
+		return "unknown"
+	}
+	return strconv.FormatInt(p.GetLag(), 10)
+}
+
+func bytesCopied(state string, p *oncelogv1.MirrorProgress) string {
+	if state == "promoted" { // The count ends with the promotion.
+		return "-"
+	}
+	return settings.FormatSize(p.GetBytes())
 }
 
 func timeLeft(state string, p *oncelogv1.MirrorProgress) string {
@@ -189,8 +208,10 @@ func printMirror(t *table, m *oncelogv1.Mirror, partitions bool) {
 	if m.ThrottleBytes > 0 {
 		t.row("Throttle", settings.FormatSize(m.ThrottleBytes)+"/s on each node")
 	}
-	t.row("Copied", fmt.Sprintf("%s, at %s/s", settings.FormatSize(m.Progress.GetBytes()), settings.FormatSize(m.Progress.GetBytesPerSecond())))
-	t.row("Lag", plural(m.Progress.GetLag(), "offset"))
+	if m.State != "promoted" {
+		t.row("Copied", fmt.Sprintf("%s, at %s/s", settings.FormatSize(m.Progress.GetBytes()), settings.FormatSize(m.Progress.GetBytesPerSecond())))
+	}
+	t.row("Lag", mirrorLag(m.State, m.Progress))
 	if at := m.Progress.GetCaughtUp(); at != nil {
 		t.row("Behind", age(at))
 	}
@@ -199,7 +220,7 @@ func printMirror(t *table, m *oncelogv1.Mirror, partitions bool) {
 	t.row("TOPIC", "STATE", "LAG", "TIME LEFT", "COPIED")
 	var causes []string
 	for _, topic := range m.Topics {
-		t.row(topic.Name, topic.State, topic.Progress.GetLag(), timeLeft(topic.State, topic.Progress), settings.FormatSize(topic.Progress.GetBytes()))
+		t.row(topic.Name, topic.State, mirrorLag(topic.State, topic.Progress), timeLeft(topic.State, topic.Progress), bytesCopied(topic.State, topic.Progress))
 		if topic.Cause != "" && topic.Cause != m.Cause {
 			causes = append(causes, topic.Name+": "+topic.Cause)
 		}

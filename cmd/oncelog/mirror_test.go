@@ -77,7 +77,7 @@ func TestMovingWithAMirror(t *testing.T) {
 
 	c.prints("orders\nwide\n", "mirror", "promote", "old")
 	c.prints(source.ok("consume", "orders", "--cursor", "billing"), "consume", "orders", "--cursor", "billing")
-	mentions(t, c.ok("mirror", "list"), "old promoted")
+	mentions(t, c.ok("mirror", "list"), "old promoted - - -")
 	c.fails(exitFailure, "has been promoted", "mirror", "verify", "old")
 	c.ok("mirror", "delete", "old")
 	c.stdin = `{"id":"o-9"}` + "\n" + `{"id":"o-10"}` + "\n"
@@ -104,7 +104,7 @@ func TestWaitingForAMirrorSaysWhyItDoesNotGoOn(t *testing.T) {
 	if err := source.srv.Close(); err != nil {
 		t.Fatal(err)
 	}
-	for deadline := time.Now().Add(time.Minute); !strings.Contains(c.ok("mirror", "list"), "retrying"); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !strings.Contains(c.ok("mirror", "list"), "retrying  unknown"); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the mirror does not show that its source is gone")
 		}
