@@ -19,7 +19,7 @@ compat-connect: ## Run distributed Kafka Connect with an exactly-once source, an
 	export COMPAT_CONNECT=1 && $(COMPAT_TEST) -timeout 20m -run 'TestConnectExactlyOnceSource|TestMirrorMaker' . $(COMPAT)
 
 compat-move: ## Move from a real Kafka of KAFKA_NODES=1 brokers, while nodes on both sides are killed
-	export COMPAT_MOVE=$(KAFKA_NODES) && $(COMPAT_TEST) -v -timeout 20m -run TestMovingFromKafka .
+	export COMPAT_MOVE=$(KAFKA_NODES) && $(COMPAT_TEST) -v -timeout 20m -run TestMoving .
 
 compat-franz: ## Run franz-go's own tests against the binary; FRANZ=REGEXP picks some
 	export COMPAT_FRANZ='$(FRANZ)' && $(COMPAT_TEST) -timeout 30m -run TestFranzSuite . $(COMPAT)

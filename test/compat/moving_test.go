@@ -375,3 +375,31 @@ func (m *move) countWords(b *broker, app *process) {
 		return need(maps.Equal(got, m.words), "the counts are %v, want %v", got, m.words)
 	})
 }
+
+// A hosted Kafka often gives its users rights on topics and groups alone.
+func TestMovingWithoutRightsOnTheCluster(t *testing.T) {
+	if os.Getenv("COMPAT_MOVE") == "" {
+		t.Skip("run by make compat-move")
+	}
+	nodes, err := describeBroker("kafka", t.TempDir(),
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true")
+	must(t, err)
+	must(t, nodes.Start())
+	t.Cleanup(nodes.Kill)
+	from, to := attach(t, "kafka", nodes), private(t, "oncelog")
+	topic, events := from.topic(2), makeEvents("e", 100)
+	from.write(topic, events)
+	// The cluster's first ACL ends all other rights on it. The broker itself needs this one.
+	_, err = from.admin.CreateACLs(from.ctx(),
+		kadm.NewACLs().Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:ANONYMOUS").AllowHosts("*").Operations(kadm.OpClusterAction))
+	must(t, err)
+
+	create := []string{"mirror", "create", "kafka", "--from", from.bootstrap()}
+	eventually(t, func() error {
+		plan := strings.Join(strings.Fields(to.cli(nil, append(create, "--dry-run")...)), " ")
+		return need(strings.Contains(plan, "acl all") && strings.Contains(plan, "quota all") && strings.Contains(plan, "password all"), "the plan is %s", plan)
+	})
+	to.cli(nil, create...)
+	to.cli(nil, "mirror", "promote", "kafka")
+	expectOnce(t, fromFranz(to.scan(topic)), events)
+}

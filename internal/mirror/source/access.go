@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,8 +15,16 @@ import (
 	"github.com/oncelog/oncelog/internal/security/quota"
 )
 
+// deniedFor spaces out the requests for ACLs that a source refuses, since Kafka logs an error for each.
+const deniedFor = time.Minute
+
 // ACLs returns the source's ACLs, in order. It has none if it runs without an authorizer.
 func (s *Source) ACLs(ctx context.Context) (rules []acl.Rule, skipped []Skipped, err error) {
+	const lacks = "The source's user lacks the right to describe the cluster"
+	refused := []Skipped{{"acl", "all", lacks + "."}, {"group", "unlisted ones", lacks + ", so it sees only the groups that it may describe."}}
+	if at := s.aclsDenied.Load(); at != nil && time.Since(*at) < deniedFor {
+		return nil, refused, nil
+	}
 	if ok, err := s.offers(ctx, kmsg.DescribeACLs); err != nil {
 		return nil, nil, err
 	} else if !ok {
@@ -27,8 +36,8 @@ func (s *Source) ACLs(ctx context.Context) (rules []acl.Rule, skipped []Skipped,
 	err = ask(ctx, s, req, func(resp *kmsg.DescribeACLsResponse) error {
 		switch err := kerr.ErrorForCode(resp.ErrorCode); {
 		case denied(err):
-			const lacks = "The source's user lacks the right to describe the cluster"
-			skipped = []Skipped{{"acl", "all", lacks + "."}, {"group", "unlisted ones", lacks + ", so it sees only the groups that it may describe."}}
+			s.aclsDenied.Store(new(time.Now()))
+			skipped = refused
 		case err == nil:
 			rules, skipped = rulesOf(resp.Resources)
 		case !errors.Is(err, kerr.SecurityDisabled):
@@ -156,7 +165,10 @@ func (s *Source) Passwords(ctx context.Context) (skipped []Skipped, err error) {
 		return nil, err
 	}
 	const reason = "The source does not reveal passwords. Set one with `oncelog user add`."
-	err = ask(ctx, s, kmsg.NewPtrDescribeUserSCRAMCredentialsRequest(), func(resp *kmsg.DescribeUserSCRAMCredentialsResponse) error {
+	req := kmsg.NewPtrDescribeUserSCRAMCredentialsRequest()
+	// Null also means all users, but Kafka then fails to write a refusal, and never answers.
+	req.Users = []kmsg.DescribeUserSCRAMCredentialsRequestUser{}
+	err = ask(ctx, s, req, func(resp *kmsg.DescribeUserSCRAMCredentialsResponse) error {
 		if denied(kerr.ErrorForCode(resp.ErrorCode)) {
 			skipped = append(skipped, Skipped{"password", "all", reason})
 		}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -50,6 +51,8 @@ func Options(brokers []string, client map[string]string) ([]kgo.Opt, error) {
 // Source is a connection to a cluster. It is safe for concurrent use.
 type Source struct {
 	client *kgo.Client
+	// aclsDenied is when the source last refused to list its ACLs, or nil.
+	aclsDenied atomic.Pointer[time.Time]
 }
 
 // Open checks a mirror's definition. It connects only when it is first asked something.
@@ -64,7 +67,7 @@ func Open(brokers []string, client map[string]string, more ...kgo.Opt) (*Source,
 	if err != nil {
 		return nil, fault.New(fault.InvalidRequest, "the source's client: %v", err)
 	}
-	return &Source{c}, nil
+	return &Source{client: c}, nil
 }
 
 // Client returns the franz-go client, which s owns.
