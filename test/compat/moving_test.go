@@ -107,6 +107,7 @@ func newMove(t *testing.T, kafkaNodes int) *move {
 		"log.initial.task.delay.ms=0", "log.cleaner.backoff.ms=500", "log.cleaner.dedupe.buffer.size=4000000", "group.min.session.timeout.ms=100",
 		"offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2", "transaction.abort.timed.out.transaction.cleanup.interval.ms=500",
 		"log.retention.hours=100", "message.max.bytes=2000000",
+		"log.flush.start.offset.checkpoint.interval.ms=50", // A killed Kafka otherwise brings back what it deleted in the last minute.
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
 	}})
 	must(t, err)
