@@ -5,11 +5,14 @@ import { notify } from "./dialog.js";
 import { h, update } from "./dom.js";
 import { now, setClock } from "./format.js";
 import { banner, poll, report, retryMs } from "./live.js";
+import { accessPage, accessTabs } from "./pages/access.js";
 import { cursorsPage } from "./pages/cursors.js";
 import { idsPage } from "./pages/ids.js";
 import { loginPage } from "./pages/login.js";
+import { mirrorsPage } from "./pages/mirrors.js";
 import { nodesPage } from "./pages/nodes.js";
 import { overviewPage } from "./pages/overview.js";
+import { queuesPage } from "./pages/queues.js";
 import { topicsPage } from "./pages/topics.js";
 import { transactionsPage } from "./pages/transactions.js";
 import { may, setViewer } from "./rights.js";
@@ -20,8 +23,11 @@ const sections = [
   { id: "", label: "Overview", outline: "M3 13h4l3-8 4 14 3-6h4", show: overviewPage },
   { id: "topics", label: "Topics", outline: "M4 6h16M4 12h16M4 18h10", show: topicsPage },
   { id: "cursors", label: "Cursors", outline: "M6 21V4h12l-3 4.5 3 4.5H6", show: cursorsPage },
+  { id: "queues", label: "Queues", outline: "M4 7v10M8.5 7v10M13 12h8M17.5 8.5 21 12l-3.5 3.5", show: queuesPage },
   { id: "ids", label: "ID sets", outline: "M10 4 8 20M16 4l-2 16M5 9h15M4 15h15", show: idsPage },
   { id: "transactions", label: "Transactions", outline: "M4 8h15l-4-4M20 16H5l4 4", show: transactionsPage },
+  { id: "mirrors", label: "Mirrors", outline: "M9 9h11v11H9zM5 15H4V4h11v1", offered: () => may("describe", "cluster"), show: mirrorsPage },
+  { id: "access", label: "Access", outline: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3", offered: () => accessTabs().length > 0, show: accessPage },
   { id: "nodes", label: "Nodes", outline: "M4 5h16v6H4zM4 13h16v6H4zM8 8h.01M8 16h.01", offered: () => may("describe", "cluster"), show: nodesPage },
 ];
 

@@ -28,6 +28,19 @@ export function size(bytes) {
   return `${n.toFixed(unit === 0 || n >= 100 ? 0 : 1)} ${units[unit]}`;
 }
 
+/** @param {number} bytes @returns {string} it without rounding, as readSize takes it */
+export function exactSize(bytes) {
+  const power = [4, 3, 2, 1].find((p) => bytes % 1024 ** p === 0);
+  return power ? `${bytes / 1024 ** power}${"KMGT"[power - 1]}iB` : String(bytes);
+}
+
+/** @param {string} text such as 4096, 2MB or 1.5 MiB/s @returns {number} bytes */
+export function readSize(text) {
+  const [, n, unit, binary] = text.toLowerCase().match(/^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?)b|b)?(?:\/s)?$/) ?? [];
+  if (!n) throw new Error(`${text} is not a size such as 4096, 512KiB or 2MB.`);
+  return Math.round(Number(n) * (binary ? 1024 : 1000) ** (unit ? 1 + "kmgt".indexOf(unit) : 0));
+}
+
 /** @param {string} known @param {Int} n its value @param {unknown} incomplete some of it could not be counted @returns {string} */
 export const atLeast = (known, n, incomplete) => (!incomplete ? known : num(n) > 0 ? `at least ${known}` : "unknown");
 

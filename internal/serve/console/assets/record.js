@@ -32,6 +32,18 @@ function preview(data, absent, spell = String) {
   return [badge("binary"), ` ${hex(data.subarray(0, previewMax / 3))}`, data.length > previewMax / 3 && "…"];
 }
 
+/** @param {string | undefined} base64 a value in protobuf's JSON @returns {Child} its start */
+export function briefly(base64) {
+  if (base64 === undefined) return badge("tombstone", "warn");
+  const start = base64.slice(0, 8 * previewMax);
+  try {
+    // A stream may end in the middle of a character.
+    return preview(content(new TextDecoder("utf-8", { fatal: true }).decode(fromBase64(start), { stream: start !== base64 }), undefined), "");
+  } catch {
+    return preview(fromBase64(start), "");
+  }
+}
+
 /** @param {Uint8Array} bytes @returns {string} */
 function dump(bytes) {
   const rows = [];
@@ -91,8 +103,8 @@ function whole(data, file, spell) {
     data.length > limit && h("p", { class: "cut" }, badge("cut", "warn"), `The first ${count(limit)} of ${plural(data.length, text ? "character" : "byte")} are shown.`, download("Download all", file, data))];
 }
 
-/** @param {LogRecord} r @param {string} line its JSON @returns {HTMLElement} */
-function details(r, line) {
+/** @param {LogRecord} r @param {string} line its JSON @param {string} address @returns {HTMLElement} */
+function details(r, line, address) {
   const [value, headers, file] = [content(r.value, r.value_base64), r.headers ?? [], `${r.partition}-${r.offset}`];
   /** @param {Child} name @param {Child} text @returns {HTMLElement} */
   const row = (name, text) => h("div", {}, h("dt", {}, name), h("dd", {}, text));
@@ -103,6 +115,7 @@ function details(r, line) {
     h("dl", {},
       row("Time", r.time), row("Key", part(content(r.key, r.key_base64), "key")), row("ID", part(content(r.id, r.id_base64), "id")),
       row("Size", size(typeof value === "string" ? new Blob([value]).size : value?.length)),
+      row("Link", h("a", { href: address }, `Record ${r.partition}:${r.offset}`)),
       row("Download", [value !== null && download("Value", `${file}.value`, value), download("Whole record", `${file}.json`, `${line}\n`)])),
     headers.length > 0 && h("div", { class: "headers" }, h("h2", {}, plural(headers.length, "header")),
       h("dl", {}, headers.slice(0, headersMax).map((header, i) =>
@@ -110,12 +123,12 @@ function details(r, line) {
       headers.length > headersMax && h("p", { class: "cut" }, badge("cut", "warn"), `The first ${count(headersMax)} are shown.`, download("Download all", `${file}.json`, `${line}\n`))));
 }
 
-/** @param {string} line a record's JSON @returns {HTMLElement} */
-export function recordRow(line) {
+/** @param {string} line a record's JSON @param {(r: LogRecord) => string} addressOf @returns {HTMLDetailsElement} */
+export function recordRow(line, addressOf) {
   /** @type {LogRecord} */
   const r = JSON.parse(line);
-  /** @type {HTMLElement} */
-  const row = h("details", { class: "record", ontoggle: () => row.childElementCount === 1 && row.append(details(r, line)) },
+  /** @type {HTMLDetailsElement} */
+  const row = h("details", { class: "record", ontoggle: () => row.childElementCount === 1 && row.append(details(r, line, addressOf(r))) },
     h("summary", {},
       h("span", {}, muted(`${r.partition}:`), r.offset),
       h("time", { datetime: r.time }, moment(r.time)),

@@ -19,6 +19,9 @@ export function setViewer(next) {
   viewer = next;
 }
 
+/** @returns {string} who has logged in, or nothing on a server without --auth */
+export const userName = () => viewer.user ?? "";
+
 /** @param {Operations | undefined} operations @param {Operation} operation @returns {boolean} */
 const allows = (operations, operation) => !viewer.limited || !!operations?.allowed?.includes(operation);
 

@@ -31,6 +31,9 @@ export const muted = (text) => h("span", { class: "muted" }, text);
 /** @param {Child} label @param {(event: Event) => unknown} onclick @param {string} [kind] @returns {HTMLButtonElement} */
 export const button = (label, onclick, kind = "") => h("button", { type: "button", class: kind, onclick }, label);
 
+/** @param {string} label @param {string} row what it acts on, for those who cannot see the row @param {() => unknown} onclick @returns {HTMLButtonElement} */
+export const rowButton = (label, row, onclick) => h("button", { type: "button", class: "quiet", "aria-label": `${label} ${row}`, onclick }, label);
+
 /** @param {string} outline a path in a square of 24 @returns {SVGElement} */
 export const icon = (outline) => svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: outline }));
 

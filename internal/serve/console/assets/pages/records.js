@@ -6,19 +6,13 @@ import { clock, count, moment, now, num, plural, readPosition } from "../format.
 import { persist, rest } from "../live.js";
 import { recordRow } from "../record.js";
 import { button, empty, field, input, problem, valuesOf } from "../ui.js";
+import { recordAddress } from "./record.js";
 
 /** @typedef {Record<string, string>} Offsets by partition */
-/** @typedef {{partition?: number, from?: string, key?: string, limit?: number, newest?: boolean, resume?: Offsets, ends?: Offsets}} Search */
-/** @typedef {{records?: string[], from?: string, next?: Offsets, ends?: Offsets, remaining?: string, skipped?: boolean, tooFar?: boolean}} Found */
+/** @typedef {{partition?: number, from?: string, key?: string, value?: string, unidentified?: string, limit?: number, newest?: boolean, resume?: Offsets, ends?: Offsets}} Search */
+/** @typedef {{records?: string[], from?: string, next?: Offsets, ends?: Offsets, remaining?: string, passed?: string, skipped?: boolean, tooFar?: boolean}} Found */
 
 const [pageRecords, rowsMax, lineCharsMax, tailMs] = [50, 500, 32 << 20, 500];
-
-/** @param {string} line @returns {HTMLElement} */
-function rowOf(line) {
-  const row = recordRow(line);
-  row.dataset.chars = String(line.length);
-  return row;
-}
 
 /** @param {import("../ui.js").Page} page @param {import("./topic.js").Topic} topic @returns {void} */
 export function recordsTab(page, topic) {
@@ -32,6 +26,8 @@ export function recordsTab(page, topic) {
     field("From", box("from", { placeholder: "earliest, 120, -15m or 2026-01-31 09:00" })),
     field("Partition", box("partition", { type: "number", min: 0, placeholder: "All" })),
     field("Key", box("key", { placeholder: "Any" })),
+    field("Value contains", box("value", { placeholder: "Any text, in its exact case" })),
+    h("label", { class: "choice" }, input("unidentified", { type: "checkbox", checked: page.query.has("unidentified") }), "No ID"),
     h("button", {}, "Show"), tail);
   page.main.append(form, status, h("section", { class: "card records" },
     h("div", { class: "columns", "aria-hidden": "true" }, ["Offset", "Time (UTC)", "Key", "Value"].map((title) => h("span", {}, title))), rows, footer));
@@ -39,9 +35,21 @@ export function recordsTab(page, topic) {
   addEventListener("record-sent", () => tailing || show(false), { signal: page.signal });
   show(false);
 
+  /** @param {string} line @returns {HTMLElement} */
+  function rowOf(line) {
+    const row = recordRow(line, (place) => recordAddress(topic, place));
+    row.dataset.chars = String(line.length);
+    return row;
+  }
+
   /** @param {...import("../dom.js").Child} content @returns {void} */
   function say(...content) {
     update(footer, h("p", { class: "note" }, ...content));
+  }
+
+  /** @param {string} note @returns {HTMLElement} */
+  function stopButton(note) {
+    return button("Stop", () => stop(note), "quiet");
   }
 
   /** @param {string} note @returns {void} */
@@ -67,16 +75,16 @@ export function recordsTab(page, topic) {
   }
 
   /** @param {Search} search @param {AbortSignal} signal @returns {Promise<Found>} */
-  async function read({ key, ...search }, signal) {
-    const body = { topic: topic.name, topicId: topic.id, limit: pageRecords, key: key && toBase64(key), ...search };
+  async function read({ key, value, unidentified, ...search }, signal) {
+    const body = { topic: topic.name, topicId: topic.id, limit: pageRecords, key: key && toBase64(key), valueContains: value && toBase64(value), withoutId: !!unidentified, ...search };
     const found = await persist(signal, rows, () => rpc("ConsoleService/ReadPage", body, signal));
     signal.throwIfAborted();
     return found;
   }
 
   /** Puts a search in the address, so that it can be shared. @param {Search} search @returns {void} */
-  function remember({ from, partition, key }) {
-    const query = new URLSearchParams(Object.entries({ from, partition, key }).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]])));
+  function remember({ from, partition, key, value, unidentified }) {
+    const query = new URLSearchParams(Object.entries({ from, partition, key, value, unidentified }).flatMap(([name, given]) => (given === undefined ? [] : [[name, String(given)]])));
     history.replaceState(null, "", `${location.hash.split("?")[0]}${query.size > 0 ? "?" : ""}${query}`);
   }
 
@@ -87,11 +95,11 @@ export function recordsTab(page, topic) {
     tail.ariaPressed = String((tailing = follow));
     rows.replaceChildren();
     update(status);
-    say("Reading…");
+    say("Reading… ", stopButton("Stopped before the end."));
     try {
       const values = valuesOf(form);
       const { at, partition } = readPosition(follow ? "" : values.from, values.partition === "" ? undefined : Number(values.partition));
-      const search = { from: at || undefined, partition, key: values.key || undefined };
+      const search = { from: at || undefined, partition, key: values.key || undefined, value: values.value || undefined, unidentified: values.unidentified };
       remember(search);
       await (follow ? keepUp(search, signal) : search.from ? forwards(search, signal) : newest(search, signal));
       if (rows.childElementCount > 0) return;
@@ -125,7 +133,7 @@ export function recordsTab(page, topic) {
 
   /** @param {Search} search @param {AbortSignal} signal @returns {Promise<void>} */
   async function forwards(search, signal) {
-    for (let [next, wanted, began] = [search, pageRecords, clock(now())]; ;) {
+    for (let [next, wanted, began, passed] = [search, pageRecords, clock(now()), 0]; ;) {
       const found = await read({ ...next, limit: wanted }, signal);
       if (!next.resume) remember({ ...search, from: found.from }); // An age would mean other records to whoever opens it later.
       next = { ...search, from: found.from, resume: found.next, ends: found.ends };
@@ -138,7 +146,9 @@ export function recordsTab(page, topic) {
         await new Promise((resume) => say(start, button(`Show ${pageRecords} more`, () => resume(undefined))));
         wanted = pageRecords;
       }
-      say(`Searching, with ${count(found.remaining)} offsets to go. `, button("Stop", () => stop("Stopped before the end.")));
+      const total = (passed += num(found.passed)) + num(found.remaining);
+      const sofar = `${count(passed)} of ${plural(total, "offset")}`;
+      say(h("progress", { value: passed, max: total, "aria-label": "Search" }), ` Searched ${sofar}. `, stopButton(`Stopped after ${sofar}.`));
     }
   }
 

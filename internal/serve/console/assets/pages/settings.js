@@ -6,14 +6,14 @@ import { h } from "../dom.js";
 import { duration, plural, size } from "../format.js";
 import { live } from "../live.js";
 import { table } from "../table.js";
-import { badge, button, card, field, input, muted } from "../ui.js";
+import { badge, button, card, field, input, muted, rowButton } from "../ui.js";
 
 /** @typedef {{name: string, value?: string, meaning?: string, own?: boolean, noEffect?: boolean}} Setting */
 
 const noLimit = "9223372036854775807";
 
 /** @param {Setting} s @returns {import("../dom.js").Child} */
-function settingValue({ name, value }) {
+export function settingValue({ name, value }) {
   if (!value) return muted("empty");
   if (value === noLimit) return muted("no limit");
   const spell = name.endsWith(".ms") ? duration : name.endsWith(".bytes") ? size : undefined;
@@ -71,7 +71,7 @@ export function settingsTab(page, topic) {
   const reset = (s) => confirm(`Reset ${s.name} to the server's default?`, warning(s), "Reset", () => alter(s, { unset: [s.name] }, `Reset ${s.name}.`));
   /** @param {Setting} s @returns {import("../dom.js").Child} */
   const buttons = (s) => topic.may("alter-configs") &&
-    [s.own && button("Reset", () => reset(s), "quiet"), h("button", { type: "button", class: "quiet", "aria-label": `Change ${s.name}`, onclick: () => edit(s) }, "Change")];
+    [s.own && button("Reset", () => reset(s), "quiet"), rowButton("Change", s.name, () => edit(s))];
   /** @param {Setting[]} some @returns {HTMLElement} */
   const list = (some) => table([
     ["Setting", (s) => [h("code", {}, s.name), s.noEffect && badge("no effect")], "setting"],

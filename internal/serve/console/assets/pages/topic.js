@@ -9,6 +9,8 @@ import { hiddenNote, rightsOn } from "../rights.js";
 import { timeline } from "../timeline.js";
 import { button, field, heading, href, input, muted, offer, problem } from "../ui.js";
 import { listCursors } from "./cursors.js";
+import { intakeTab } from "./intake.js";
+import { recordView } from "./record.js";
 import { recordsTab } from "./records.js";
 import { settingsTab } from "./settings.js";
 
@@ -23,7 +25,8 @@ import { settingsTab } from "./settings.js";
 /** @type {{id: string, label: string, needs: Operation, show: (page: Page, topic: Topic) => void}[]} */
 const tabs = [
   { id: "", label: "Partitions", needs: "describe", show: partitionsTab },
-  { id: "records", label: "Records", needs: "read", show: recordsTab },
+  { id: "records", label: "Records", needs: "read", show: (page, topic) => (page.path[2] ? recordView : recordsTab)(page, topic) },
+  { id: "ids", label: "IDs and refusals", needs: "describe", show: intakeTab },
   { id: "settings", label: "Settings", needs: "describe-configs", show: settingsTab },
 ];
 
