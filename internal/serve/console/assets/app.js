@@ -63,12 +63,12 @@ function decode(part) {
   }
 }
 
-/** @returns {void} */
-function route() {
+/** @param {boolean} [keepForms] @returns {void} */
+function route(keepForms) {
   if (current === undefined) return;
   leave.abort();
   leave = new AbortController();
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  if (!keepForms) for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   const [address, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [id, ...path] = address.split("/").map(decode);
   const page = { main, path, query: new URLSearchParams(query), signal: leave.signal };
@@ -112,7 +112,7 @@ function showViewer(next) {
   if (JSON.stringify(before && { ...before, node: 0 }) === JSON.stringify(next && { ...next, node: 0 })) return;
   if (before?.user && next?.user && before.user !== next.user) notify(`Another tab has logged in as ${next.user}, and so this one is ${next.user} too.`, true);
   setViewer(next ?? { limited: true });
-  route();
+  route(!!next && before?.user === next.user);
 }
 
 /** @param {unknown} error @returns {void} */
