@@ -80,7 +80,15 @@ func (c comparison) verdicts() string {
 
 // markdown returns the tables. The published ones leave out the verdicts.
 func (r *results) markdown(verdicts bool) string {
-	var targets, costs strings.Builder
+	var intro, targets, costs strings.Builder
+	machines := r.machines()
+	for i, machine := range machines {
+		if i == 0 {
+			fmt.Fprintf(&intro, "Medians on %s.\n", machine)
+		} else {
+			fmt.Fprintf(&intro, "Machine %d has %s.\n", i+1, machine)
+		}
+	}
 	line := func(b *strings.Builder, cells ...string) { fmt.Fprintf(b, "| %s |\n", strings.Join(cells, " | ")) }
 	for _, row := range allRows {
 		result, ok := r.Rows[row.Name]
@@ -88,7 +96,11 @@ func (r *results) markdown(verdicts bool) string {
 			continue
 		}
 		work := fmt.Sprintf("`%s`: %s", row.Name, row.Work)
-		if notes := result.notes(row); len(notes) > 0 {
+		notes := result.notes(row)
+		if i := slices.Index(machines, result.Machine); i > 0 {
+			notes = append(notes, fmt.Sprint("machine ", i+1))
+		}
+		if len(notes) > 0 {
 			work += " (" + strings.Join(notes, "; ") + ")"
 		}
 		for _, c := range result.comparisons(row) {
@@ -127,7 +139,7 @@ func (r *results) markdown(verdicts bool) string {
 	if verdicts {
 		head = "| Work | Measure | oncelog | Against | Ratio | Target |\n|---|---|--:|--:|--:|---|\n"
 	}
-	return "Medians on " + r.Machine + ".\n\n" + head + targets.String() +
+	return intro.String() + "\n" + head + targets.String() +
 		"\n| Row | Side | Rate | Range of the runs | CPU each | Anonymous memory |\n|---|---|--:|--:|--:|--:|\n" + costs.String()
 }
 

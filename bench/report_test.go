@@ -9,7 +9,7 @@ import (
 )
 
 func sampleResults() *results {
-	return &results{Machine: "a machine", Rows: map[string]rowResult{"produce": {Sides: map[string]samples{
+	return &results{Rows: map[string]rowResult{"produce": {Machine: "a machine", Sides: map[string]samples{
 		"oncelog": {Rate.Name: {9e6, 1.2e6, 1e3}, CPU.Name: {0.25, 0.35}, Memory.Name: {60}},
 		"kafka":   {Rate.Name: {1e6}, CPU.Name: {1}},
 	}}}}

@@ -16,12 +16,22 @@ import (
 
 // results holds every figure measured, by row, side and metric name.
 type results struct {
-	Machine string               `json:"machine"`
-	Rows    map[string]rowResult `json:"rows"`
+	Rows map[string]rowResult `json:"rows"`
+}
+
+// machines lists those that the rows ran on, in the table's order.
+func (r *results) machines() (all []string) {
+	for _, row := range allRows {
+		if result, ok := r.Rows[row.Name]; ok && !slices.Contains(all, result.Machine) {
+			all = append(all, result.Machine)
+		}
+	}
+	return all
 }
 
 type rowResult struct {
-	Note string `json:"note,omitempty"`
+	Machine string `json:"machine"`
+	Note    string `json:"note,omitempty"`
 	// WarmSeconds is how long a JVM took until its rate stopped rising.
 	WarmSeconds int                `json:"warm_seconds,omitempty"`
 	Sides       map[string]samples `json:"sides"`

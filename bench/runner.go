@@ -44,14 +44,14 @@ func runRows(ctx context.Context, o options, rows []Row, res *results) error {
 		if ctx.Err() != nil {
 			return errors.Join(ctx.Err(), r.stopPeers(nil))
 		}
-		res.Machine, res.Rows[row.Name] = describeMachine(), result
+		res.Rows[row.Name] = result
 		errs = append(errs, err, res.save(o.results), r.stopPeers(rows[i+1:]))
 	}
 	return errors.Join(errs...)
 }
 
 func (r *runner) runRow(ctx context.Context, row Row) (rowResult, error) {
-	result := rowResult{Sides: map[string]samples{}}
+	result := rowResult{Machine: describeMachine(), Sides: map[string]samples{}}
 	states := make([]sideState, len(row.Sides))
 	errs := make([]error, len(row.Sides))
 	rounds := r.rounds

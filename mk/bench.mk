@@ -8,7 +8,6 @@ bench: ## Measure oncelog beside its peers, and print the table
 PUBLISH = cd bench && go run . -results ../docs/performance.json -publish ../docs/performance.md >/dev/null
 
 bench-publish: ## Measure every row, and rewrite the tables and chart of docs/performance.md
-	rm -f docs/performance.json
 	$(PUBLISH) -full -rounds 1 -rows 'produce|produce-(1k|16k|512k)|compaction|start|restart|mirror|cluster-(produce.*|failover)'
 	$(PUBLISH) -duration 1500ms -rows 'produce-(single|lone|shared|wide)|consume.*|latency|group-commits|transactions|queue.*'
 	$(PUBLISH) -duration 1500ms -rows 'library-.*|test-server|limit-.*|ids-.*|idle-cursors|.*serial'
