@@ -14,7 +14,11 @@ import (
 // backupLinkDir holds, within the data directory, hard links to the files of the backup under way.
 const backupLinkDir = "backup.links"
 
-var errBackingUp = fault.New(fault.PolicyViolation, "a backup of this node is already under way")
+var (
+	errBackingUp = fault.New(fault.PolicyViolation, "a backup of this node is already under way")
+	// errUpgraded refuses a member's cut that may hold claims, which nothing keeps in step for it.
+	errUpgraded = fault.New(fault.Busy, "the cluster finished its upgrade during the backup; try again")
+)
 
 // Backup passes to send a consistent copy of every shard, with all that was acknowledged
 // before the call. Writes go on meanwhile.
@@ -47,6 +51,9 @@ func (n *Node) Backup(ctx context.Context, base *backup.Base, send func(backup.C
 		return err
 	}
 	m.Format = n.driver.Rules() // After the cut, so that nothing in it is newer.
+	if n.Clustered() && m.Format >= shard.Rules2 {
+		return errUpgraded
+	}
 	if err := n.checkCut(ctx, linkDir, cut); err != nil {
 		return err
 	}

@@ -20,19 +20,17 @@ import (
 // Until every member has version 2 of the rules, a backup is of one that holds every shard.
 //
 // A member's replicas lag their leaders by different amounts, so no moment of its own is a
-// moment of the cluster. Three conditions make its cut consistent all the same:
+// moment of the cluster. Two conditions make its cut consistent all the same:
 //
 //   - The transaction coordinators stand still, and every other shard is cut after catching up
 //     with its leader. So the participants have all that the coordinators' copies rely on, and
 //     nothing that those would not send again.
 //   - Groups are cut before partitions catch up, so no position lies past its log's end.
-//   - No append that needs claims is stored, and no outcome is dropped. So the cut has the claim of
-//     each record, and the record of each remembered ID.
 
 var (
 	pauseTxns     = shard.Define[pauseRequest, shard.None](0x0603, shard.ModeRequest, "node.pauseTxns")
 	appliedOfLed  = shard.Define[[]shard.ID, []uint64](0x0604, shard.ModeRequest, "node.appliedOfLed")
-	errTxnsMoving = fault.New(fault.Busy, "transactions and deduplicated appends could not be paused for long enough to take a consistent backup; try again")
+	errTxnsMoving = fault.New(fault.Busy, "transactions could not be paused for long enough to take a consistent backup; try again")
 )
 
 const (
@@ -71,12 +69,11 @@ func (n *Node) cutPaused(ctx context.Context, linkDir string) (*engine.Cut, erro
 	defer n.tellPause(context.WithoutCancel(ctx), false)
 	paused, err := n.catchUp(ctx, v.Txns)
 	if err == nil {
-		_, err = n.catchUp(ctx, slices.Concat(v.Groups, claiming(v)))
+		_, err = n.catchUp(ctx, v.Groups)
 	}
 	if err != nil {
 		return nil, err
 	}
-	steps := n.claimSteps()
 	groups, err := n.driver.CutShards(ctx, "", v.Groups, func(map[shard.ID]uint64) {})
 	if err == nil {
 		_, err = n.catchUp(ctx, n.View().Shards.Keys())
@@ -95,36 +92,12 @@ func (n *Node) cutPaused(ctx context.Context, linkDir string) (*engine.Cut, erro
 			}
 		}
 	}
-	// The pause is only an aid. This is the proof that the coordinators and the claims stood still.
+	// The pause is only an aid. This is the proof that the coordinators stood still.
 	now, err := n.catchUp(ctx, v.Txns)
-	if err == nil {
-		_, err = n.catchUp(ctx, claiming(n.View()))
-	}
-	if err == nil && (!maps.Equal(paused, now) || !maps.Equal(steps, n.claimSteps())) {
+	if err == nil && !maps.Equal(paused, now) {
 		err = errTxnsMoving
 	}
 	return cut, err
-}
-
-// claiming returns the partitions whose appends need claims.
-func claiming(v *meta.View) (ids []shard.ID) {
-	for _, t := range v.SortedTopics() {
-		if t.Homes.Since != 0 && len(t.Partitions) > 1 {
-			ids = append(ids, t.Partitions...)
-		}
-	}
-	return ids
-}
-
-// claimSteps returns how many entries have stored attempts or dropped outcomes, for each replica that has any.
-func (n *Node) claimSteps() map[shard.ID]uint64 {
-	steps := map[shard.ID]uint64{}
-	for _, p := range n.LocalPartitions() {
-		if count := p.Machine.Stats().Claims.Steps; count > 0 {
-			steps[p.Shard] = count
-		}
-	}
-	return steps
 }
 
 // catchUp returns once this node has applied all that each shard's leader had when asked,
@@ -243,8 +216,8 @@ func (p *txnPause) update(req *pauseRequest) bool {
 
 func (n *Node) pauseTxns(ctx context.Context, req *pauseRequest) (*shard.None, error) {
 	n.txnPause.update(req)
-	if n.claimer.PauseWhile(func() bool { return n.txnPause.update(nil) }); req.Pause {
-		await(ctx, txnPauseMax, func() bool { return n.txnPause.inFlight.Load() == 0 && !n.claimer.Proposing() })
+	if req.Pause {
+		await(ctx, txnPauseMax, func() bool { return n.txnPause.inFlight.Load() == 0 })
 	}
 	return &shard.None{}, nil
 }

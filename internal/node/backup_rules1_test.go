@@ -6,7 +6,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/oncelog/oncelog/internal/machine/claim"
 	"github.com/oncelog/oncelog/internal/shard"
 )
 
@@ -22,8 +21,6 @@ func TestAPauseHoldsOnlyACoordinatorsOwnEntriesAndEndsByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const coordinator, participant = 5, 6
 		b := new(Node)
-		b.claimer = claim.NewClaimer(claim.Options{})
-		defer b.claimer.Close()
 		router := pausingRouter{slowRouter{}, &b.txnPause, coordinator}
 		send := func(to shard.ID) func() { return func() { _, _ = router.Send(t.Context(), to, nil, nil) } }
 		pause := func(node shard.NodeID, on bool) func() {

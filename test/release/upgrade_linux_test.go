@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,7 @@ func TestRollingUpgrade(t *testing.T) {
 	restart(c[1], newer)
 	l.awaitProgress()
 	expect(t, "the rules in force with one node to go", must(status(t, c[0])).Rules, uint32(shard.Rules1))
+	l.checkBackup(c[0])
 	restart(c[0], older)
 	restart(c[0], newer)
 	restart(c[2], newer)
@@ -196,6 +198,30 @@ func (l *load) awaitProgress() {
 			}
 			return nil
 		})
+	}
+}
+
+// checkBackup wants a node's backup to have each number once, up to at least the last one acknowledged before it.
+func (l *load) checkBackup(n *testrig.Node) {
+	acknowledged := map[string]int{}
+	for topic, sent := range l.sent {
+		acknowledged[topic] = int(sent.Load())
+	}
+	remote, backup, data := must(client.Dial(n.URL())), filepath.Join(l.t.TempDir(), "backup"), filepath.Join(l.t.TempDir(), "data")
+	defer remote.Close()
+	check(remote.Backup(l.ctx, backup))
+	check(oncelog.Restore(l.ctx, backup, data))
+	restored := must(oncelog.Open(data, nil))
+	defer restored.Close()
+	for topic, least := range acknowledged {
+		stored := map[string]int{}
+		for _, value := range valuesOf(must(restored.Topic(l.ctx, topic)).Read(l.ctx)) {
+			stored[value]++
+		}
+		// Partitions are cut at different moments, so only the acknowledged numbers must be unbroken.
+		for _, number := range numbered("", 0, least) {
+			expect(l.t, "copies of number "+number+" in the backup of "+topic, stored[number], 1)
+		}
 	}
 }
 

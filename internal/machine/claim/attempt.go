@@ -275,11 +275,7 @@ func (a *queued) Complete(reply any, err error) {
 	if l.unfinished--; err != nil {
 		l.retire(resendAfter, a.retires...)
 	}
-	proposed := a.proposed
 	l.t.mu.Unlock()
-	if proposed {
-		c.proposing.Add(-1)
-	}
 	c.room.Release(a.weight)
 	a.done.Complete(reply, err)
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -23,8 +22,6 @@ const (
 	lookBytes = 384
 	// WaitMax is how long an append may wait for its claims. Then it is refused with a retriable error.
 	WaitMax = 20 * time.Second
-	// pauseCheckEvery is how often a pause is asked whether it still holds.
-	pauseCheckEvery = 100 * time.Millisecond
 	// drainMax is how long Close waits for queued appends.
 	drainMax = 5 * time.Second
 )
@@ -50,10 +47,6 @@ type Claimer struct {
 	stop    context.CancelCauseFunc
 	spawnMu sync.RWMutex // keeps workers from growing once life has ended
 	workers sync.WaitGroup
-
-	pauseMu   sync.Mutex
-	paused    atomic.Bool
-	proposing atomic.Int64 // entries that leaders have taken from their queues, and that have no result yet
 
 	mu     sync.Mutex
 	topics map[shard.ID]*topic // by the first partition
@@ -90,27 +83,6 @@ func (c *Claimer) Close() {
 	}
 	c.workers.Wait()
 }
-
-// PauseWhile keeps leaders from storing attempts and dropping outcomes, until holds reports false.
-// It asks now, and then every so often. While leaders do neither, copies of a topic's partitions
-// fit together even if they are made at different moments.
-func (c *Claimer) PauseWhile(holds func() bool) {
-	c.pauseMu.Lock()
-	defer c.pauseMu.Unlock()
-	if holds() {
-		c.paused.Store(true)
-		c.after(pauseCheckEvery, func() { c.PauseWhile(holds) })
-	} else if c.paused.Swap(false) {
-		for _, t := range c.allTopics() {
-			t.mu.Lock()
-			t.wake()
-			t.mu.Unlock()
-		}
-	}
-}
-
-// Proposing reports whether any such entry is still on its way.
-func (c *Claimer) Proposing() bool { return c.proposing.Load() > 0 }
 
 func (c *Claimer) allTopics() []*topic {
 	c.mu.Lock()

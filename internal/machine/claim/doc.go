@@ -28,6 +28,6 @@
 //
 // # Locks
 //
-// The order is Claimer.pauseMu, Claimer.mu, topic.mu. State.mu is taken alone, or under the partition's lock.
+// The order is Claimer.mu, topic.mu. State.mu is taken alone, or under the partition's lock.
 // None is held while proposing or sending.
 package claim

@@ -147,7 +147,6 @@ func (l *Leader) takeTurns(turns []func()) []func() {
 	for ; len(l.queue) > 0 && l.queue[0].ready(); l.queue = l.queue[1:] {
 		a := l.queue[0]
 		l.queue[0], a.proposed = nil, true
-		c.proposing.Add(1)
 		switch {
 		case a.refusal != nil:
 			turns = append(turns, func() { a.Complete(nil, a.refusal) })
@@ -160,7 +159,6 @@ func (l *Leader) takeTurns(turns []func()) []func() {
 	}
 	for l.retireNow && len(l.retired) > 0 && l.ended == nil {
 		numbers := l.takeRetired()
-		c.proposing.Add(1)
 		turns = append(turns, func() { l.proposeRetire(numbers) })
 	}
 	l.retireNow = false
@@ -178,7 +176,7 @@ func (l *Leader) takeRetired() (numbers []uint64) {
 func (l *Leader) proposeRetire(numbers []uint64) {
 	c := l.t.c
 	done := shard.CompletionFunc(func(_ any, err error) {
-		if c.proposing.Add(-1); err != nil {
+		if err != nil {
 			l.t.mu.Lock()
 			defer l.t.mu.Unlock()
 			l.retire(resendAfter, numbers...)

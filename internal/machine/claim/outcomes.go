@@ -31,7 +31,7 @@ func (g *Grant) Fenced(e *shard.Entry) error {
 func (s *State) Stored(g *Grant, txn Txn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.steps++; len(g.Tickets) == 0 {
+	if len(g.Tickets) == 0 {
 		return
 	}
 	o := &outcome{Number: g.Number, Tickets: g.Tickets, Fate: InTxn, Txn: txn}
@@ -81,7 +81,6 @@ func (s *State) Retire(numbers []uint64) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.steps++
 	for _, number := range numbers {
 		if o := s.outcomes[number]; o != nil && o.Fate == Stored {
 			delete(s.outcomes, number)

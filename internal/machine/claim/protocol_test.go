@@ -255,8 +255,8 @@ func TestOnePartitionGrowsToMany(t *testing.T) {
 		r.wantStored(2, 0, nil, "a", "b")
 		r.begin(txn, 0)
 		r.wantStored(1, 0, txn, "c")
-		if steps := r.partition(0).Stats().Claims.Steps; steps != 0 {
-			t.Errorf("a lone partition made %d claims", steps)
+		if held := r.partition(0).Stats().Claims; held != (claim.Stats{}) {
+			t.Errorf("a lone partition holds %+v", held)
 		}
 		r.grow(4)
 		r.configure()
@@ -347,7 +347,6 @@ func TestLooksCountTowardsTheQueuesLimit(t *testing.T) {
 				full.Store(true)
 			}
 		})
-		r.opts.Claimer.PauseWhile(func() bool { return !full.Load() })
 		// A look takes over 200 bytes.
 		for i := 0; i < claim.QueuedBytesMax/(200*partitions) && !full.Load(); i++ {
 			r.partition(1).Append(ended, &partition.AppendRequest{Records: withIDs(strconv.Itoa(i))}, done)

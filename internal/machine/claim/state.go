@@ -25,24 +25,22 @@ type State struct {
 	outcomes map[uint64]*outcome // by the attempt's number
 	inTxn    map[int64][]*outcome
 	decided  []outcome // since the last Flush
-	steps    uint64
 }
 
 // Saved is a State in a checkpoint.
 type Saved struct {
 	Claims   []held    `cbor:"1,keyasint,omitempty"`
 	Outcomes []outcome `cbor:"2,keyasint,omitempty"`
-	Steps    uint64    `cbor:"3,keyasint,omitempty"`
 }
 
 // Save returns a copy that shares only what is never changed in place, or nil if there is nothing to save.
 func (s *State) Save() *Saved {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.claims) == 0 && s.steps == 0 {
+	if len(s.claims) == 0 && len(s.outcomes) == 0 {
 		return nil
 	}
-	saved := &Saved{Steps: s.steps}
+	saved := new(Saved)
 	for _, h := range s.claims {
 		saved.Claims = append(saved.Claims, *h)
 	}
@@ -68,10 +66,9 @@ func (s *State) Load(saved *Saved) {
 	s.Clear()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.steps = 0; saved == nil {
+	if saved == nil {
 		return
 	}
-	s.steps = saved.Steps
 	for _, h := range saved.Claims {
 		s.hold(&h)
 	}
@@ -94,8 +91,6 @@ type Stats struct {
 	IDs    int `cbor:"2,keyasint,omitempty"`
 	// Outcomes counts its own attempts that some home has yet to confirm.
 	Outcomes int `cbor:"3,keyasint,omitempty"`
-	// Steps counts the entries that stored an attempt or dropped an outcome.
-	Steps uint64 `cbor:"4,keyasint,omitempty"`
 	// OldestKey is the oldest key that a claim was made under, or zero.
 	OldestKey idstore.Generation `cbor:"5,keyasint,omitempty"`
 }
@@ -104,7 +99,7 @@ type Stats struct {
 func (s *State) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	st := Stats{Claims: len(s.claims), IDs: s.holders.count, Outcomes: len(s.outcomes), Steps: s.steps}
+	st := Stats{Claims: len(s.claims), IDs: s.holders.count, Outcomes: len(s.outcomes)}
 	for _, h := range s.claims {
 		st.OldestKey = idstore.Earlier(st.OldestKey, h.Key)
 	}

@@ -138,7 +138,7 @@ func (t *topic) wake() {
 	}
 }
 
-func (t *topic) hasWork() bool { return len(t.sendable) > 0 || len(t.ready) > 0 && !t.c.paused.Load() }
+func (t *topic) hasWork() bool { return len(t.sendable) > 0 || len(t.ready) > 0 }
 
 func (t *topic) pump() {
 	var messages []*message
@@ -153,12 +153,10 @@ func (t *topic) pump() {
 				messages = append(messages, m)
 			}
 		}
-		if !t.c.paused.Load() {
-			for _, l := range t.ready {
-				turns = l.takeTurns(turns)
-			}
-			t.ready = nil
+		for _, l := range t.ready {
+			turns = l.takeTurns(turns)
 		}
+		t.ready = nil
 		t.mu.Unlock()
 		for _, m := range messages {
 			m.send()
