@@ -139,7 +139,7 @@ func newMirrorDelete(a *app) *cobra.Command {
 		}
 		a.notef("deleted mirror %s", name)
 		if n := len(res.NotPromoted); n > 0 {
-			a.notef("it leaves %s not promoted; open them for writing with `oncelog mirror promote %s --force`, or delete them", plural(n, "topic"), name)
+			a.notef("it leaves %s not promoted; create the mirror again to go on copying, or open them as they are with `oncelog mirror promote %s --force`", plural(n, "topic"), name)
 		}
 		return a.print(res, nil)
 	})

@@ -118,7 +118,8 @@ func (pr *promoting) force(ctx context.Context, v *meta.View) error {
 			pr.warnings = append(pr.warnings, fmt.Sprintf("topic %q lacks at least %d of the source's offsets, which stay unused here", t.Name, unused))
 		}
 	}
-	pr.warnings = append(pr.warnings, "the source was not asked: what it took after it last answered is missing, and groups may read again what they read since then")
+	pr.warnings = append(pr.warnings, "the source was not asked: what it took after it last answered is missing, "+
+		"its last transactions may be here in part, and groups may read again what they read since then")
 	return pr.open(ctx)
 }
 
@@ -126,7 +127,7 @@ func (pr *promoting) catchUp(ctx context.Context) error {
 	m := pr.mirror
 	switch {
 	case m.ID == meta.UUID{} || m.Finished:
-		return fault.New(fault.PolicyViolation, "mirror %q no longer copies, so its topics cannot catch up; promote them as they are with --force", m.Name)
+		return fault.New(fault.PolicyViolation, "mirror %q no longer copies, so its topics cannot catch up; create it again, or promote them as they are with --force", m.Name)
 	case m.Paused:
 		return fault.New(fault.PolicyViolation, "mirror %q is paused, so it cannot catch up; resume it, or promote what it has with --force", m.Name)
 	}
@@ -148,6 +149,7 @@ func (pr *promoting) catchUp(ctx context.Context) error {
 			pr.warnings = append(pr.warnings, fmt.Sprintf("the source's topic %q was not copied: %s", name, survey.Conflicts[name]))
 		}
 	}
+	pr.warnOfAccess(survey)
 	warnings, err := runner.Finish(ctx, m, pr.topics, func() error { return pr.open(ctx) })
 	pr.warnings = append(pr.warnings, warnings...)
 	return err
@@ -165,11 +167,29 @@ func (pr *promoting) checkComplete(v *meta.View, survey *node.MirrorSurvey) erro
 	}
 	for _, name := range slices.Sorted(maps.Keys(causes)) {
 		if pr.pattern.MatchString(name) {
-			return fault.New(fault.PolicyViolation, "nothing was promoted, since topic %q cannot catch up: %s. "+
-				"Choose the others with --topics, or take what has been copied with --force", name, causes[name])
+			return fmt.Errorf("nothing was promoted: %w", CannotCatchUp(name, causes[name]))
 		}
 	}
 	return nil
+}
+
+// CannotCatchUp refuses a promotion for one topic. It offers --force for that one alone, since the others would lose their last records.
+func CannotCatchUp(topic, cause string) error {
+	return fault.New(fault.PolicyViolation, "topic %q cannot catch up: %s. Choose the others with --topics, or first take what has been copied of it with %s",
+		topic, cause, forceOnly(topic))
+}
+
+func forceOnly(topic string) string { return "--force --topics '" + regexp.QuoteMeta(topic) + "'" }
+
+// warnOfAccess repeats what will lock applications out, or send groups back to the start, since the status forgets it.
+func (pr *promoting) warnOfAccess(survey *node.MirrorSurvey) {
+	if i := slices.IndexFunc(survey.Skipped, func(s NotCopied) bool { return s.Kind == "acl" }); i >= 0 {
+		s := survey.Skipped[i]
+		pr.warnings = append(pr.warnings, fmt.Sprintf("the rights here differ from the source's. Not copied of its ACLs: %s. %s", s.Name, s.Reason))
+	}
+	if slices.ContainsFunc(survey.Skipped, func(s NotCopied) bool { return s.Kind == "group" && s.Name == "unlisted ones" }) {
+		pr.warnings = append(pr.warnings, "the source lists only the groups that the mirror's user may describe, and any other has no positions here")
+	}
 }
 
 func (pr *promoting) open(ctx context.Context) error {

@@ -302,13 +302,13 @@ func describeMirrored(m *meta.Mirror, t *meta.Topic, survey *node.MirrorSurvey, 
 	}
 	switch mark := t.Mirrored; {
 	case mark.Stopped != "":
-		topic.State, topic.Cause = MirrorStopped, mark.Stopped+"; the copy is kept: promote it with --force, or delete the topic here to have it copied again"
+		topic.State, topic.Cause = MirrorStopped, mark.Stopped+"; the copy is kept: promote it with "+forceOnly(t.Name)+", or delete the topic here to have it copied again"
 	case mark.Mirror.ID != m.ID:
 		topic.State, topic.Cause = MirrorStopped, "the mirror that copied it was deleted; promote it with --force, or create a mirror of its source to go on"
 	case m.Paused:
 		topic.State, topic.Cause = MirrorPaused, ""
 	case survey.Missing[t.Name] != "":
-		topic.State, topic.Cause = MirrorStopped, survey.Missing[t.Name]+"; the copy is kept, and can be promoted with --force"
+		topic.State, topic.Cause = MirrorStopped, survey.Missing[t.Name]+"; the copy is kept: promote it with "+forceOnly(t.Name)+", or delete the topic here"
 	case topic.Cause != "":
 		topic.State = MirrorRetrying
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // readAccess returns the source's ACLs and quotas. Those that it will not list stay as they were copied.
-func (s *surveying) readAccess(ctx context.Context) (*meta.MirrorAccess, error) {
+func (s *surveying) readAccess(ctx context.Context, topics sourceTopics) (*meta.MirrorAccess, error) {
 	rules, ofACLs, err := s.origin.ACLs(ctx)
 	if err != nil {
 		return nil, err
@@ -30,7 +30,12 @@ func (s *surveying) readAccess(ctx context.Context) (*meta.MirrorAccess, error) 
 	s.skipped = slices.Concat(s.skipped, ofACLs, ofQuotas, passwords)
 	access := s.mirror.Access
 	if !unlisted(ofACLs) {
-		access.ACLs = rules
+		var refused []source.Skipped
+		access.ACLs, refused = source.Narrow(s.node.View().ScopeOf(s.mirror, source.Names(topics)), rules)
+		s.skipped = append(s.skipped, refused...)
+	}
+	if len(rules) > 0 && s.broker.Authenticator() == nil {
+		s.skipped = append(s.skipped, source.Skipped{Kind: "acl", Name: "enforcement", Reason: "This server runs without --auth, so whoever reaches it may do anything."})
 	}
 	if table, err := quota.Table(nil).With(quotas); err != nil {
 		s.skipped = append(s.skipped, source.Skipped{Kind: "quota", Name: "all", Reason: sentence(err)})

@@ -84,3 +84,133 @@ func TestACLsFollowTheSourceAndItsPasswordIsNeverShown(t *testing.T) {
 		t.Errorf("the password is in %s", shown)
 	}
 }
+
+func topicRule(user, topic string, permission kmsg.ACLPermissionType) kmsg.CreateACLsRequestCreation {
+	r := kmsg.CreateACLsRequestCreation{ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: topic, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		Principal: "User:" + user, Host: "*", Operation: kmsg.ACLOperationWrite, PermissionType: permission}
+	if prefix, ok := strings.CutSuffix(topic, "*"); ok && prefix != "" {
+		r.ResourceName, r.ResourcePatternType = prefix, kmsg.ACLResourcePatternTypePrefixed
+	}
+	return r
+}
+
+func (s *site) allow(user, topic string) {
+	s.grant(topicRule(user, topic, kmsg.ACLPermissionTypeAllow))
+}
+
+func (s *site) revoke(user string) {
+	must((&kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{{ResourceType: kmsg.ACLResourceTypeAny, Principal: new("User:" + user),
+		ResourcePatternType: kmsg.ACLResourcePatternTypeAny, Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny}}}).RequestWith(s.t.Context(), s.kafka()))
+}
+
+// awaitACLsOf waits until the ACLs name just these users.
+func (s *site) awaitACLsOf(users ...string) {
+	s.t.Helper()
+	c := s.kafka()
+	eventually(s.t, func() error {
+		var got []string
+		for _, line := range s.acls(c) {
+			got = append(got, strings.TrimPrefix(strings.Fields(line)[3], "User:"))
+		}
+		slices.Sort(got)
+		return same("the users with ACLs", got, users)
+	})
+}
+
+func TestClosingAPromotedTopicAtTheSourceDoesNotCloseItHere(t *testing.T) {
+	p := newPair(t, withLogins)
+	p.from.create("orders", oncelog.TopicOptions{})
+	p.from.create("payments", oncelog.TopicOptions{})
+	p.from.allow("ann", "orders")
+	p.from.allow("bob", "ord*")
+	p.from.allow("cy", "payments")
+	p.from.allow("di", "*")
+	p.mirror(oncelog.MirrorOptions{ClientConfig: loginWith(password)})
+	if warnings := fmt.Sprint(p.promote(oncelog.PromoteOptions{Topics: "orders"}).Warnings); !strings.Contains(warnings, "without --auth") {
+		t.Errorf("the warnings are %s", warnings)
+	}
+	p.from.grant(topicRule("everybody", "orders", kmsg.ACLPermissionTypeDeny))
+	for _, user := range []string{"ann", "bob", "cy", "di"} {
+		p.from.revoke(user)
+	}
+	p.to.awaitACLsOf("ann", "bob")
+}
+
+func TestTheSourcesACLsDoNotOpenALocalTopicOfTheSameName(t *testing.T) {
+	p := newPair(t, withLogins)
+	p.from.create("orders", oncelog.TopicOptions{})
+	p.to.create("orders", oncelog.TopicOptions{})
+	p.from.allow("ann", "orders")
+	p.from.grant(topicRule("bob", "orders", kmsg.ACLPermissionTypeDeny))
+	p.mirror(oncelog.MirrorOptions{ClientConfig: loginWith(password)})
+	p.to.awaitACLsOf("bob")
+	if listed := fmt.Sprint(must(p.Status(p.ctx, name)).NotCopied); !strings.Contains(listed, `local topic "orders"`) {
+		t.Errorf("not copied are %s", listed)
+	}
+	check(p.to.Store().DeleteTopic(p.ctx, "orders"))
+	p.to.awaitACLsOf("ann", "bob")
+}
+
+func (s *site) setQuota(user string, bytes float64) {
+	entry := kmsg.AlterClientQuotasRequestEntry{Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "user", Name: &user}},
+		Ops: []kmsg.AlterClientQuotasRequestEntryOp{{Key: "producer_byte_rate", Value: bytes, Remove: bytes == 0}}}
+	resp := must((&kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{entry}}).RequestWith(s.t.Context(), s.kafka()))
+	check(kerr.ErrorForCode(resp.Entries[0].ErrorCode))
+}
+
+func (s *site) awaitQuotas(wanted map[string]float64) {
+	s.t.Helper()
+	c := s.kafka()
+	eventually(s.t, func() error {
+		got := map[string]float64{}
+		for _, entry := range must(new(kmsg.DescribeClientQuotasRequest).RequestWith(s.t.Context(), c)).Entries {
+			got[*entry.Entity[0].Name] = entry.Values[0].Value
+		}
+		return same("quotas", got, wanted)
+	})
+}
+
+func TestQuotasFollowTheSourceUnlessTheyAreSetHere(t *testing.T) {
+	p := newPair(t)
+	for _, user := range []string{"changed", "removed", "set-here"} {
+		p.from.setQuota(user, 1000)
+	}
+	p.mirror(oncelog.MirrorOptions{})
+	p.to.awaitQuotas(map[string]float64{"changed": 1000, "removed": 1000, "set-here": 1000})
+	p.to.setQuota("set-here", 7000)
+	p.from.setQuota("set-here", 2000)
+	p.from.setQuota("removed", 0)
+	p.from.setQuota("changed", 3000)
+	p.to.awaitQuotas(map[string]float64{"changed": 3000, "set-here": 7000})
+}
+
+func TestAMirrorThatIsMadeAgainFollowsRevocations(t *testing.T) {
+	p, opts := newPair(t, withLogins), oncelog.MirrorOptions{ClientConfig: loginWith(password)}
+	p.from.create("orders", oncelog.TopicOptions{})
+	p.from.allow("ann", "orders")
+	p.from.allow("bob", "orders")
+	p.from.setQuota("ann", 1000)
+	p.mirror(opts)
+	p.to.awaitACLsOf("ann", "bob")
+	check(p.Delete(p.ctx, name))
+	p.to.stop()
+	p.to.start()
+	p.from.revoke("bob")
+	p.from.setQuota("ann", 2000)
+	p.mirror(opts)
+	p.to.awaitACLsOf("ann")
+	p.to.awaitQuotas(map[string]float64{"ann": 2000})
+}
+
+func TestAPromotionWarnsOfWhatTheSourceWouldNotList(t *testing.T) {
+	p := newPair(t, withLogins, func(s *site) { check(auth.AddToSeed(vfs.OS(), s.dir, must(auth.NewUser("mover", password, false)))) })
+	p.from.create("orders", oncelog.TopicOptions{})
+	rule, login := topicRule("mover", "orders", kmsg.ACLPermissionTypeAllow), loginWith(password)
+	rule.Operation, login["sasl.username"] = kmsg.ACLOperationAll, "mover"
+	p.from.grant(rule)
+	p.mirror(oncelog.MirrorOptions{ClientConfig: login})
+	warnings := fmt.Sprint(p.promote(oncelog.PromoteOptions{}).Warnings)
+	if !strings.Contains(warnings, "of its ACLs: all") || !strings.Contains(warnings, "only the groups") {
+		t.Errorf("the warnings are %s", warnings)
+	}
+}

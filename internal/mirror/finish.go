@@ -106,9 +106,9 @@ func (f *finishing) readEnds(ctx context.Context) (sourceTopics, error) {
 		t := listed.named(local.Name)
 		switch {
 		case t == nil:
-			return nil, cannotCatchUp(local.Name, missing)
+			return nil, broker.CannotCatchUp(local.Name, missing)
 		case madeAnew(local, t):
-			return nil, cannotCatchUp(local.Name, meta.MadeAnew)
+			return nil, broker.CannotCatchUp(local.Name, meta.MadeAnew)
 		case t.Err != nil:
 			return nil, t.Err
 		case len(t.Partitions) != len(local.Partitions):
@@ -122,15 +122,11 @@ func (f *finishing) readEnds(ctx context.Context) (sourceTopics, error) {
 	for i, local := range f.topics {
 		for k, id := range local.Partitions {
 			if end := topics[i].Partitions[k].End; end < f.reached[id] { // Its leader may not have found that out yet.
-				return nil, cannotCatchUp(local.Name, truncated(int32(k), end, f.reached[id]).Error())
+				return nil, broker.CannotCatchUp(local.Name, truncated(int32(k), end, f.reached[id]).Error())
 			}
 		}
 	}
 	return topics, nil
-}
-
-func cannotCatchUp(topic, cause string) error {
-	return fault.New(fault.PolicyViolation, "topic %q cannot catch up: %s. Choose the others with --topics, or take what has been copied with --force", topic, cause)
 }
 
 // A goal is an offset that a partition's copy must reach.
@@ -196,7 +192,7 @@ func (f *finishing) checkCopying() error {
 		case t == nil || t.ID != was.ID || t.Mirrored == nil:
 			return fault.New(fault.Busy, "topic %q has been deleted or promoted meanwhile; try again", was.Name)
 		case !v.Copying(t):
-			return cannotCatchUp(t.Name, cmp.Or(t.Mirrored.Stopped, "its mirror has been paused or deleted"))
+			return broker.CannotCatchUp(t.Name, cmp.Or(t.Mirrored.Stopped, "its mirror has been paused or deleted"))
 		}
 	}
 	return nil
@@ -211,7 +207,7 @@ func (f *finishing) stuck(ctx context.Context, g *goal) error {
 	for _, report := range f.node.MirrorReports(ctx, f.mirror.Ref()) {
 		cause = cmp.Or(report.Partitions[g.Shard].Error, cause)
 	}
-	return cannotCatchUp(g.Topic, cause)
+	return broker.CannotCatchUp(g.Topic, cause)
 }
 
 // lastPositions reads the positions once no transaction has any pending, or else those that are committed.

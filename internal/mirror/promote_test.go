@@ -117,3 +117,16 @@ func TestAQueueGoesOnWhereTheSourcesWas(t *testing.T) {
 	want(t, "the next job of the queue in use", work(here, 1), 3)
 	want(t, "settings", must(p.to.Store().DescribeQueue(p.ctx, "mail")).Settings, must(p.from.Store().DescribeQueue(p.ctx, "mail")).Settings)
 }
+
+func TestATopicThatIsGoneIsForcedAloneAndTheOthersCatchUp(t *testing.T) {
+	p := newPair(t)
+	p.from.create("scratch.1", oncelog.TopicOptions{})
+	p.copying()
+	check(p.from.Store().DeleteTopic(p.ctx, "scratch.1"))
+	_, err := p.Promote(p.ctx, name, oncelog.PromoteOptions{})
+	wantError(t, err, `--force --topics 'scratch\.1'`)
+	p.promote(oncelog.PromoteOptions{Force: true, Topics: `scratch\.1`})
+	p.from.fill("orders", 0, "last", 5)
+	p.promote(oncelog.PromoteOptions{})
+	want(t, "records", len(must(p.to.records("orders"))), 15)
+}

@@ -113,7 +113,7 @@ func (s *surveying) run(ctx context.Context) error {
 	}
 	s.result.Contact = time.Now()
 	// Rights come first, so that no record can be read here that a denial hides there.
-	access, err := s.readAccess(ctx)
+	access, err := s.readAccess(ctx, topics)
 	if err == nil {
 		err = s.followAccess(ctx, access)
 	}

@@ -50,6 +50,33 @@ func followAccess(e *edit, req *AccessRequest) error {
 	return nil
 }
 
+// leaveAccess keeps what a mirror has copied for its successor, which would otherwise take it for this cluster's own,
+// and never follow a revocation. That of an earlier mirror is kept for as long as one of its source's topics is.
+func (e *edit) leaveAccess(m *Mirror) {
+	if m.Finished {
+		return
+	}
+	left := map[string]MirrorAccess{}
+	for _, t := range e.Topics.All() {
+		if t.Mirrored != nil {
+			if access, ok := e.LeftAccess[t.Mirrored.Cluster]; ok {
+				left[t.Mirrored.Cluster] = access
+			}
+		}
+	}
+	scope, access := e.ScopeOf(m, nil), m.Access
+	access.ACLs = access.ACLs.Select(func(r acl.Rule) bool { return !scope.moved(r) }).With(left[m.Cluster].ACLs)
+	left[m.Cluster] = access
+	e.LeftAccess = left
+}
+
+func (e *edit) inheritAccess(m *Mirror) {
+	if access, ok := e.LeftAccess[m.Cluster]; ok {
+		m.Access, e.LeftAccess = access, cloneMap(e.LeftAccess)
+		delete(e.LeftAccess, m.Cluster)
+	}
+}
+
 func ruleSet(rules acl.List) map[acl.Rule]bool {
 	set := make(map[acl.Rule]bool, len(rules))
 	for _, r := range rules {

@@ -133,6 +133,7 @@ func createMirror(e *edit, m *Mirror) error {
 		return err
 	}
 	stored.Created = e.now
+	e.inheritAccess(&stored)
 	e.putMirror(stored)
 	return nil
 }
@@ -177,6 +178,7 @@ func deleteMirror(e *edit, ref *MirrorRef) error {
 	if m := e.Mirrors[ref.Name]; m != nil && m.ID == ref.ID {
 		e.Mirrors = cloneMap(e.Mirrors)
 		delete(e.Mirrors, ref.Name)
+		e.leaveAccess(m)
 		e.reconfigure(*ref)
 	}
 	return nil

@@ -58,6 +58,8 @@ type View struct {
 	GroupSettings map[string]settings.Values `cbor:"48,keyasint,omitempty"`
 
 	Mirrors map[string]*Mirror `cbor:"64,keyasint,omitempty"`
+	// LeftAccess has what deleted mirrors had copied, by their sources' cluster IDs. A new mirror of one goes on following it.
+	LeftAccess map[string]MirrorAccess `cbor:"65,keyasint,omitempty"`
 
 	indexes    `cbor:"-"`
 	changes    *changeLog

@@ -43,6 +43,7 @@ func Preview(ctx context.Context, b *broker.Broker, n broker.NewMirror) (*Plan, 
 	if len(p.Topics) == 0 {
 		p.warnf("The source shows no topic to copy. The pattern must match whole names, and the source's user must have the right to describe them.")
 	}
+	p.narrowACLs(b.View().ScopeOf(m, source.Names(p.Topics)))
 	p.tryTopics(ctx, b, m)
 	p.dropRefused()
 	if len(p.ACLs) > 0 && b.Authenticator() == nil {
@@ -62,6 +63,14 @@ func open(m *meta.Mirror) (*source.Source, source.Selector, error) {
 
 func (p *Plan) warnf(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) narrowACLs(scope *meta.ACLScope) {
+	followed, refused := source.Narrow(scope, p.ACLs)
+	p.ACLs, p.Skipped = followed, append(p.Skipped, refused...)
+	if i := slices.IndexFunc(followed, func(r acl.Rule) bool { return scope.Opens(r) != "" }); i >= 0 {
+		p.warnf("Some of the source's ACLs cover local topics too: one gives user %q a right to %q.", followed[i].User, scope.Opens(followed[i]))
+	}
 }
 
 // tryTopics gives each topic the error that creating its copy would have.
