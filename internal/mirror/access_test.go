@@ -142,13 +142,19 @@ func TestTheSourcesACLsDoNotOpenALocalTopicOfTheSameName(t *testing.T) {
 	p.to.create("orders", oncelog.TopicOptions{})
 	p.from.allow("ann", "orders")
 	p.from.grant(topicRule("bob", "orders", kmsg.ACLPermissionTypeDeny))
-	p.mirror(oncelog.MirrorOptions{ClientConfig: loginWith(password)})
-	p.to.awaitACLsOf("bob")
+	p.from.create("payments", oncelog.TopicOptions{})
+	p.from.allow("cy", "*")
+	opts := oncelog.MirrorOptions{From: []string{p.from.cfg.Kafka}, ClientConfig: loginWith(password)}
+	if plan := fmt.Sprint(must(p.Preview(p.ctx, name, opts))); !strings.Contains(plan, `local topic "orders"`) || !strings.Contains(plan, `"cy" a right to "orders"`) {
+		t.Errorf("the plan is %s", plan)
+	}
+	p.mirror(opts)
+	p.to.awaitACLsOf("bob", "cy")
 	if listed := fmt.Sprint(must(p.Status(p.ctx, name)).NotCopied); !strings.Contains(listed, `local topic "orders"`) {
 		t.Errorf("not copied are %s", listed)
 	}
 	check(p.to.Store().DeleteTopic(p.ctx, "orders"))
-	p.to.awaitACLsOf("ann", "bob")
+	p.to.awaitACLsOf("ann", "bob", "cy")
 }
 
 func (s *site) setQuota(user string, bytes float64) {
