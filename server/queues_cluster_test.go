@@ -44,12 +44,12 @@ func TestAQueueWorksThroughAnyNodeAndOutlivesOne(t *testing.T) {
 			for working.Err() == nil {
 				got, _ := q.Receive(working, 3) // After any failure, the jobs come again.
 				for _, job := range got {
-					if must(strconv.Atoi(string(job.Record.Key)))%poisoned == 0 {
+					if must(strconv.Atoi(string(job.Key)))%poisoned == 0 {
 						_ = job.Reject(working, "poison")
 						continue
 					}
 					_ = store.Transact(working, func(tx *oncelog.Txn) error {
-						tx.Append(sent, oncelog.Record{Key: job.Record.Key})
+						tx.Append(sent, oncelog.Record{Key: job.Key})
 						tx.Accept(job)
 						return nil
 					})

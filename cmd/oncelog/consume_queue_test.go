@@ -97,8 +97,11 @@ func TestCommandsDoNotOutliveTheirWorker(t *testing.T) {
 	s.close()
 	out.await(t, "a stopped")
 	out.await(t, "b stopped")
-	<-ended
-	<-ended
+	for range 2 {
+		if err := <-ended; err == nil {
+			t.Error("a command that was stopped reported success")
+		}
+	}
 }
 
 func TestASignalLetsRunningCommandsFinish(t *testing.T) {

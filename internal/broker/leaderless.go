@@ -15,7 +15,7 @@ const leaderGrace, leaderCheckPeriod = time.Second, 200 * time.Millisecond
 func (b *core) whileLed(ctx context.Context, p Partition, began time.Time, read func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(leaderGrace-time.Since(began), func() {
+	watch := time.AfterFunc(leaderGrace-time.Since(began), func() {
 		for ticks := time.Tick(leaderCheckPeriod); ctx.Err() == nil; {
 			if leader := b.Leader(p.Shard).Node; b.node.Clustered() && (leader == 0 || !b.Alive(leader)) {
 				cancel(fault.New(fault.NoLeader, "%s has no leader", p))
@@ -25,7 +25,8 @@ func (b *core) whileLed(ctx context.Context, p Partition, began time.Time, read 
 			case <-ctx.Done():
 			}
 		}
-	}).Stop()
+	})
+	defer watch.Stop()
 	err := read(ctx)
 	if cause := context.Cause(ctx); err != nil && fault.CodeOf(cause) == fault.NoLeader {
 		return b.node.Explain(p, cause)

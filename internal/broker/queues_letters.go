@@ -122,7 +122,7 @@ func (b *txnOps) runCourier(ctx context.Context, v *meta.View, c *courier) {
 		return
 	}
 	if c.pause == 0 && ctx.Err() == nil {
-		b.node.Log().Warn("dead records are not being copied to their dead-letter topic", "queue", c.ref.Name, "partition", c.from.Partition.String(), "error", err)
+		b.node.Log().Warn("dead records are not being copied to their dead-letter topic", "queue", c.ref.Name, "partition", c.from.String(), "error", err)
 	}
 	c.pause = min(max(2*c.pause, letterInterval), letterPauseMax)
 	c.resume, c.failedAt = time.Now().Add(c.pause), v.Index

@@ -102,10 +102,11 @@ func TestConsoleSeeksAllOrNothing(t *testing.T) {
 	b := openBrowser(t, between(t, server.nodes[0].URL(), "ApplySeek", func(w http.ResponseWriter, forward func(http.ResponseWriter)) {
 		select {
 		case fate := <-fates:
-			if fate == "arrives" {
+			switch fate {
+			case "arrives":
 				forward(w)
 				return
-			} else if fate == "loses its answer" {
+			case "loses its answer":
 				forward(httptest.NewRecorder())
 			}
 		case <-t.Context().Done():

@@ -66,7 +66,9 @@ func TestNoReferenceIsJournaledWhileANodeCanBeRolledBack(t *testing.T) {
 		stageAll(c)
 	}
 	withTunedOrders(t, tune, func(o orders) {
-		offerRules := func() { o.nodes[1].OfferRules(ordersSpec.ID, o.nodes[1].Replica(ordersSpec.ID).Status().Applied, three) }
+		offerRules := func() {
+			o.nodes[1].OfferRules(ordersSpec.ID, o.nodes[1].Replica(ordersSpec.ID).Status().Applied, three)
+		}
 		wantReferences := func(prefix string, want bool) {
 			t.Helper()
 			o.writeRows(prefix, nil)

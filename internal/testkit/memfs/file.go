@@ -164,4 +164,4 @@ func (f *memFile) Writeback(off, n int64) error {
 func (f *memFile) StartWriteback(off, n int64) {}
 
 func (f *memFile) Uncache(off, n int64) {}
-func (f *memFile) OS() *os.File                { return nil }
+func (f *memFile) OS() *os.File         { return nil }
