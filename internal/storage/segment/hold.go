@@ -172,7 +172,7 @@ func (l *Log) tidy() {
 			s.log.retire()
 			return true
 		}
-		if err != nil {
+		if s.untidy = err != nil; s.untidy {
 			l.pool.opts.Log.Warn("cannot remove staged bytes that are no longer needed", "error", err)
 		}
 		return err == nil && len(s.holds) == 0

@@ -289,11 +289,16 @@ func (l *Log) find(offset int64) int {
 	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].End.Offset > offset })
 }
 
-// NeedsCheckpoint reports whether dropped or replaced files are waiting for a checkpoint.
+// NeedsCheckpoint reports whether dropped or replaced files are waiting for a checkpoint,
+// or staged bytes that the last one failed to remove.
 func (l *Log) NeedsCheckpoint() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.garbage) > 0
+	return l.hasLeftovers()
+}
+
+func (l *Log) hasLeftovers() bool {
+	return len(l.garbage) > 0 || slices.ContainsFunc(l.staged, func(s *segment) bool { return s.untidy })
 }
 
 // End is one past the last batch ever appended.
@@ -328,7 +333,7 @@ func (l *Log) AppendSegments(infos []Info) []Info {
 func (l *Log) Droppable(before int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.err != nil || len(l.garbage) > 0 || l.find(before) > 0
+	return l.err != nil || l.hasLeftovers() || l.find(before) > 0
 }
 
 // fail stops the log for good.

@@ -145,6 +145,7 @@ type segment struct {
 	written Mark    // guarded by Log.mu; the batches from here to End are in the log's buffer
 	holds   []*hold // guarded by Log.mu; in the file's order
 	named   bool    // a Plan has made the file's name durable
+	untidy  bool    // guarded by Log.mu; staged bytes that are no longer needed could not be removed
 
 	log, seek, txn file
 	checked        checked

@@ -198,6 +198,41 @@ func TestRightForecastsAreAllAdopted(t *testing.T) {
 	}
 }
 
+// Erasure succeeds once no checkpoint is needed, so it must hear of refused bytes that are still in a file.
+func TestStagedBytesThatCannotBeRemovedAreReported(t *testing.T) {
+	for stored, op := range []memfs.Op{memfs.OpRemove, memfs.OpTruncate} {
+		s := &stager{harness: newHarness(t, 1, tiny), term: 1}
+		s.log.SetLimits(1<<20, 0)
+		for i := range stored + 1 {
+			entries := []Expected{{Index: s.index + 1, Term: 1, Batches: s.newBatch()}}
+			check(t, s.log.Plan(Upcoming{Entries: entries, Position: 1, Applied: s.index, Next: s.end, BytesMin: 1}).Write())
+			if s.waiting = []*journaled{{Expected: entries[0]}}; i < stored {
+				s.waiting[0].stores = entries[0].Batches
+			}
+			s.apply()
+		}
+		s.fs.SetHook(func(step memfs.Step) error {
+			if step.Op == op {
+				return errors.New("input/output error")
+			}
+			return nil
+		})
+		if s.log.Release(1); !s.log.NeedsCheckpoint() || !s.log.Droppable(0) {
+			t.Errorf("a failure to %v goes unreported", op)
+		}
+		s.fs.SetHook(nil)
+		s.log.Release(1)
+		size := int64(0)
+		check(t, vfs.Walk(s.fs, "data", func(_ string, n int64) error {
+			size += n
+			return nil
+		}))
+		if s.log.NeedsCheckpoint() || size != s.log.Size() {
+			t.Errorf("after the next %v the files have %d bytes, and the log %d", op, size, s.log.Size())
+		}
+	}
+}
+
 func FuzzReference(f *testing.F) {
 	s := &stager{harness: newHarness(f, 1, tiny), term: 1}
 	for range 3 {
