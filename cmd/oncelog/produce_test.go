@@ -61,16 +61,17 @@ func TestRecordsAreCopiedThroughAPipe(t *testing.T) {
 		slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(key.FindString(a), key.FindString(b)) })
 		return strings.Join(lines, "")
 	}
-	c.stdin = input.String()
+	piped := input.String()
 	for _, partitions := range []string{"3", "7", "1"} {
 		topic := "t" + partitions
 		c.ok("topic", "create", topic, "--partitions", partitions, "--set", "dedup.window.ms=1d", "--set", "retention.ms=-1")
-		piped := c.stdin
+		c.stdin = piped
 		c.ok("produce", topic, "--format", "records")
-		c.stdin = c.ok("consume", topic, "--json")
-		if got := byKey(c.stdin); got != byKey(input.String()) {
+		out := c.ok("consume", topic, "--json")
+		if got := byKey(out); got != byKey(input.String()) {
 			t.Fatalf("from\n%s%s has\n%s", piped, topic, got)
 		}
+		piped = out
 	}
 	c.fails(exitUsage, "leave out --key", "produce", "t1", "--format", "records", "--key", "k")
 	c.stdin = "a value\n"
