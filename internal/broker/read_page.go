@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/oncelog/oncelog/internal/base/budget"
 	"github.com/oncelog/oncelog/internal/base/fanout"
 	"github.com/oncelog/oncelog/internal/machine/meta"
 	"github.com/oncelog/oncelog/internal/model/record"
@@ -55,13 +56,20 @@ func (b *partitionOps) ReadPage(ctx context.Context, t *meta.Topic, sel Selectio
 		r.pauseAt = time.Time{} // What is left has just been read once.
 	}
 	declined := map[int32]int64{}
+	// What has been taken counts until the reply has left. A page ends early where memory is short.
+	reservation, held := budget.ReservationFor(ctx), 0
+	fits := func(one []record.Record) bool {
+		first := held == 0
+		held += footprint(one)
+		return reservation.Fit(held) || first
+	}
 	for records, err := range r.Batches(ctx) {
 		if err != nil && !errors.Is(err, errPaused) {
 			return nil, err
 		}
 		for i := range records {
 			rec := &records[i]
-			if _, known := declined[rec.Partition]; !known && (len(declined) > 0 || !take(rec)) {
+			if _, known := declined[rec.Partition]; !known && (len(declined) > 0 || !fits(records[i:i+1:i+1]) || !take(rec)) {
 				declined[rec.Partition] = rec.Offset
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/oncelog/oncelog/internal/base/budget"
 	"github.com/oncelog/oncelog/internal/model/record"
 )
 
@@ -64,6 +65,25 @@ func TestPagesJoinUpWhereverASearchPauses(t *testing.T) {
 		}
 		if page, err := r.ReadPage(ctx, topic, Selection{Key: []byte("absent"), Last: 5}, 0, nil); err != nil || !page.TooFar {
 			r.t.Errorf("a search backwards with no time gave %+v, %v", page, err)
+		}
+	})
+}
+
+func TestAPageCountsAgainstTheReadersMemory(t *testing.T) {
+	withCursorRig(t, func(r cursorRig) {
+		const count, size = 200, 64 << 10
+		topic, _, err := r.CreateTopic(r.t.Context(), NewTopic{Name: "paged", Partitions: 1, Replicas: Default})
+		r.check(nil, err)
+		_, err = r.AppendRouted(r.t.Context(), topic, slices.Repeat([]record.Record{{Value: make([]byte, size)}}, count), true)
+		r.check(nil, err)
+		for _, bytesMax := range []int64{64 << 20, 8 << 20, 1 << 20} {
+			memory, taken := budget.New(bytesMax), int64(0)
+			ctx := budget.WithAccount(r.t.Context(), memory.Account("reader"))
+			page, err := r.ReadPage(ctx, topic, Selection{}, 0, func(*record.Record) bool { taken++; return true })
+			r.check(nil, err)
+			if ample := bytesMax > 4*count*size; taken == 0 || page.Next[0] != taken || (taken == count) != ample || taken > 1 && memory.Used() < taken*size {
+				r.t.Errorf("with %d bytes, a page took %d records, ended at %d and holds %d", bytesMax, taken, page.Next[0], memory.Used())
+			}
 		}
 	})
 }
