@@ -104,6 +104,9 @@ func (r *results) markdown(verdicts bool) string {
 			work += " (" + strings.Join(notes, "; ") + ")"
 		}
 		for _, c := range result.comparisons(row) {
+			if !c.complete && !verdicts {
+				continue
+			}
 			t := c.targets[0]
 			theirs, ratio := t.Against, ""
 			if t.Against != "" && c.complete {
