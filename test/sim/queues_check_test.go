@@ -29,7 +29,7 @@ func (l *ledger) verifyQueues() {
 			j := l.jobAt(jobName{q.Name, at})
 			l.checkEnd(j, kept[at])
 			l.checkLeases(j)
-			if key := fmt.Sprintf("%d %s", at.partition, r.Key); q.Name == orderedQueue {
+			if key := fmt.Sprintf("%v %s", at.partition, r.Key); q.Name == orderedQueue {
 				byKey[key] = append(byKey[key], j)
 			}
 		}
